@@ -1,0 +1,3 @@
+from rllib_evo.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Policies as users get them, and the episodes that they play."""

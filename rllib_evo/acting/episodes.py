@@ -1,0 +1,108 @@
+"""Playing episodes of a continuous-control task straight into arrays."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rllib_evo.acting.policy import MLPPolicy
+from rllib_evo.envs.time_limits import EndlessEpisodeError, longest_episode
+from rllib_evo.learning.replay import pack
+
+_NUMBERS = (float, int, np.floating, np.integer, np.bool_)
+
+
+@dataclass(frozen=True)
+class EpisodeSummary:
+    total_reward: float
+    """NaN if the episode met a reward, an observation or an action that is not finite."""
+    length: int
+    info_mean: dict[str, float]
+    info_final: dict[str, float]
+
+    @property
+    def is_valid(self) -> bool:
+        return math.isfinite(self.total_reward)
+
+    # RLlib's evaluation asks each episode for these two.
+    def env_steps(self) -> int:
+        return self.length
+
+    def agent_steps(self) -> int:
+        return self.length
+
+
+class Episode:
+    """One episode, played all at once or a stretch at a time."""
+
+    def __init__(self, env: gym.Env[Any, Any], seed: int) -> None:
+        self._env, self._longest = env, longest_episode(env)
+        self._observation, _ = env.reset(seed=seed)
+        self._total_reward = 0.0
+        self._info_values: dict[str, list[Any]] = {}
+        self.length = 0
+        self.is_over = False
+
+    def advance(
+        self,
+        policy: MLPPolicy,
+        max_steps: float = math.inf,
+        explore: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> np.ndarray:
+        """Play until the episode ends or `max_steps` have passed, and return their replay rows.
+
+        `explore` changes each action, within [-1, 1]. A stretch that holds anything not finite
+        ends the episode and gives no rows.
+        """
+        step, flatten, info_values = self._env.step, policy.flatten, self._info_values
+        observation = self._observation
+        observations = [np.array(flatten(observation), np.float32)]  # copies: envs may reuse their arrays
+        actions: list[np.ndarray] = []
+        rewards: list[float] = []
+        terminated = truncated = broken = False
+        limit = min(max_steps, self._longest - self.length)
+        with np.errstate(over="ignore", invalid="ignore"):
+            while len(rewards) < limit and not (terminated or truncated):
+                action = policy.unit_action(observations[-1])
+                if broken := math.isnan(action[0]):  # a NaN anywhere in the input reaches every output
+                    break
+                if explore is not None:
+                    action = explore(action)
+                observation, reward, terminated, truncated, info = step(policy.to_box(action))
+                observations.append(np.array(flatten(observation), np.float32))
+                actions.append(action)
+                rewards.append(float(reward))
+                for key, value in info.items():
+                    if isinstance(value, _NUMBERS):
+                        info_values.setdefault(key, []).append(value)
+            action_table = np.array(actions).reshape(len(actions), policy.action_space.low.size)
+            rows = pack(np.array(observations), action_table, np.array(rewards), terminated=bool(terminated))
+
+        self._observation = observation
+        self.length += len(rewards)
+        if broken or not np.isfinite(rows).all():
+            self._total_reward, self.is_over = math.nan, True
+            return rows[:0]
+        self._total_reward += sum(rewards)
+        self.is_over = bool(terminated or truncated)
+        if not self.is_over and self.length >= self._longest:
+            raise EndlessEpisodeError
+        return rows
+
+    def summary(self) -> EpisodeSummary:
+        return EpisodeSummary(
+            total_reward=self._total_reward,
+            length=self.length,
+            info_mean={str(key): float(np.mean(values)) for key, values in self._info_values.items()},
+            info_final={str(key): float(values[-1]) for key, values in self._info_values.items()},
+        )
+
+
+def play(env: gym.Env[Any, Any], policy: MLPPolicy, seed: int) -> tuple[EpisodeSummary, np.ndarray]:
+    """Play one episode without noise. Return its summary and its replay rows."""
+    episode = Episode(env, seed)
+    rows = episode.advance(policy)
+    return episode.summary(), rows

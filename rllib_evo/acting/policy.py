@@ -1,0 +1,108 @@
+"""The trained policy, apart from everything that trained it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rllib_evo.envs.spaces import flattener
+from rllib_evo.learning.mlp import LEAKY_SLOPE, ActivationName, Layout
+
+_IN_PLACE_ACTIVATIONS: dict[ActivationName, Callable[[np.ndarray], object]] = {
+    "relu": lambda x: np.maximum(x, 0, out=x),
+    "leaky_relu": lambda x: np.maximum(x, LEAKY_SLOPE * x, out=x),
+    "tanh": lambda x: np.tanh(x, x),
+}
+
+
+class Policy(ABC):
+    """What `load_policy` returns. It takes observations and gives actions in the env's own terms."""
+
+    observation_space: gym.Space[Any]
+    action_space: gym.Space[Any]
+
+    @abstractmethod
+    def act(self, observation: Any) -> Any:
+        """Return the action for one observation, without exploration noise."""
+
+    def reset(self) -> None:  # noqa: B027
+        """Forget the episode so far. Call it whenever the env is reset."""
+
+    @abstractmethod
+    def get_state(self) -> dict[str, Any]:
+        """Return what `policy_from_state` needs to build this policy again."""
+
+
+def actor_layout(
+    observation_space: gym.Space[Any], action_space: gym.Space[Any], hiddens: list[int], activation: ActivationName
+) -> Layout:
+    return Layout((gym.spaces.flatdim(observation_space), *hiddens, gym.spaces.flatdim(action_space)), activation)
+
+
+class MLPPolicy(Policy):
+    """A deterministic actor in numpy, where one observation costs a fraction of a torch call."""
+
+    action_space: gym.spaces.Box
+
+    def __init__(
+        self,
+        observation_space: gym.Space[Any],
+        action_space: gym.spaces.Box,
+        hiddens: list[int],
+        activation: ActivationName,
+        genome: np.ndarray,
+    ) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
+        self._hiddens, self._activation = hiddens, activation
+        self._genome = genome.astype(np.float32, copy=False)
+        self.flatten = flattener(observation_space)
+        self._layout = actor_layout(observation_space, action_space, hiddens, activation)
+        *self._hidden_layers, self._output_layer = self._layout.split(self._genome)
+        self._activate = _IN_PLACE_ACTIVATIONS[activation]
+        self._low, self._high = action_space.low.ravel(), action_space.high.ravel()
+        self._centre, self._half_width = self._low / 2 + self._high / 2, self._high / 2 - self._low / 2
+        self._box_is_unit = bool(np.all(self._low == -1) and np.all(self._high == 1))
+
+    def act(self, observation: Any) -> np.ndarray:
+        vector = np.asarray(self.flatten(observation), np.float32)
+        if len(vector) != self._layout.sizes[0]:
+            raise ValueError(f"Expected one observation from {self.observation_space}, got {len(vector)} numbers.")
+        return self.to_box(self.unit_action(vector))
+
+    def unit_action(self, x: np.ndarray) -> np.ndarray:
+        """Map a flat float32 observation to a flat action in [-1, 1]."""
+        for weight, bias in self._hidden_layers:
+            x = weight.dot(x)
+            x += bias
+            self._activate(x)
+        weight, bias = self._output_layer
+        x = weight.dot(x)
+        x += bias
+        return np.tanh(x, x)
+
+    def to_box(self, unit_action: np.ndarray) -> np.ndarray:
+        """Map [-1, 1] to the action space. The result is a new array, which an env may change."""
+        action = unit_action
+        if not self._box_is_unit:
+            # Rounding can put centre + half-width just outside the box.
+            action = np.minimum(np.maximum(self._centre + self._half_width * action, self._low), self._high)
+        return action.astype(self.action_space.dtype).reshape(self.action_space.shape)
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "kind": "mlp",
+            "observation_space": self.observation_space,
+            "action_space": self.action_space,
+            "hiddens": self._hiddens,
+            "activation": self._activation,
+            "genome": self._genome,
+        }
+
+
+_KINDS: dict[str, Callable[..., Policy]] = {"mlp": MLPPolicy}
+
+
+def policy_from_state(state: dict[str, Any]) -> Policy:
+    return _KINDS[state["kind"]](**{key: value for key, value in state.items() if key != "kind"})

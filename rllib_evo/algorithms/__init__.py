@@ -1,0 +1,1 @@
+"""The algorithm families. None imports another."""

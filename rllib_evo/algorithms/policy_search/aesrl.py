@@ -1,0 +1,71 @@
+"""AES-RL (Lee, Lee, Shin & Kweon 2020, arXiv 2012.05417). Its loop is in `asynchronous.py`."""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from rllib_evo.algorithms.policy_search.asynchronous import AsynchronousSearch, MeanComparisonConfig
+from rllib_evo.core.settings import Fraction, Number, Positive
+from rllib_evo.search.aes import AES, AESState, MeanRule, VarianceRule
+
+
+class AESRLConfig(MeanComparisonConfig):
+    """Settings for `AES-RL`."""
+
+    algorithm_name = "AES-RL"
+
+    mean_rule: MeanRule = "baseline-relative"
+    """How an individual's fitness, against the mean's, sets the mean's step towards it."""
+    variance_rule: VarianceRule = "adaptive"
+    return_scale: Positive | None = None
+    """The difference in return that counts as large. None finds it from the returns seen."""
+    return_baseline: Number | None = None
+    """For `baseline-absolute`: a return below any of interest. None finds it from the returns seen."""
+    negative_step_ratio: Fraction = 0.0
+    """For `fixed-linear`: how strongly the mean moves away from worse individuals."""
+    variance_window: Annotated[Number, Field(ge=1)] = 10
+    """For the `fixed` variance rule: the variance averages over about this many individuals."""
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class or AESRL)
+
+    def settings_unused(self) -> dict[str, str]:
+        unused = super().settings_unused()
+        if self.mean_rule != "baseline-absolute":
+            unused["return_baseline"] = "`mean_rule` is not baseline-absolute"
+        elif self.return_baseline is not None:
+            unused["return_scale"] = "baseline-absolute uses `return_baseline`"
+        if self.mean_rule != "fixed-linear":
+            unused["negative_step_ratio"] = "`mean_rule` is not fixed-linear"
+        if self.variance_rule != "fixed":
+            unused["variance_window"] = "`variance_rule` is not fixed"
+        return unused
+
+
+class AESRL(AsynchronousSearch[AESState]):
+    """The mean moves towards each individual, by more the more that one beats it."""
+
+    config_class = AESRLConfig
+    figure_names = (*AsynchronousSearch.figure_names, "mean_fitness", "step_size", "return_scale")
+
+    config: AESRLConfig
+
+    def initial_search(self, mean: np.ndarray, variance: np.ndarray) -> AESState:
+        return AESState(mean, variance)
+
+    def tell(self, genome: np.ndarray, fitness: float, mean_fitness: float) -> AESState:
+        config = self.config
+        rule = AES(
+            mean_rule=config.mean_rule,
+            variance_rule=config.variance_rule,
+            variance_floor=config.variance_floor,
+            return_scale=config.return_scale,
+            return_baseline=config.return_baseline,
+            negative_step_ratio=config.negative_step_ratio,
+            variance_window=config.variance_window,
+        )
+        self.record("mean_fitness", mean_fitness)
+        self.record("step_size", rule.step_size(self.search, fitness, mean_fitness))
+        self.record("return_scale", rule.scale((*self.search.recent_fitness, fitness, mean_fitness)))
+        return rule.tell(self.search, genome, fitness, mean_fitness)

@@ -1,0 +1,158 @@
+"""The loop of AES-RL, ACEM-RL and (1+1)-ES (Lee et al. 2020, arXiv 2012.05417).
+
+There are no generations. A free runner gets a new individual at once, each result is told as it
+arrives, and the critic trains in between.
+"""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rllib_evo.acting.episodes import EpisodeSummary
+from rllib_evo.algorithms.policy_search.config import PopulationConfig
+from rllib_evo.algorithms.policy_search.population import PopulationSearch, State
+from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner, Rollout
+from rllib_evo.core.dispatcher import Job
+from rllib_evo.core.seeding import draw_seeds
+from rllib_evo.core.settings import NonNegative, Positive, PositiveCount
+from rllib_evo.search.population_control import PopulationControl
+
+RECENT_EPISODES = 10
+"""The summed length of this many episodes sets a gradient individual's number of updates."""
+
+
+class AsynchronousConfig(PopulationConfig):
+    population_control_gain: NonNegative = 50
+    """How hard the share of gradient individuals is pulled towards `gradient_share`."""
+
+    @property
+    def mean_episodes(self) -> int:
+        """Episodes that the update rule needs for the mean's fitness."""
+        return 0
+
+
+class MeanComparisonConfig(AsynchronousConfig):
+    """For the rules that compare each individual with the mean."""
+
+    num_mean_episodes: PositiveCount = 1
+    """Episodes that estimate the mean's fitness, for each individual."""
+    variance_floor: Positive = 1e-5
+
+    @property
+    def mean_episodes(self) -> int:
+        return self.num_mean_episodes
+
+
+@dataclass(frozen=True)
+class Individual:
+    """One on its way to being told. Once it has a fitness, it waits for the mean's."""
+
+    genome: np.ndarray
+    is_gradient: bool
+    fitness: float | None = None
+
+
+class AsynchronousSearch(PopulationSearch[State]):
+    """A subclass supplies the update rule, in `tell`."""
+
+    config: AsynchronousConfig
+
+    def tell(self, genome: np.ndarray, fitness: float, mean_fitness: float) -> State:
+        """Return the search state after one individual."""
+        raise NotImplementedError
+
+    def training_step(self) -> None:
+        """Keep the runners and the critic busy until one more individual has been dealt with."""
+        self._has_concluded = False
+        while not self._has_concluded:
+            self._fill_runners()
+            self._await_a_result()
+
+    def _fill_runners(self) -> None:
+        while self.dispatcher.has_room and not self.background_critic_lags:
+            self._send(self._resumed.pop(0) if self._resumed else self._new_individual())
+
+    def _await_a_result(self) -> None:
+        critic_is_busy = self.advance_background_critic()
+        for tag, result in self.dispatcher.collect(wait=not critic_is_busy):
+            if not isinstance(tag, Individual):
+                self._report_episodes[tag] = result
+            elif tag.fitness is None:
+                self._after_own_episode(tag, result)
+            else:
+                self._after_mean_episodes(tag, tag.fitness, result)
+
+    def _new_individual(self) -> Individual:
+        (genome,) = self.search.sample(1, self.rng)
+        share, gain = self.config.gradient_share, self.config.population_control_gain
+        return Individual(genome, self.uses_gradients and self._control.draw(self.rng, share=share, gain=gain))
+
+    def _send(self, individual: Individual) -> None:
+        job: Job[Any]
+        if individual.fitness is None:
+            lesson = self.make_lesson(sum(self._recent_lengths)) if individual.is_gradient else None
+            (seed,) = draw_seeds(self.rng, 1)
+            job = partial(PolicySearchRunner.roll_out, genome=individual.genome, seed=seed, lesson=lesson)
+        else:
+            seeds = draw_seeds(self.rng, self.config.mean_episodes)
+            job = partial(PolicySearchRunner.score, genome=self.search.mean.astype(np.float32), seeds=seeds)
+        self.dispatcher.submit(job, individual)
+
+    def _after_own_episode(self, individual: Individual, rollout: Rollout) -> None:
+        self.take_in(rollout)
+        self._recent_lengths = [*self._recent_lengths, rollout.episode.length][-RECENT_EPISODES:]
+        fitness = rollout.episode.total_reward
+        individual = replace(individual, genome=rollout.genome, fitness=fitness)
+        if rollout.episode.is_valid and self.config.mean_episodes:
+            self._send(individual)
+        else:
+            self._conclude(individual, fitness, math.nan)
+
+    def _after_mean_episodes(self, individual: Individual, fitness: float, episodes: list[EpisodeSummary]) -> None:
+        steps = sum(episode.length for episode in episodes)
+        self.counts.mean_steps += steps
+        self.count_steps(steps)
+        self.count_invalid(episodes)
+        if returns := [episode.total_reward for episode in episodes if episode.is_valid]:
+            self._conclude(individual, fitness, float(np.mean(returns)))
+        else:
+            self._conclude(individual, math.nan, math.nan)
+
+    def _conclude(self, individual: Individual, fitness: float, mean_fitness: float) -> None:
+        if math.isfinite(fitness):
+            self.search = self.tell(individual.genome, fitness, mean_fitness)
+        self.count_individual(fitness, is_gradient=individual.is_gradient)
+        self._has_concluded = True
+
+    def run_report(self, jobs: list[Job[list[EpisodeSummary]]]) -> list[list[EpisodeSummary]]:
+        """The search goes on meanwhile on the other runners, so a slow one holds nobody up."""
+        self._report_episodes: dict[int, list[EpisodeSummary]] = {}
+        for index, job in enumerate(jobs):
+            self.dispatcher.submit(job, index)
+        while len(self._report_episodes) < len(jobs):
+            self._fill_runners()
+            self._await_a_result()
+        return [self._report_episodes[index] for index in range(len(jobs))]
+
+    def start(self) -> None:
+        self._control = PopulationControl()
+        self._recent_lengths: list[int] = []
+        self._resumed: list[Individual] = []  # in flight when the restored checkpoint was made
+        super().start()
+
+    def get_own_state(self) -> dict[str, Any]:
+        in_flight = [tag for tag in self.dispatcher.pending if isinstance(tag, Individual)]
+        return super().get_own_state() | {
+            "control": asdict(self._control),
+            "recent_lengths": list(self._recent_lengths),
+            "in_flight": [asdict(individual) for individual in (*self._resumed, *in_flight)],
+        }
+
+    def set_own_state(self, state: dict[str, Any]) -> None:
+        super().set_own_state(state)
+        self._control = PopulationControl(**state["control"])
+        self._recent_lengths = list(state["recent_lengths"])
+        self._resumed = [Individual(**fields) for fields in state["in_flight"]]

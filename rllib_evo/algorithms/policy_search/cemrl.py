@@ -1,0 +1,187 @@
+"""CEM-RL (Pourchot & Sigaud 2019, arXiv 1810.01222) and its parallel form (Lee et al. 2020)."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rllib_evo.acting.episodes import EpisodeSummary
+from rllib_evo.algorithms.policy_search.config import CrossEntropyConfig
+from rllib_evo.algorithms.policy_search.learners import CriticLearner
+from rllib_evo.algorithms.policy_search.population import PopulationSearch
+from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner, Rollout
+from rllib_evo.core.dispatcher import Job, Result
+from rllib_evo.core.seeding import draw_seeds
+from rllib_evo.core.settings import ConfigError
+from rllib_evo.search.cem import CEM, CEMState
+from rllib_evo.search.gaussian import Gaussian
+from rllib_evo.search.importance_mixing import mix
+
+_BACKGROUND_CRITIC_SETTINGS = ("critic_updates_per_snapshot", "max_critic_lag")
+
+
+class CEMRLConfig(CrossEntropyConfig):
+    """Settings for `CEM-RL`."""
+
+    algorithm_name = "CEM-RL"
+
+    mirrored_sampling: bool = True
+    """Draw individuals in pairs, on opposite sides of the mean."""
+    importance_mixing: bool = False
+    """Reuse plain individuals of the last generation. Expect little reuse with large networks."""
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class or CEMRL)
+
+    @property
+    def num_gradient_individuals(self) -> int:
+        """The nearest whole number, but not none unless none were asked for."""
+        return max(int(self.gradient_share > 0), round(self.gradient_share * self.population_size))
+
+    def validate(self) -> None:
+        super().validate()
+        if self.mirrored_sampling and self.population_size % 2:
+            raise ConfigError(
+                f"`population_size` cannot be {self.population_size}: `mirrored_sampling` needs an even number."
+            )
+
+    def settings_unused(self) -> dict[str, str]:
+        return super().settings_unused() | dict.fromkeys(_BACKGROUND_CRITIC_SETTINGS, "the critic is serial")
+
+
+class CEMRL(PopulationSearch[CEMState]):
+    """Generations of the cross-entropy method, in which some individuals are trained by gradient."""
+
+    config_class = CEMRLConfig
+    figure_names = (*PopulationSearch.figure_names, "reused_individuals")
+
+    config: CEMRLConfig
+
+    def training_step(self) -> None:
+        """Run one generation: sample, train some by gradient, play, refit."""
+        config = self.config
+        genomes, reused = self._sample()
+        num_trained = config.num_gradient_individuals if self.uses_gradients else 0
+        if num_trained:
+            genomes[:num_trained] = self._run(self._training_jobs(genomes[:num_trained]))
+
+        seeds = draw_seeds(self.rng, len(genomes))
+        rollouts = self._run(
+            partial(PolicySearchRunner.roll_out, genome=genome, seed=seed)
+            for genome, seed in zip(genomes, seeds, strict=True)
+        )
+        for rollout in rollouts:
+            self.take_in(rollout)
+        for rollout in reused:
+            self.remember(rollout.transitions)
+        self._refit([*rollouts, *reused], num_trained)
+
+    def _sample(self) -> tuple[list[np.ndarray], list[Rollout]]:
+        """Return the genomes to play, gradient slots first, and the rollouts to reuse."""
+        config, gradient_slots = self.config, self.config.num_gradient_individuals
+        reused: list[Rollout] = []
+        if config.importance_mixing and self._previous is not None:
+            candidates = [rollout.genome for rollout in self._reusable]
+            kept, fresh = mix(
+                self.search, self._previous, candidates, config.population_size - gradient_slots, self.rng
+            )
+            genomes = [*self.search.sample(gradient_slots, self.rng), *fresh]
+            reused = [self._reusable[index] for index in kept]
+        else:
+            genomes = list(self.search.sample(config.population_size, self.rng, mirrored=config.mirrored_sampling))
+        self.record("reused_individuals", len(reused))
+        return genomes, reused
+
+    def _training_jobs(self, genomes: list[np.ndarray]) -> Iterator[Job[np.ndarray]]:
+        """Each individual learns from the critic as it is straight after its own critic phase."""
+        for genome in genomes:
+            self._train_critic_for(genome, len(genomes))
+            yield self._training_job(genome)
+
+    def _train_critic_for(self, genome: np.ndarray, num_trained: int) -> None:
+        self.learner.call(CriticLearner.set_target_policy, genome)
+        self.train_critic(max(1, int(self.config.critic_update_ratio * self._last_steps / num_trained)))
+        self.learner.call(CriticLearner.take_snapshot)
+
+    def _training_job(self, genome: np.ndarray) -> Job[np.ndarray]:
+        return partial(PolicySearchRunner.train, genome=genome, lesson=self.make_lesson(self._last_steps))
+
+    def _run(self, jobs: Iterator[Job[Result]]) -> list[Result]:
+        return self.dispatcher.map(jobs)
+
+    def _refit(self, generation: list[Rollout], num_trained: int) -> None:
+        config = self.config
+        self._last_steps = sum(rollout.episode.length for rollout in generation)
+        if config.importance_mixing:
+            plain = generation[config.num_gradient_individuals :]
+            self._previous = Gaussian(self.search.mean, self.search.variance)
+            self._reusable = [rollout for rollout in plain if rollout.episode.is_valid]
+        if valid := [rollout for rollout in generation if rollout.episode.is_valid]:
+            genomes = np.array([rollout.genome for rollout in valid])
+            fitness = np.array([rollout.episode.total_reward for rollout in valid])
+            rule = CEM(config.population_size, config.final_extra_variance, config.extra_variance_decay)
+            self.search = rule.tell(self.search, genomes, fitness)
+        for slot, rollout in enumerate(generation):
+            self.count_individual(rollout.episode.total_reward, is_gradient=slot < num_trained)
+
+    def initial_search(self, mean: np.ndarray, variance: np.ndarray) -> CEMState:
+        return CEMState(mean, variance, self.config.initial_extra_variance)
+
+    def start(self) -> None:
+        self._last_steps = 0
+        self._previous: Gaussian | None = None
+        self._reusable: list[Rollout] = []
+        super().start()
+
+    def get_own_state(self) -> dict[str, Any]:
+        return super().get_own_state() | {
+            "last_steps": self._last_steps,
+            "previous": None if self._previous is None else asdict(self._previous),
+            "reusable": [asdict(rollout) for rollout in self._reusable],
+        }
+
+    def set_own_state(self, state: dict[str, Any]) -> None:
+        super().set_own_state(state)
+        self._last_steps = state["last_steps"]
+        self._previous = None if state["previous"] is None else Gaussian(**state["previous"])
+        self._reusable = [
+            Rollout(**fields | {"episode": EpisodeSummary(**fields["episode"])}) for fields in state["reusable"]
+        ]
+
+
+class PCEMRLConfig(CEMRLConfig):
+    """Settings for `P-CEM-RL`."""
+
+    algorithm_name = "P-CEM-RL"
+
+    parallel_critic: bool = False
+    """Train the critic in the background, for the mean, instead of before each generation."""
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class or PCEMRL)
+
+    def settings_unused(self) -> dict[str, str]:
+        return CrossEntropyConfig.settings_unused(self) if self.parallel_critic else super().settings_unused()
+
+
+class PCEMRL(CEMRL):
+    """CEM-RL in which the gradient individuals train at the same time."""
+
+    config_class = PCEMRLConfig
+
+    config: PCEMRLConfig
+
+    def _training_jobs(self, genomes: list[np.ndarray]) -> Iterator[Job[np.ndarray]]:
+        if self.config.parallel_critic:
+            while self.background_critic_lags:
+                self.advance_background_critic()
+        else:
+            for genome in genomes:
+                self._train_critic_for(genome, len(genomes))
+        for genome in genomes:
+            yield self._training_job(genome)
+
+    def _run(self, jobs: Iterator[Job[Result]]) -> list[Result]:
+        return self.dispatcher.map(jobs, lambda: self.config.parallel_critic and self.advance_background_critic())

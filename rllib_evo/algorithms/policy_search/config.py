@@ -1,0 +1,132 @@
+"""The settings that the family shares. Each algorithm adds its own beside its training step."""
+
+from typing import Annotated, Any
+
+import gymnasium as gym
+from pydantic import Field
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from typing_extensions import TypedDict
+
+from rllib_evo.acting.policy import MLPPolicy
+from rllib_evo.core.config import Config
+from rllib_evo.core.settings import Count, Fraction, NonNegative, Positive, PositiveCount, PositiveFraction
+from rllib_evo.envs.spaces import check_continuous_control
+from rllib_evo.learning.mlp import ActivationName, Layout
+from rllib_evo.models.actor import ActorModule
+
+_ONLY_MLPS = (
+    "Its networks are MLPs on one flat vector: shape them with `model_config.fcnet_hiddens` and `critic_hiddens`."
+)
+
+
+class ActorSettings(TypedDict):
+    fcnet_hiddens: list[PositiveCount]
+    fcnet_activation: ActivationName
+
+
+class ReplaySettings(TypedDict):
+    capacity: PositiveCount
+
+
+class PolicySearchConfig(Config):
+    """The actor, the twin critics and the replay."""
+
+    aliases = Config.aliases | {
+        "actor_hidden_activation": "model_config.fcnet_activation",
+        "actor_hiddens": "model_config.fcnet_hiddens",
+        "buffer_size": "replay_buffer_config.capacity",
+        "critic_hidden_activation": "critic_activation",
+        "learning_starts": "num_steps_sampled_before_learning_starts",
+        "replay_buffer_config.learning_starts": "num_steps_sampled_before_learning_starts",
+    }
+    advice = Config.advice | {"model.custom_model": _ONLY_MLPS, "_rl_module_spec": _ONLY_MLPS}
+
+    model_config: ActorSettings = {"fcnet_hiddens": [128, 128], "fcnet_activation": "relu"}
+    """The actor's hidden layers."""
+    critic_hiddens: Annotated[list[PositiveCount], Field(min_length=1)] | None = None
+    """None gives the critics the actor's sizes, or 128-128 if the actor is linear."""
+    critic_activation: ActivationName = "leaky_relu"
+    critic_layer_norm: bool = True
+    """Normalise the critics' first hidden layer, which steadies their values."""
+    normalize_rewards: bool = True
+    """Let the critics learn in units of the rewards seen, so that the env's own unit does not matter."""
+
+    gamma: Fraction = 0.99
+    lr: NonNegative = 1e-3
+    actor_lr: NonNegative | None = None
+    """None uses `lr`."""
+    critic_lr: NonNegative | None = None
+    """None uses `lr`."""
+    tau: PositiveFraction = 0.005
+    """How far a target network moves towards its original at each update."""
+    target_noise: NonNegative = 0.2
+    """Standard deviation of the noise on target actions, in half-widths of the action box."""
+    target_noise_clip: NonNegative = 0.5
+    train_batch_size: PositiveCount = 128
+    replay_buffer_config: ReplaySettings = {"capacity": 200_000}
+    num_steps_sampled_before_learning_starts: Count = 10_000
+    """The warm-up, in steps that enter the replay."""
+    critic_update_ratio: Positive = 0.25
+    """Critic updates for each step that enters the replay. Most of the time goes here."""
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner  # it imports this module
+
+        super().__init__(algo_class)
+        self.env_runner_cls = PolicySearchRunner
+
+    def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
+        check_continuous_control(observation_space, action_space)
+
+    def get_default_rl_module_spec(self) -> RLModuleSpec:
+        return RLModuleSpec(module_class=ActorModule)
+
+    def make_policy(self, observation_space: gym.Space[Any], action_space: Any, genome: Any) -> MLPPolicy:
+        actor = self.model_config
+        return MLPPolicy(observation_space, action_space, actor["fcnet_hiddens"], actor["fcnet_activation"], genome)
+
+    def critic_layout(self, actor: Layout) -> Layout:
+        observation_size, *hiddens, action_size = actor.sizes
+        sizes = (observation_size + action_size, *(self.critic_hiddens or hiddens or (128, 128)), 1)
+        return Layout(sizes, self.critic_activation, self.critic_layer_norm)
+
+    @property
+    def actor_learning_rate(self) -> float:
+        return self.lr if self.actor_lr is None else self.actor_lr
+
+    @property
+    def critic_learning_rate(self) -> float:
+        return self.lr if self.critic_lr is None else self.critic_lr
+
+
+class PopulationConfig(PolicySearchConfig):
+    """What every algorithm with a search distribution has."""
+
+    gradient_share: Fraction = 0.5
+    """The share of individuals that are trained by gradient. 0 is pure evolution; 1 trains them all."""
+    initial_variance: Positive = 1e-3
+    actor_update_ratio: Positive = 0.03
+    """A gradient individual's updates for each step of the last 10 episodes, or the last generation."""
+    min_actor_updates: PositiveCount = 1
+    """So that individuals learn something when episodes are short."""
+    critic_updates_per_snapshot: PositiveCount = 100
+    """The background critic takes the current mean as its target policy, and publishes, this often."""
+    max_critic_lag: Count = 10_000
+    """No individual starts while the background critic is more than this many steps behind."""
+
+    def get_default_learner_class(self) -> type:
+        from rllib_evo.algorithms.policy_search.learners import CriticLearner  # it imports this module
+
+        return CriticLearner
+
+
+class CrossEntropyConfig(PopulationConfig):
+    """What the three variants of CEM-RL have."""
+
+    population_size: Annotated[Count, Field(ge=2)] = 10
+    """The fitter half are the elites."""
+    initial_extra_variance: Positive = 1e-3
+    """Added to the elites' variance, so that the search does not collapse."""
+    final_extra_variance: Positive = 1e-5
+    extra_variance_decay: Fraction = 0.95
+    """For each generation, or each `population_size` individuals."""

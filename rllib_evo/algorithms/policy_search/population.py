@@ -1,0 +1,147 @@
+"""What the five algorithms with a search distribution share."""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from rllib_evo.algorithms.policy_search.base import Counts, PolicySearch
+from rllib_evo.algorithms.policy_search.config import PopulationConfig
+from rllib_evo.algorithms.policy_search.learners import CriticLearner
+from rllib_evo.algorithms.policy_search.runner import Lesson, Rollout
+from rllib_evo.search.gaussian import Gaussian
+
+State = TypeVar("State", bound=Gaussian)
+
+UPDATES_BETWEEN_POLLS = 10
+"""Few enough that a runner which has finished waits only milliseconds for its next job."""
+
+
+@dataclass
+class PopulationCounts(Counts):
+    mean_steps: int = 0
+    """E: steps spent on the mean's fitness. They steer the search, but do not enter the replay."""
+    individuals: int = 0
+    """Those told to the search distribution."""
+    gradient_individuals: int = 0
+    discarded_individuals: int = 0
+
+
+class PopulationSearch(PolicySearch, Generic[State]):
+    """The policy is the mean of `self.search`."""
+
+    figure_names = (
+        *PolicySearch.figure_names,
+        "mean_steps",
+        "individuals",
+        "gradient_individuals",
+        "discarded_individuals",
+        "gradient_fitness",
+        "plain_fitness",
+        "variance",
+    )
+
+    config: PopulationConfig
+    counts: PopulationCounts
+    search: State
+
+    def initial_search(self, mean: np.ndarray, variance: np.ndarray) -> State:
+        raise NotImplementedError
+
+    @property
+    def genome(self) -> np.ndarray:
+        return self.search.mean
+
+    @property
+    def uses_gradients(self) -> bool:
+        return self.config.gradient_share > 0 and self.is_warm
+
+    def start(self) -> None:
+        self.counts = PopulationCounts()
+        self._critic_backlog = 0.0  # updates that the steps so far have earned, less those made
+        self._left_until_snapshot = 0
+        super().start()
+
+    def start_from(self, genome: np.ndarray) -> None:
+        self.search = self.initial_search(genome.astype(np.float64), np.full(len(genome), self.config.initial_variance))
+
+    # Individuals
+
+    def make_lesson(self, recent_steps: int) -> Lesson:
+        updates = max(self.config.min_actor_updates, round(self.config.actor_update_ratio * recent_steps))
+        self.counts.actor_updates += updates
+        return self.learner.call(CriticLearner.make_lesson, updates)
+
+    def take_in(self, rollout: Rollout) -> None:
+        """Count an individual's episode and keep its transitions."""
+        self.count_individual_steps(rollout.episode.length)
+        self.count_invalid([rollout.episode])
+        if self.config.gradient_share > 0:
+            self.remember(rollout.transitions)
+            self._critic_backlog += self.config.critic_update_ratio * rollout.episode.length
+
+    def count_individual(self, fitness: float, *, is_gradient: bool) -> None:
+        """Count an individual as told, or as discarded if `fitness` is NaN."""
+        usable = math.isfinite(fitness)
+        self.counts.individuals += usable
+        self.counts.gradient_individuals += usable and is_gradient
+        self.counts.discarded_individuals += not usable
+        if usable:
+            self.record("gradient_fitness" if is_gradient else "plain_fitness", fitness)
+        self.note_outcome(usable=usable)
+
+    # The critic
+
+    def train_critic(self, updates: int) -> None:
+        if updates > 0:
+            self.record("critic_loss", self.learner.call(CriticLearner.train_critics, updates))
+            self.counts.critic_updates += updates
+            self._critic_backlog -= updates
+
+    def advance_background_critic(self) -> bool:
+        """Make a few updates for the current mean if any are due, and say whether they were."""
+        if not self._left_until_snapshot:
+            if not (self.uses_gradients and self._critic_backlog > 0):
+                return False
+            self.learner.call(CriticLearner.set_target_policy, self.search.mean)
+            self._left_until_snapshot = self.config.critic_updates_per_snapshot
+        updates = min(UPDATES_BETWEEN_POLLS, self._left_until_snapshot)
+        self.train_critic(updates)
+        self._left_until_snapshot -= updates
+        if not self._left_until_snapshot:
+            self.learner.call(CriticLearner.take_snapshot)
+        return True
+
+    @property
+    def background_critic_lags(self) -> bool:
+        """Must new individuals wait? Otherwise results would depend on the hardware's speed."""
+        config = self.config
+        if not self.uses_gradients:
+            return False
+        has_snapshot = self.counts.critic_updates >= config.critic_updates_per_snapshot
+        steps_behind = self._critic_backlog / config.critic_update_ratio
+        steps_covered = self.counts.individual_steps - steps_behind
+        is_short = steps_covered < config.num_steps_sampled_before_learning_starts or not has_snapshot
+        return (is_short or steps_behind > config.max_critic_lag) and self._critic_has_work
+
+    @property
+    def _critic_has_work(self) -> bool:
+        return self._critic_backlog > 0 or self._left_until_snapshot > 0
+
+    # Results and checkpoints
+
+    def figures(self) -> dict[str, float]:
+        return super().figures() | {"variance": float(self.search.variance.mean())}
+
+    def get_own_state(self) -> dict[str, Any]:
+        return super().get_own_state() | {
+            "search": asdict(self.search),
+            "critic_backlog": self._critic_backlog,
+            "left_until_snapshot": self._left_until_snapshot,
+        }
+
+    def set_own_state(self, state: dict[str, Any]) -> None:
+        super().set_own_state(state)
+        self.search = replace(self.search, **state["search"])
+        self._critic_backlog, self._left_until_snapshot = state["critic_backlog"], state["left_until_snapshot"]

@@ -1,0 +1,1 @@
+"""The `rllib` command: argument parsing and terminal output."""

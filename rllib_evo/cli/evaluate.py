@@ -1,0 +1,40 @@
+"""`rllib evaluate`."""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from typing import Annotated
+
+from typer import Argument, Option
+
+from rllib_evo.cli.terminal import number, print_table
+from rllib_evo.results import policies
+
+
+def evaluate(
+    runs: Annotated[list[str], Argument(metavar="RUN...", help="Checkpoint, trial or experiment folders.")],
+    envs: Annotated[list[str] | None, Option("--env", help="Score here instead of in the training env.")] = None,
+    episodes: Annotated[int, Option(min=1, help="Episodes for each run and env.")] = 10,
+    seed: Annotated[int, Option(min=0, help="Seed of the first episode. The others count up from it.")] = 0,
+    as_json: Annotated[bool, Option("--json", help="Print only a JSON list.")] = False,
+) -> None:
+    """Score trained policies on fresh episodes. Needs no Ray cluster."""
+    with redirect_stdout(sys.stderr):  # an env may print
+        scores = [
+            policies.evaluate(run, episodes=episodes, seed=seed, env=env) for run in runs for env in envs or [None]
+        ]
+    if as_json:
+        # JSON has no NaN, so it becomes null.
+        print(json.dumps(json.loads(json.dumps(scores), parse_constant=lambda _: None), indent=2))
+        return
+    rows = [
+        [
+            score["run"],
+            score["env"],
+            str(episodes),
+            f"{number(score['return_mean'])} +/- {number(score['return_std'])}",
+            f"{score['success_rate']:.0%}" if "success_rate" in score else "",
+        ]
+        for score in scores
+    ]
+    print_table(["run", "env", "episodes", "return", "success" if any(row[-1] for row in rows) else ""], rows)

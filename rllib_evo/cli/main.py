@@ -1,0 +1,45 @@
+"""The entry point. Exit status: 0 on success, 1 for a failed run, 2 for bad input, 130 if interrupted."""
+
+import inspect
+import os
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from rllib_evo.cli.evaluate import evaluate
+from rllib_evo.cli.terminal import err, print_table, warnings_as_notes
+from rllib_evo.cli.train import train
+from rllib_evo.core.checkpoint import CheckpointError
+from rllib_evo.core.settings import ConfigError
+from rllib_evo.registry import ALGORITHMS
+
+BAD_INPUT = 2
+
+app = typer.Typer(
+    help="Train and evaluate the algorithms of rllib_evo.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(train)
+app.command()(evaluate)
+
+
+@app.command("list")
+def list_algorithms() -> None:
+    """List the algorithms that can be trained."""
+    print_table(["algorithm", "idea"], [[name, inspect.getdoc(cls) or ""] for name, cls in ALGORITHMS.items()])
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    sys.path.append(os.getcwd())  # as `python -m` does, so that an env in the user's own file is found
+    try:
+        with warnings_as_notes():
+            app(arguments, prog_name="rllib")
+    except (ConfigError, CheckpointError) as error:
+        if "--debug" in (sys.argv if arguments is None else arguments) and error.__cause__ is not None:
+            raise
+        err.print(f"Error: {error}", style="red")
+        sys.exit(BAD_INPUT)

@@ -1,0 +1,41 @@
+"""Printing. Users' names and values are never read as markup."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.table import Column, Table
+
+out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*row)
+    # A pipe has no width, and a folded path cannot be copied.
+    console = out if out.is_terminal else Console(markup=False, emoji=False, highlight=False, width=10_000)
+    console.print(table)
+
+
+def number(value: float) -> str:
+    """Show a return of any size with three or more digits."""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+@contextmanager
+def warnings_as_notes() -> Iterator[None]:
+    """Show each warning once, as one line."""
+    shown: set[str] = set()
+
+    def show(message: Warning | str, category: type[Warning], *details: Any, **more: Any) -> None:
+        if str(message) not in shown and not issubclass(category, (DeprecationWarning, FutureWarning)):
+            shown.add(str(message))
+            err.print(f"Note: {message}", style="yellow")
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        yield

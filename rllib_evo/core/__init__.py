@@ -1,0 +1,1 @@
+"""The base that every algorithm shares: config, runner, learner, dispatch and checkpoints."""

@@ -1,0 +1,279 @@
+"""The Algorithm that all others extend: set-up checks, result keys and complete checkpoints."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any, ClassVar
+
+import numpy as np
+import ray
+from ray.rllib.algorithms.algorithm import Algorithm as RLlibAlgorithm
+from ray.rllib.callbacks.utils import make_callback
+from ray.rllib.core import COMPONENT_RL_MODULE
+from ray.tune import Checkpoint, PlacementGroupFactory
+
+from rllib_evo.acting.episodes import EpisodeSummary
+from rllib_evo.acting.policy import Policy
+from rllib_evo.core import checkpoint, ray_private, resources
+from rllib_evo.core.checkpoint import REPLAY, CheckpointError, Folder
+from rllib_evo.core.config import Config
+from rllib_evo.core.dispatcher import Dispatcher
+from rllib_evo.core.environments import CheckedEnv, check_env
+from rllib_evo.core.episode_metrics import episode_metrics
+from rllib_evo.core.learner import OWN_STATE, Learner, LearnerHandle
+from rllib_evo.learning.hardware import threads_for
+
+logger = logging.getLogger(__name__)
+
+STEPS = "num_env_steps_sampled_lifetime"
+RETURN = "episode_return_mean"
+INVALID_EPISODES = "num_invalid_episodes_lifetime"
+OLD_RESULT_KEYS = {
+    "episode_reward_mean": RETURN,
+    "episode_reward_min": "episode_return_min",
+    "episode_reward_max": "episode_return_max",
+    "episode_len_mean": "episode_len_mean",
+    "timesteps_total": STEPS,
+}
+"""Top-level keys that repeat one under `env_runners`."""
+
+
+class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
+    """A subclass supplies `training_step` and the methods under "What a family defines"."""
+
+    config_class: ClassVar[type[Config]]
+    result_prefix: ClassVar[str]
+    figure_names: ClassVar[tuple[str, ...]]
+    """What is reported under `result_prefix`: by `figures`, or as a mean of `record` calls."""
+
+    config: Config
+    env_creator: CheckedEnv
+    _reported_return: float | None = None  # of the published policy; it picks an experiment's best trial
+
+    # What a family defines
+
+    def start(self) -> None:
+        """Create the training state. `self.learner` and `self.dispatcher` are ready."""
+        raise NotImplementedError
+
+    def publish_and_score(self) -> list[EpisodeSummary]:
+        """Pass the current policy to `publish`, and play `num_report_episodes` with it."""
+        raise NotImplementedError
+
+    def get_policy(self, policy_id: Any = None) -> Policy:
+        """Return the published policy, as `load_policy` would from a checkpoint made now."""
+        raise NotImplementedError
+
+    def adopt_weights(self) -> None:
+        """Continue training from the weights that a user has put in the module."""
+        raise NotImplementedError
+
+    def figures(self) -> dict[str, float]:
+        raise NotImplementedError
+
+    def get_own_state(self) -> dict[str, Any]:
+        """Return copies of the training state as plain dicts of arrays and numbers, without settings."""
+        raise NotImplementedError
+
+    def set_own_state(self, state: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    # What a family calls
+
+    def publish(self, weights: dict[str, Any]) -> None:
+        """Make `weights`, by module id, what evaluation, `get_module` and checkpoints hold."""
+        self.learner.call(Learner.set_state, {COMPONENT_RL_MODULE: weights})
+        self.env_runner.set_state({COMPONENT_RL_MODULE: weights})
+
+    def count_steps(self, steps: int) -> None:
+        """Count env steps that steer training."""
+        self.metrics.log_value(("env_runners", STEPS), steps, reduce="lifetime_sum")
+
+    def count_invalid(self, episodes: Iterable[EpisodeSummary]) -> None:
+        invalid = sum(not episode.is_valid for episode in episodes)
+        if invalid and not self._lifetime(INVALID_EPISODES):
+            logger.warning(
+                "An episode met a NaN or infinite reward, observation or action. Such episodes are left "
+                "out of training, and counted in `env_runners/%s`.",
+                INVALID_EPISODES,
+            )
+        self.metrics.log_value(("env_runners", INVALID_EPISODES), invalid, reduce="lifetime_sum")
+
+    def record(self, name: str, value: float) -> None:
+        """Add a value to a figure that is reported as its mean over the iteration."""
+        self.metrics.log_value((self.result_prefix, name), value, reduce="mean")
+
+    # Set-up
+
+    @classmethod
+    def get_default_config(cls) -> Config:
+        return cls.config_class()
+
+    @classmethod
+    def env_creator_for(cls, config: Config) -> CheckedEnv:
+        return check_env(config)
+
+    @classmethod
+    def default_resource_request(cls, config: Any) -> PlacementGroupFactory:
+        """Tune calls this on the driver before it starts a trial, so bad input stops here."""
+        resolved = cls.get_default_config().update_from_dict(config)
+        resolved.validate()
+        check_env(resolved)
+        check_env(resolved.get_evaluation_config_object())
+        request = super().default_resource_request(resolved)
+        if ray.is_initialized():
+            resources.check_fits(request.bundles)
+        return request
+
+    def setup(self, config: Config) -> None:
+        if not ray.is_initialized():
+            ray.init()
+        if ray.util.get_current_placement_group() is None:
+            # Outside Tune nothing is reserved for this process itself, whose bundle is the first.
+            resources.check_fits(super().default_resource_request(config).bundles[1:])
+        super().setup(config)
+
+    def finish_setup(self) -> None:
+        self.learner: LearnerHandle[Any] = LearnerHandle(self.learner_group)
+        self.dispatcher = Dispatcher(self.env_runner_group, self.config, self._on_runner_restart)
+        self.start()
+
+    def _on_runner_restart(self, runner: int) -> None:
+        details = {"env_runner_group": self.env_runner_group, "env_runner_indices": [runner], "is_evaluation": False}
+        make_callback(
+            "on_env_runners_recreated",
+            callbacks_objects=self.callbacks,
+            callbacks_functions=self.config.callbacks_on_env_runners_recreated,
+            kwargs={"algorithm": self, **details},
+        )
+
+    # Training and results
+
+    def step(self) -> dict[str, Any]:
+        in_learner_process = self.config.num_learners == 0
+        with threads_for(self.config.learner_cpus if in_learner_process else self.config.num_cpus_for_main_process):
+            result = dict(super().step())
+        result["fault_tolerance"].update(
+            num_healthy_workers=self.dispatcher.num_healthy_runners,
+            num_remote_worker_restarts=self.dispatcher.num_restarts,
+        )
+        return result
+
+    def finish_iteration(self, result: dict[str, Any]) -> None:
+        episodes = self.publish_and_score()
+        self.count_invalid(episodes)
+        runners = result.setdefault("env_runners", {})
+        runners |= episode_metrics(episodes) | {key: self._lifetime(key) for key in (STEPS, INVALID_EPISODES)}
+        result |= {old: runners[current] for old, current in OLD_RESULT_KEYS.items()}
+        self._reported_return = runners[RETURN] if np.isfinite(runners[RETURN]) else None
+        # Every key is there from the first iteration, which fixes the columns of Tune's CSV file.
+        recorded = result.get(self.result_prefix, {})
+        result[self.result_prefix] = dict.fromkeys(self.figure_names, np.nan) | recorded | self.figures()
+
+    @classmethod
+    def result_keys(cls) -> list[str]:
+        """Return the keys, with slashes, of the figures in every result. Tune adds its own."""
+        of_episodes = [key for key, value in episode_metrics([]).items() if not isinstance(value, dict)]
+        return [
+            STEPS,
+            *OLD_RESULT_KEYS,
+            *(f"env_runners/{key}" for key in (*of_episodes, STEPS, INVALID_EPISODES)),
+            *(f"{cls.result_prefix}/{name}" for name in cls.figure_names),
+        ]
+
+    def _lifetime(self, key: str) -> int:
+        return int(self.metrics.peek(("env_runners", key), default=0))
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        group = self.eval_env_runner_group
+        actors = [] if group is None else ray_private.runner_actors(group).values()
+        # RLlib's own weight sync is skipped for a runner that has not answered the one before.
+        state = {COMPONENT_RL_MODULE: self.get_weights()}
+        _on_living_actors([actor.set_state.remote(state) for actor in actors])
+        result = dict(super().evaluate(*args, **kwargs))
+        _on_living_actors([actor.raise_failure.remote() for actor in actors])
+        return result
+
+    def set_weights(self, weights: dict[str, Any]) -> None:
+        self.publish(weights)
+        self.adopt_weights()
+
+    # Checkpoints
+
+    def get_state(self, components: Any = None, *, not_components: Any = None, **kwargs: Any) -> dict[str, Any]:
+        state = dict(super().get_state(components, not_components=not_components, **kwargs))
+        if self._check_component(OWN_STATE, components, not_components):
+            state[OWN_STATE] = self.get_own_state()
+        # `save_to_path` leaves the replay out, to write it a block at a time.
+        if self._check_component(REPLAY, components, not_components):
+            state[REPLAY] = list(self._replay_blocks())
+        return state
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        self.learner.call(Learner.raise_failure)
+        if OWN_STATE in state:
+            self.dispatcher.forget()
+            self.set_own_state(state[OWN_STATE])
+        if REPLAY in state:
+            self._refill_replay(state[REPLAY])
+
+    def save_to_path(self, path: Any = None, *, state: Any = None, filesystem: Any = None, **kwargs: Any) -> str:
+        folder = Folder.at(tempfile.mkdtemp() if path is None else path, filesystem)
+        state = self.get_state(not_components=[REPLAY]) if state is None else dict(state)
+        replay = state.pop(REPLAY, None) or self._replay_blocks()
+        checkpoint.begin(folder)
+        super().save_to_path(folder.path, state=state, filesystem=folder.filesystem, **kwargs)
+        self.learner.call(Learner.raise_failure)
+        checkpoint.finish(
+            folder,
+            {"algorithm": self.config.algorithm_name, RETURN: self._reported_return},
+            policy=self.get_policy().get_state(),
+            env=self.env_creator.factory,
+            replay=replay,
+        )
+        return folder.path
+
+    def restore_from_path(self, path: Any, *, component: str | None = None, filesystem: Any = None, **kw: Any) -> None:
+        folder = Folder.at(path, filesystem)
+        if component is not None:  # `path` is then that component's own folder
+            super().restore_from_path(folder.path, component=component, filesystem=folder.filesystem, **kw)
+            self.learner.call(Learner.raise_failure)
+            self.set_weights(self.get_weights())
+            return
+        manifest = checkpoint.verify(folder)
+        if manifest["algorithm"] != self.config.algorithm_name:
+            raise CheckpointError(f"{folder.path} is a checkpoint of {manifest['algorithm']}, not of {self}.")
+        super().restore_from_path(folder.path, filesystem=folder.filesystem, **kw)
+        self._refill_replay(checkpoint.replay_blocks(folder, manifest))
+        self.publish(self.get_weights())
+        self._reported_return = manifest[RETURN]
+
+    @classmethod
+    def from_checkpoint(cls, path: str | os.PathLike[str] | Checkpoint, filesystem: Any = None, **kwargs: Any) -> Any:
+        folder = Folder(path.filesystem, path.path) if isinstance(path, Checkpoint) else Folder.at(path, filesystem)
+        checkpoint.verify(folder)
+        return super().from_checkpoint(folder.path, folder.filesystem, **kwargs)
+
+    def _replay_blocks(self) -> Iterator[np.ndarray]:
+        start = 0
+        while len(block := self.learner.call(Learner.replay_block, start)):
+            yield block
+            start += len(block)
+
+    def _refill_replay(self, blocks: Iterable[np.ndarray]) -> None:
+        self.learner.call(Learner.clear_replay)
+        for block in blocks:
+            self.learner.call(Learner.add_replay_block, block)
+
+    def __repr__(self) -> str:
+        return self.config.algorithm_name
+
+
+def _on_living_actors(calls: list["ray.ObjectRef[Any]"]) -> None:
+    """Wait for calls and raise their errors. RLlib itself replaces an evaluation runner that died."""
+    for call in calls:
+        with suppress(ray.exceptions.RayActorError):
+            ray.get(call)

@@ -1,0 +1,219 @@
+"""The strict config that all algorithms extend."""
+
+import copy
+import dataclasses
+import warnings
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import gymnasium as gym
+from pydantic import Field
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.utils import force_list
+
+from rllib_evo.core import ray_private, rllib_keys
+from rllib_evo.core.settings import (
+    ConfigError,
+    ConfigNotice,
+    Count,
+    NonNegative,
+    Positive,
+    PositiveCount,
+    checked,
+    declared_settings,
+)
+from rllib_evo.core.translation import Vocabulary, same
+from rllib_evo.learning.hardware import Precision
+
+
+class Config(AlgorithmConfig):
+    """An AlgorithmConfig in which nothing is silently ignored.
+
+    A subclass declares each setting as an annotated class attribute: the annotation is its check
+    and the value its default. `training(...)` and config dicts take them all.
+    """
+
+    algorithm_name: ClassVar[str]
+    aliases: ClassVar[dict[str, str]] = rllib_keys.ALIASES
+    without_effect: ClassVar[dict[str, str]] = rllib_keys.WITHOUT_EFFECT
+    advice: ClassVar[dict[str, str]] = rllib_keys.ADVICE
+
+    env_config: dict[str, Any] = {}
+    max_episode_steps: PositiveCount | None = None
+    """Cut episodes off after this many steps. The env's own time limit still holds."""
+    seed: Annotated[Count, Field(lt=2**31)] | None = None
+    precision: Precision = "auto"
+    """Of hidden layers in gradient updates. "auto" is bfloat16 where the hardware has it."""
+
+    num_report_episodes: Annotated[Count, Field(ge=5)] = 5
+    """Episodes that score the policy after each iteration. They steer nothing and are not counted."""
+    min_sample_timesteps_per_iteration: Count = 10_000
+    min_time_s_per_iteration: NonNegative | None = None
+    log_level: Literal["DEBUG", "INFO", "WARN", "WARNING", "ERROR"] | None = "WARN"
+
+    evaluation_interval: Count | None = None
+    evaluation_duration: PositiveCount = 10
+    evaluation_duration_unit: Literal["episodes", "timesteps"] = "episodes"
+    evaluation_num_env_runners: Count = 0
+    evaluation_parallel_to_training: bool = False
+
+    num_env_runners: Count = 0
+    num_cpus_per_env_runner: Positive = 1
+    num_gpus_per_env_runner: NonNegative = 0
+    custom_resources_per_env_runner: dict[str, NonNegative] = {}
+    num_learners: Count = 0
+    num_cpus_per_learner: NonNegative | Literal["auto"] = "auto"
+    num_gpus_per_learner: NonNegative = 0
+    custom_resources_per_learner: dict[str, NonNegative] = {}
+    num_cpus_for_main_process: Positive = 1
+    custom_resources_for_main_process: dict[str, NonNegative] = {}
+    placement_strategy: Literal["PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD"] = "PACK"
+
+    restart_failed_env_runners: bool = True
+    ignore_env_runner_failures: bool = False
+    """Carry on with the other runners when one cannot be restarted."""
+    max_num_env_runner_restarts: Count = 1000
+    num_consecutive_env_runner_failures_tolerance: Count = 3
+    """How many runners may die on one job before that job is taken to be the cause."""
+    env_runner_restore_timeout_s: Positive = 1800
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class=algo_class)
+        for name in declared_settings(type(self)):
+            setattr(self, name, copy.deepcopy(getattr(type(self), name)))
+        self.normalize_actions = False
+        self.log_sys_usage = False  # it starts a thread, and warns when gputil is not installed
+        ray_private.stop_syncing_runner_states(self)
+
+    @classmethod
+    def translate(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a config dict with current names only."""
+        return _vocabulary(cls).translate({key: value for key, value in given.items() if not _is_rays_own(key)})
+
+    def update_from_dict(self, config_dict: Mapping[str, Any]) -> Self:
+        from_tune = {key: value for key, value in config_dict.items() if _is_from_tune(key)}
+        for_rllib = {}
+        for name, value in self.translate(config_dict).items():
+            if name not in declared_settings(type(self)):
+                for_rllib[name] = value
+            elif isinstance(value, Mapping) and isinstance(getattr(self, name), dict):
+                setattr(self, name, {**getattr(self, name), **value})
+            else:
+                setattr(self, name, value)
+        try:
+            super().update_from_dict(for_rllib | from_tune)
+        except ValueError as error:
+            raise ConfigError(str(error)) from None
+        return self
+
+    def training(self, **settings: Any) -> Self:
+        """Change any of the algorithm's settings, by current or old name."""
+        return self.update_from_dict(settings)
+
+    def rl_module(self, *, model_config: Any = None, **settings: Any) -> Self:
+        if dataclasses.is_dataclass(model_config):
+            stock = vars(type(model_config)())
+            model_config = {
+                key: value
+                for key, value in vars(model_config).items()
+                if value != stock[key] or key in self.model_config
+            }
+        super().rl_module(**settings)
+        return self if model_config is None else self.update_from_dict({"model_config": model_config})
+
+    def validate(self) -> None:
+        self._adopt_stray_attributes()
+        for name, kind in declared_settings(type(self)).items():
+            vars(self)[name] = checked(name, getattr(self, name), kind)  # works on a frozen config too
+        if self.num_learners > 1:
+            raise ConfigError(
+                f"`num_learners` cannot be {self.num_learners}: {self.algorithm_name} keeps its replay "
+                "in one Learner. Use 0 (in the main process) or 1."
+            )
+        self._notify_of_runner_callbacks()
+        for name, reason in self.settings_unused().items():
+            if getattr(self, name) != getattr(type(self), name):
+                warnings.warn(f"`{name}` has no effect: {reason}.", ConfigNotice, stacklevel=1)
+        ray_private.mute_needless_warnings(self.algo_class)
+        try:
+            super().validate()
+        except ValueError as error:
+            raise ConfigError(str(error).partition("\n")[0]) from None  # the rest says how to switch checks off
+
+    def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
+        """Raise ValueError if the algorithm cannot work with these spaces."""
+        raise NotImplementedError
+
+    def settings_unused(self) -> dict[str, str]:
+        """Return the settings that others have switched off, each with the reason."""
+        return {}
+
+    def settings(self) -> dict[str, Any]:
+        """Return the value of every declared setting."""
+        return {name: getattr(self, name) for name in declared_settings(type(self))}
+
+    @property
+    def learner_cpus(self) -> float:
+        """The CPUs reserved for the process in which the Learner runs."""
+        own = 1 if self.num_cpus_per_learner == "auto" else self.num_cpus_per_learner
+        return own if self.num_learners else max(own, self.num_cpus_for_main_process)
+
+    @property
+    def has_result_callbacks(self) -> bool:
+        """Could the user's own code add keys to a result?"""
+        functions = (self.callbacks_on_train_result, self.callbacks_on_evaluate_end, self.custom_evaluation_function)
+        return any(functions) or self.callbacks_class is not RLlibCallback
+
+    def _adopt_stray_attributes(self) -> None:
+        """Hold what was set by RLlib's builder methods, or directly, to the same rules as a dict."""
+        if self.in_evaluation:  # RLlib derives this copy, and sets sampling keys of its own in it
+            return
+        vocabulary, pristine = _vocabulary(type(self)), vars(type(self)())
+        known = {name.partition(".")[0] for name in vocabulary.defaults}
+        stray = {
+            key: value
+            for key, value in vars(self).items()
+            if key not in known and not _is_rays_own(key) and not (key in pristine and same(value, pristine[key]))
+        }
+        self.update_from_dict(stray)
+        for key in stray:
+            del vars(self)[key]
+        vars(self).update({key: pristine[key] for key in stray if key in pristine})
+
+    def _notify_of_runner_callbacks(self) -> None:
+        for callbacks in force_list(self.callbacks_class):
+            for name in rllib_keys.RUNNER_CALLBACKS:
+                if isinstance(callbacks, type) and getattr(callbacks, name, None) is not getattr(RLlibCallback, name):
+                    message = f"`{callbacks.__name__}.{name}` is never called: {rllib_keys.NO_RUNNER_CALLBACKS}."
+                    warnings.warn(message, ConfigNotice, stacklevel=1)
+
+
+def _is_from_tune(key: Any) -> bool:
+    """Tune passes a trial's details in keys such as `__trial_info__`."""
+    return isinstance(key, str) and key.startswith("__") and key.endswith("__")
+
+
+def _is_rays_own(key: Any) -> bool:
+    return _is_from_tune(key) or key in ray_private.CONFIG_INTERNALS
+
+
+@cache
+def _vocabulary(config_class: type[Config]) -> Vocabulary:
+    pristine = config_class()
+    defaults = {name: getattr(pristine, name) for name in rllib_keys.LEFT_TO_RLLIB}
+    for name, value in pristine.settings().items():
+        # A dict with defaults has fixed keys. An empty one, such as `env_config`, is the user's.
+        is_section = isinstance(value, dict) and value
+        defaults |= {f"{name}.{inner}": item for inner, item in value.items()} if is_section else {name: value}
+    sections = {name.partition(".")[0] for name in defaults}
+    forms = [pristine.to_dict(), vars(pristine)]
+    return Vocabulary(
+        owner=config_class.algorithm_name,
+        defaults=defaults,
+        aliases=config_class.aliases,
+        without_effect=config_class.without_effect,
+        advice=config_class.advice,
+        inert=[{key: value for key, value in form.items() if key not in sections} for form in forms],
+    )

@@ -1,0 +1,135 @@
+"""The runner: it holds an env and does the jobs that the dispatcher sends."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeVar
+
+import gymnasium as gym
+import ray
+from ray.rllib.core import COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
+from ray.rllib.env import INPUT_ENV_SINGLE_SPACES, INPUT_ENV_SPACES
+from ray.rllib.env.env_runner import EnvRunner as RLlibEnvRunner
+from ray.rllib.utils.checkpoints import Checkpointable
+
+from rllib_evo.acting.episodes import EpisodeSummary
+from rllib_evo.core import ray_private
+from rllib_evo.core.config import Config
+from rllib_evo.core.environments import CheckedEnv
+from rllib_evo.core.failures import KeepsFailures
+from rllib_evo.core.seeding import draw_seeds, stream
+from rllib_evo.learning.hardware import Hardware, threads_for
+
+Result = TypeVar("Result")
+
+EVALUATION_KEYS = (
+    "episode_return_mean",
+    "episode_return_min",
+    "episode_return_max",
+    "episode_len_mean",
+    "num_episodes",
+    "num_invalid_episodes",
+    "num_env_steps_sampled",
+)
+"""What `get_metrics` reports, besides the env's `info`."""
+
+
+class EnvRunner(KeepsFailures, RLlibEnvRunner, Checkpointable):
+    """Keeps nothing that training depends on: a job brings its weights and its seeds.
+
+    `module`, `sample` and `get_metrics` serve RLlib's evaluation.
+    """
+
+    config: Config
+
+    def __init__(self, *, config: Config, env_creator: CheckedEnv, **kwargs: Any) -> None:
+        super().__init__(config=config, **kwargs)
+        ray_private.mute_needless_warnings(config.algo_class)
+        self._env_creator = env_creator
+        self._envs: list[gym.Env[Any, Any]] = []
+        self.observation_space, self.action_space = env_creator.observation_space, env_creator.action_space
+        self.module = config.get_multi_rl_module_spec(spaces=self.get_spaces()).build()[DEFAULT_MODULE_ID]
+        self._evaluation_rng = stream(config.seed, f"evaluation {self.worker_index}")
+
+    @property
+    def env(self) -> gym.Env[Any, Any]:
+        """Built on first use, so that its errors reach the caller as a job's do."""
+        if self._env is None:
+            self._env = self.build_env()
+        return self._env
+
+    @env.setter
+    def env(self, env: gym.Env[Any, Any] | None) -> None:
+        self._env = env
+
+    @cached_property
+    def hardware(self) -> Hardware:
+        shares_learner_process = self.worker_index == 0 and self.config.num_learners == 0
+        gpus = self.config.num_gpus_per_learner if shares_learner_process else self.config.num_gpus_per_env_runner
+        return Hardware.choose(use_gpu=gpus > 0, precision=self.config.precision)
+
+    def build_env(self) -> gym.Env[Any, Any]:
+        self._envs.append(self._env_creator.build(self.worker_index, self.num_workers))
+        return self._envs[-1]
+
+    def run(self, job: Callable[[Any], Result]) -> Result:
+        """Do a job in this runner's own process."""
+        with threads_for(self.config.num_cpus_per_env_runner):
+            return job(self)
+
+    def play_module(self, seed: int) -> EpisodeSummary:
+        """Play one episode with the weights in `self.module`, without exploration."""
+        raise NotImplementedError
+
+    def sample(
+        self, *, num_timesteps: int | None = None, num_episodes: int | None = None, **kwargs: Any
+    ) -> list[EpisodeSummary]:
+        """Play whole episodes until there are `num_episodes`, or they hold `num_timesteps`."""
+        if num_timesteps is None and num_episodes is None:
+            num_episodes = 1
+        episodes: list[EpisodeSummary] = []
+        steps = 0
+        while len(episodes) < num_episodes if num_episodes is not None else steps < (num_timesteps or 0):
+            episodes.append(self.play_module(*draw_seeds(self._evaluation_rng, 1)))
+            steps += max(1, episodes[-1].length)
+            self._log(episodes[-1])
+        return episodes
+
+    def _log(self, episode: EpisodeSummary) -> None:
+        log = self.metrics.log_value
+        log("num_episodes", 1, reduce="sum")
+        log("num_env_steps_sampled", episode.length, reduce="sum")
+        log("num_invalid_episodes", int(not episode.is_valid), reduce="sum")
+        if episode.is_valid:
+            for reduce in ("mean", "min", "max"):
+                log(f"episode_return_{reduce}", episode.total_reward, reduce=reduce)
+            log("episode_len_mean", episode.length, reduce="mean")
+            self.metrics.log_dict(episode.info_mean, key="info_mean", reduce="mean")
+            self.metrics.log_dict(episode.info_final, key="info_final", reduce="mean")
+
+    def get_metrics(self) -> dict[str, Any]:
+        return dict(self.metrics.reduce())
+
+    def get_spaces(self) -> dict[str, tuple[gym.Space[Any], gym.Space[Any]]]:
+        keys = (INPUT_ENV_SPACES, INPUT_ENV_SINGLE_SPACES, DEFAULT_MODULE_ID)
+        return dict.fromkeys(keys, (self.observation_space, self.action_space))
+
+    def assert_healthy(self) -> None:
+        """A runner that answers is healthy."""
+
+    def get_state(self, components: Any = None, *, not_components: Any = None, **kwargs: Any) -> dict[str, Any]:
+        wanted = self._check_component(COMPONENT_RL_MODULE, components, not_components)
+        return {COMPONENT_RL_MODULE: {DEFAULT_MODULE_ID: self.module.get_state()}} if wanted else {}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        weights = state.get(COMPONENT_RL_MODULE)
+        if isinstance(weights, ray.ObjectRef):
+            weights = ray.get(weights)
+        if weights:
+            self.module.set_state(weights[DEFAULT_MODULE_ID])
+
+    def get_ctor_args_and_kwargs(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return (), {"config": self.config, "env_creator": self._env_creator, "worker_index": 0}
+
+    def stop(self) -> None:
+        while self._envs:
+            self._envs.pop().close()

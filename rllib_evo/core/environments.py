@@ -1,0 +1,74 @@
+"""From a config's `env` to a checked factory that works in every process of the cluster."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import gymnasium as gym
+from ray import cloudpickle, tune
+from ray.rllib.env.env_context import EnvContext
+
+from rllib_evo.core import ray_private
+from rllib_evo.core.config import Config
+from rllib_evo.core.settings import ConfigError
+from rllib_evo.envs.sources import Constructor, EnvFactory, EnvSource, find_source
+
+
+@dataclass(frozen=True)
+class CheckedEnv:
+    """Runners get the spaces with the factory, so that they build no env until they need one."""
+
+    factory: EnvFactory
+    observation_space: gym.Space[Any]
+    action_space: gym.Space[Any]
+
+    def build(self, worker_index: int, num_workers: int) -> gym.Env[Any, Any]:
+        return self.factory(EnvContext(self.factory.env_config, worker_index, num_workers=num_workers))
+
+
+def check_env(config: Config) -> CheckedEnv:
+    """Find the env and refuse it if the algorithm cannot work with its spaces."""
+    name = getattr(config.env, "__name__", str(config.env))
+    env_config = EnvContext(config.env_config, worker_index=0, num_workers=config.num_env_runners)
+    try:
+        factory = EnvFactory(name, _source(config.env), env_config, config.max_episode_steps)
+    except ValueError as error:
+        raise ConfigError(str(error)) from error
+    spaces = (config.observation_space, config.action_space)
+    if spaces[0] is None or spaces[1] is None:
+        spaces = _spaces_of(cloudpickle.dumps(factory))
+    try:
+        config.check_spaces(*spaces)
+    except ValueError as error:
+        raise ConfigError(f"{config.algorithm_name} cannot train on `{name}`. {error}") from None
+    return CheckedEnv(factory, *spaces)
+
+
+def _source(env: Any) -> EnvSource:
+    if callable(env):
+        return Constructor(env)
+    if not isinstance(env, str):
+        raise ValueError(f"`env` cannot be {env!r}: give a Gymnasium id, a registered name, an import path or a class.")
+    # A trial's process has neither the driver's Gymnasium registry nor its import path, but it
+    # does see Tune's registry.
+    shared_name = f"rllib_evo/{env}"
+    source = ray_private.registered_env(env)
+    if source is None and ray_private.in_worker():
+        source = ray_private.registered_env(shared_name)
+    if source is None:
+        source = find_source(env)
+        tune.register_env(shared_name, source)
+    return source
+
+
+@lru_cache(maxsize=16)
+def _spaces_of(pickled_factory: bytes) -> tuple[gym.Space[Any], gym.Space[Any]]:
+    """Tune checks a config several times for each trial, and some envs are slow to build."""
+    factory = cloudpickle.loads(pickled_factory)
+    try:
+        env = factory()
+    except Exception as error:
+        raise ConfigError(f"The env `{factory.name}` could not be built. {type(error).__name__}: {error}") from error
+    spaces = env.observation_space, env.action_space
+    env.close()
+    return spaces

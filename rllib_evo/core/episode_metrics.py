@@ -1,0 +1,29 @@
+"""The figures reported for a set of episodes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rllib_evo.acting.episodes import EpisodeSummary
+
+
+def episode_metrics(episodes: Sequence[EpisodeSummary]) -> dict[str, Any]:
+    """Return RLlib's usual keys and the means of the env's `info`, over the valid episodes."""
+    valid = [episode for episode in episodes if episode.is_valid]
+    returns = [episode.total_reward for episode in valid] or [math.nan]
+    return {
+        "episode_return_mean": float(np.mean(returns)),
+        "episode_return_min": min(returns),
+        "episode_return_max": max(returns),
+        "episode_len_mean": float(np.mean([episode.length for episode in valid] or [math.nan])),
+        "num_episodes": len(valid),
+        "info_mean": _mean_by_key([episode.info_mean for episode in valid]),
+        "info_final": _mean_by_key([episode.info_final for episode in valid]),
+    }
+
+
+def _mean_by_key(rows: list[dict[str, float]]) -> dict[str, float]:
+    keys = dict.fromkeys(key for row in rows for key in row)
+    return {key: float(np.mean([row[key] for row in rows if key in row])) for key in keys}

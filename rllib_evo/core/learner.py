@@ -1,0 +1,106 @@
+"""The Learner, which keeps the replay beside the gradient loop, and the handle that calls it."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+import numpy as np
+import ray
+from ray.rllib.core.learner.learner_group import LearnerGroup
+from ray.rllib.core.learner.torch.torch_learner import TorchLearner
+
+from rllib_evo.core import ray_private
+from rllib_evo.core.config import Config
+from rllib_evo.core.failures import KeepsFailures
+from rllib_evo.core.seeding import stream
+from rllib_evo.learning.hardware import Hardware, threads_for
+from rllib_evo.learning.replay import Replay
+
+OWN_STATE = "rllib_evo"
+REPLAY_BLOCK_BYTES = 8 * 2**20
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+class Learner(KeepsFailures, TorchLearner):
+    """Its module holds the published policy. A subclass adds what it trains, and how."""
+
+    config: Config
+    replay: Replay | None = None
+
+    def build(self) -> None:
+        self.hardware = Hardware.choose(use_gpu=self.config.num_gpus_per_learner > 0, precision=self.config.precision)
+        if self.config.num_gpus_per_learner > 0 and self.hardware.device == "cpu":
+            warnings.warn("The Learner was given a GPU, but torch finds no CUDA device. It uses the CPU.", stacklevel=1)
+            self.config.num_gpus_per_learner = 0
+        ray_private.mute_needless_warnings(self.config.algo_class)
+        self.rng = stream(self.config.seed, "learner")
+        super().build()
+
+    def configure_optimizers(self) -> None:
+        """RLlib's optimisers are not used: the rules in `learning/` bring their own."""
+
+    def compute_loss_for_module(self, **kwargs: Any) -> Any:
+        raise NotImplementedError("This Learner trains from its own replay. Call `Algorithm.train()`.")
+
+    def run(self, job: Callable[[Any], Result]) -> Result:
+        """Do a job in this Learner's own process."""
+        with threads_for(self.config.learner_cpus):
+            return job(self)
+
+    def get_own_state(self) -> dict[str, Any]:
+        """Return copies of all but the module and the replay, as plain dicts of arrays and numbers."""
+        return {"rng": self.rng.bit_generator.state}
+
+    def set_own_state(self, state: dict[str, Any]) -> None:
+        self.rng.bit_generator.state = state["rng"]
+
+    def get_state(self, components: Any = None, *, not_components: Any = None, **kwargs: Any) -> dict[str, Any]:
+        state = dict(super().get_state(components, not_components=not_components, **kwargs))
+        if self._check_component(OWN_STATE, components, not_components):
+            state[OWN_STATE] = self.get_own_state()
+        return state
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        if OWN_STATE in state:
+            self.set_own_state(state[OWN_STATE])
+
+    # The replay moves a block at a time, so that saving or restoring it never doubles memory.
+
+    def replay_block(self, start: int) -> np.ndarray:
+        return np.empty(0) if self.replay is None else self.replay.oldest_first(start, REPLAY_BLOCK_BYTES)
+
+    def clear_replay(self) -> None:
+        if self.replay is not None:
+            self.replay.clear()
+
+    def add_replay_block(self, rows: np.ndarray) -> None:
+        if self.replay is not None:
+            self.replay.add(rows)
+
+
+AnyLearner = TypeVar("AnyLearner", bound=Learner, covariant=True)
+
+
+class LearnerHandle(Generic[AnyLearner]):
+    """Calls the one Learner, local or remote. Unlike RLlib's group, it drops no call and no error."""
+
+    def __init__(self, group: LearnerGroup) -> None:
+        self._learner, self._is_local = ray_private.only_learner(group), group.is_local
+
+    def call(
+        self,
+        method: Callable[Concatenate[AnyLearner, Arguments], Result],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Result:
+        if self._is_local:
+            return method(self._learner, *args, **kwargs)
+        return ray.get(self._learner.run.remote(partial(_apply, method, args, kwargs)))
+
+
+def _apply(method: Callable[..., Result], args: tuple[Any, ...], kwargs: dict[str, Any], learner: Learner) -> Result:
+    return method(learner, *args, **kwargs)

@@ -1,0 +1,114 @@
+"""What becomes of RLlib's config keys, current and old. A key in none of these tables is refused."""
+
+ALIASES = {
+    "batch_size": "train_batch_size",
+    "callbacks": "callbacks_class",
+    "custom_eval_function": "custom_evaluation_function",
+    "custom_resources_per_worker": "custom_resources_per_env_runner",
+    "evaluation_num_episodes": "evaluation_duration",
+    "evaluation_num_workers": "evaluation_num_env_runners",
+    "horizon": "max_episode_steps",
+    "ignore_worker_failures": "ignore_env_runner_failures",
+    "max_num_worker_restarts": "max_num_env_runner_restarts",
+    "min_iter_time_s": "min_time_s_per_iteration",
+    "min_sample_timesteps_per_reporting": "min_sample_timesteps_per_iteration",
+    "min_time_s_per_reporting": "min_time_s_per_iteration",
+    "model.fcnet_activation": "model_config.fcnet_activation",
+    "model.fcnet_hiddens": "model_config.fcnet_hiddens",
+    "num_consecutive_worker_failures_tolerance": "num_consecutive_env_runner_failures_tolerance",
+    "num_cpus_for_driver": "num_cpus_for_main_process",
+    "num_cpus_for_local_worker": "num_cpus_for_main_process",
+    "num_cpus_per_learner_worker": "num_cpus_per_learner",
+    "num_cpus_per_worker": "num_cpus_per_env_runner",
+    "num_gpus": "num_gpus_per_learner",
+    "num_gpus_per_learner_worker": "num_gpus_per_learner",
+    "num_gpus_per_worker": "num_gpus_per_env_runner",
+    "num_learner_workers": "num_learners",
+    "num_rollout_workers": "num_env_runners",
+    "num_workers": "num_env_runners",
+    "recreate_failed_workers": "restart_failed_env_runners",
+    "timesteps_per_iteration": "min_sample_timesteps_per_iteration",
+    "train_batch_size_per_learner": "train_batch_size",
+    "worker_restore_timeout_s": "env_runner_restore_timeout_s",
+}
+"""Another name for a setting, and the setting. A dot goes into a dict."""
+
+LEFT_TO_RLLIB = {
+    "action_space",
+    "callbacks_class",
+    "callbacks_on_algorithm_init",
+    "callbacks_on_checkpoint_loaded",
+    "callbacks_on_env_runners_recreated",
+    "callbacks_on_evaluate_end",
+    "callbacks_on_evaluate_start",
+    "callbacks_on_train_result",
+    "custom_evaluation_function",
+    "env",
+    "evaluation_config",
+    "evaluation_sample_timeout_s",
+    "in_evaluation",
+    "log_sys_usage",
+    "observation_space",
+}
+"""Keys that work as in any RLlib algorithm, and whose values need no check of ours."""
+
+RUNNER_CALLBACKS = (
+    "on_environment_created",
+    "on_episode_created",
+    "on_episode_start",
+    "on_episode_step",
+    "on_episode_end",
+    "on_sample_end",
+    "on_postprocess_trajectory",
+    "on_learn_on_batch",
+)
+NO_RUNNER_CALLBACKS = (
+    "array rollouts fire no per-episode callbacks. Put numbers in the env's `info`; they are "
+    "reported under `env_runners/info_mean` and `env_runners/info_final`"
+)
+
+_REASONS = {
+    "everything runs on torch": (
+        "eager_max_retraces",
+        "eager_tracing",
+        "framework",
+        "framework_str",
+        "local_tf_session_args",
+        "tf_session_args",
+    ),
+    "the policy always acts within the action space": ("clip_actions", "normalize_actions"),
+    "evaluation never adds noise, and training explores as the algorithm does": ("explore",),
+    "each iteration's return is over `num_report_episodes` new episodes": (
+        "metrics_num_episodes_for_smoothing",
+        "metrics_smoothing_episodes",
+    ),
+    "the algorithm decides what a runner samples": (
+        "batch_mode",
+        "num_envs_per_env_runner",
+        "num_envs_per_worker",
+        "rollout_fragment_length",
+    ),
+    "a runner's job is waited for, and run again if the runner dies": (
+        "delay_between_env_runner_restarts_s",
+        "max_requests_in_flight_per_env_runner",
+        "sample_timeout_s",
+    ),
+    "rollouts do not go through RLlib's sampler": (
+        "compress_observations",
+        "create_env_on_driver",
+        "create_env_on_local_worker",
+        "disable_env_checking",
+        "enable_connectors",
+        "render_env",
+    ),
+    NO_RUNNER_CALLBACKS: tuple(f"callbacks_{name}" for name in RUNNER_CALLBACKS),
+}
+WITHOUT_EFFECT = {key: reason for reason, keys in _REASONS.items() for key in keys}
+"""Keys that are accepted with a notice, unless an algorithm has a setting of that name."""
+
+ADVICE = {
+    "clip_rewards": "Wrap the env in `gymnasium.wrappers.ClipReward`.",
+    "observation_filter": "Scale the observations in the env, with `gymnasium.wrappers.TransformObservation`.",
+    "lr_schedule": "`lr` takes one number.",
+}
+"""What to do instead, for some of the keys that are refused."""

@@ -1,0 +1,57 @@
+"""The types in which configs declare their settings, and the check of a value against one."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from functools import cache
+from typing import Annotated, Any, ClassVar, get_origin, get_type_hints
+
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
+
+
+class ConfigError(ValueError):
+    """A setting is unknown, has a bad value, or cannot work with another."""
+
+
+class ConfigNotice(UserWarning):
+    """A setting was accepted but has no effect."""
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it should be a number")
+    return value
+
+
+Integer = Annotated[int, BeforeValidator(_not_a_flag)]
+Count = Annotated[Integer, Field(ge=0)]
+PositiveCount = Annotated[Integer, Field(ge=1)]
+Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_a_flag)]
+NonNegative = Annotated[Number, Field(ge=0)]
+Positive = Annotated[Number, Field(gt=0)]
+Fraction = Annotated[Number, Field(ge=0, le=1)]
+PositiveFraction = Annotated[Number, Field(gt=0, le=1)]
+
+
+@cache
+def declared_settings(config_class: type) -> dict[str, TypeAdapter[Any]]:
+    """A config's settings are its annotated class attributes."""
+    hints = get_type_hints(config_class, include_extras=True)
+    return {name: TypeAdapter(hint) for name, hint in hints.items() if get_origin(hint) is not ClassVar}
+
+
+def checked(name: str, value: Any, kind: TypeAdapter[Any]) -> Any:
+    """Return `value` in its declared type, such as 200000 for 2e5."""
+    try:
+        return kind.validate_python(value)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        path = ".".join([name, *(str(part) for part in fault["loc"])])
+        cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        raise ConfigError(f"`{path}` cannot be {fault['input']!r}: {cause}.") from None
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """Return " Did you mean ...?" with the nearest known word, or nothing if none is near."""
+    by_lower_case = {name.lower(): name for name in known}
+    nearest = get_close_matches(word.lower(), by_lower_case, n=1)
+    return f" Did you mean `{by_lower_case[nearest[0]]}`?" if nearest else ""

@@ -1,0 +1,80 @@
+"""Rewriting a config dict in current names, so that nothing further in meets an old one."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from rllib_evo.core.settings import ConfigError, ConfigNotice, suggestion
+
+_ABSENT = object()
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The keys that a config understands. A key inside a dict is written `outer.inner`."""
+
+    owner: str
+    """Whose keys they are, for messages."""
+    defaults: dict[str, Any]
+    """Every key that has an effect, with its default."""
+    aliases: dict[str, str]
+    without_effect: dict[str, str] = field(default_factory=dict)
+    advice: dict[str, str] = field(default_factory=dict)
+    inert: list[dict[str, Any]] = field(default_factory=list)
+    """RLlib's other keys at their defaults, as `to_dict` and as attributes hold them."""
+
+    def translate(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Return `given` with current names only. Notify of keys without effect; refuse the unknown."""
+        values: dict[str, Any] = {}
+        given_as: dict[str, str] = {}
+        for key, value in self._leaves(given):
+            name = self.aliases.get(key, key)
+            if name not in self.defaults:
+                self._dismiss(key, name)
+            # A full `to_dict()` has every current name at its default, so a default yields.
+            elif name not in values or same(values[name], self.defaults[name]):
+                values[name], given_as[name] = value, key
+            elif not same(value, values[name]) and not same(value, self.defaults[name]):
+                raise ConfigError(
+                    f"`{given_as[name]}` ({values[name]!r}) and `{key}` ({value!r}) are the same setting. Give one."
+                )
+        nested: dict[str, Any] = {}
+        for name, value in values.items():
+            outer, _, inner = name.partition(".")
+            nested[outer] = {**nested.get(outer, {}), inner: value} if inner else value
+        return nested
+
+    def _leaves(self, given: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+        sections = {key.partition(".")[0] for key in (*self.defaults, *self.aliases) if "." in key}
+        for key, value in given.items():
+            if key not in self.aliases and any(same(value, form.get(key, _ABSENT)) for form in self.inert):
+                continue
+            if key not in sections:
+                yield str(key), value
+            elif not isinstance(value, Mapping):
+                raise ConfigError(f"`{key}` cannot be {value!r}: it should be a dict.")
+            else:
+                # In a full copy of RLlib's `model`, only what was changed was asked for.
+                stock = next((form[key] for form in self.inert if key in form), None)
+                unchanged = stock if stock and stock.keys() <= value.keys() else {}
+                for inner, item in value.items():
+                    if not same(item, unchanged.get(inner, _ABSENT)):
+                        yield f"{key}.{inner}", item
+
+    def _dismiss(self, key: str, name: str) -> None:
+        if name in self.without_effect:
+            warnings.warn(f"`{key}` has no effect: {self.without_effect[name]}.", ConfigNotice, stacklevel=1)
+        elif name in self.advice or any(name in form for form in self.inert):
+            raise ConfigError(f"{self.owner} does not support `{key}`. {self.advice.get(name, '')}".strip())
+        else:
+            known = [*self.defaults, *(alias for alias, target in self.aliases.items() if target in self.defaults)]
+            raise ConfigError(f"{self.owner} has no setting `{key}`.{suggestion(key, known)}")
+
+
+def same(first: Any, second: Any) -> bool:
+    """Equality for values that may be anything, whose own `==` may raise or give an array."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(same(first[key], second[key]) for key in first)
+    comparable = type(first) is type(second) or isinstance(first, (int, float))
+    return first is second or (comparable and (first == second) is True)

@@ -1,0 +1,145 @@
+"""Turning what a user gives as `env` into something that builds it in any process."""
+
+import importlib
+import inspect
+import logging
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+logger = logging.getLogger(__name__)
+
+EnvSource = Callable[[dict[str, Any]], gym.Env[Any, Any]]
+"""Builds an env from `env_config`. Checkpoints pickle the classes below by their import path."""
+
+_CONFIG_PARAMETER_NAMES = {"config", "env_config", "cfg", "env_context", "context", "ctx"}
+
+
+@dataclass(frozen=True)
+class Constructor:
+    """A class or function. It gets `env_config` whole (RLlib's way) or as keywords (Gymnasium's)."""
+
+    function: Callable[..., Any]
+
+    def __call__(self, env_config: dict[str, Any]) -> Any:
+        first = next(iter(inspect.signature(self.function).parameters.values()), None)
+        takes_whole_config = (
+            first is not None
+            and first.kind in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD)
+            and first.name not in env_config
+            and (first.name in _CONFIG_PARAMETER_NAMES or first.default is first.empty)
+        )
+        return self.function(env_config) if takes_whole_config else self.function(**env_config)
+
+
+@dataclass(frozen=True)
+class GymnasiumEntry:
+    """An entry of Gymnasium's registry. It travels whole, since each process has its own registry."""
+
+    spec: EnvSpec
+    folder: str | None = None
+
+    def __call__(self, env_config: dict[str, Any]) -> Any:
+        _make_importable(self.folder)
+        if str(self.spec.entry_point).startswith("gymnasium.envs.mujoco"):
+            with _mujoco_warnings_logged():
+                return self._make(env_config)
+        return self._make(env_config)
+
+    def _make(self, env_config: dict[str, Any]) -> Any:
+        return gym.make(self.spec, **{"disable_env_checker": True, **env_config})
+
+
+@dataclass(frozen=True)
+class ImportPath:
+    """A class or function in a module, with the folder in which a user's own module was found."""
+
+    module: str
+    attribute: str
+    folder: str | None = None
+
+    def __call__(self, env_config: dict[str, Any]) -> Any:
+        _make_importable(self.folder)
+        return Constructor(getattr(importlib.import_module(self.module), self.attribute))(env_config)
+
+
+@dataclass(frozen=True)
+class EnvFactory:
+    """A source with its options."""
+
+    name: str
+    source: EnvSource
+    env_config: dict[str, Any]
+    max_episode_steps: int | None = None
+
+    def __call__(self, env_config: dict[str, Any] | None = None) -> gym.Env[Any, Any]:
+        env = self.source(self.env_config if env_config is None else env_config)
+        if not isinstance(env, gym.Env) or hasattr(env, "possible_agents"):
+            raise ValueError(f"The env `{self.name}` is a {type(env).__name__}, not a single-agent `gymnasium.Env`.")
+        return env if self.max_episode_steps is None else gym.wrappers.TimeLimit(env, self.max_episode_steps)
+
+
+def find_source(name: str) -> EnvSource:
+    """Resolve a Gymnasium id, `module:Id`, `module:Class` or `module.Class`."""
+    if name in gym.registry or not any(separator in name for separator in ":."):
+        return _gymnasium_entry(name)
+    module_name, _, attribute = name.rpartition(":" if ":" in name else ".")
+    try:
+        module = importlib.import_module(module_name)
+    except (ModuleNotFoundError, TypeError, ValueError) as error:
+        raise ValueError(f"Cannot import `{module_name}` for the env `{name}`: {error}") from error
+    if not callable(getattr(module, attribute, None)):
+        if ":" in name:
+            return _gymnasium_entry(attribute)
+        raise ValueError(f"The module `{module_name}` has no class or function `{attribute}`.")
+    if module_name == "__main__":
+        return Constructor(getattr(module, attribute))
+    return ImportPath(module_name, attribute, _own_folder(module_name))
+
+
+def _gymnasium_entry(env_id: str) -> GymnasiumEntry:
+    try:
+        spec = gym.spec(env_id)
+    except gym.error.Error as error:
+        raise ValueError(f"Unknown env `{env_id}`. {error}") from None
+    if not isinstance(spec.entry_point, str):
+        return GymnasiumEntry(spec)
+    module_name = spec.entry_point.partition(":")[0]
+    if module_name == "__main__":  # another process has another __main__, so the class must travel
+        return GymnasiumEntry(replace(spec, entry_point=load_env_creator(spec.entry_point)))
+    return GymnasiumEntry(spec, _own_folder(module_name))
+
+
+def _own_folder(module_name: str) -> str | None:
+    """Return the folder that makes a module importable, unless it is an installed one."""
+    package = importlib.import_module(module_name.partition(".")[0])
+    location = next(iter(getattr(package, "__path__", [])), None) or getattr(package, "__file__", None)
+    if location is None:
+        return None
+    folder = Path(location).resolve().parent
+    return None if folder == Path(sysconfig.get_path("purelib")).resolve() else str(folder)
+
+
+def _make_importable(folder: str | None) -> None:
+    if folder is not None and folder not in sys.path:
+        sys.path.append(folder)
+
+
+@contextmanager
+def _mujoco_warnings_logged() -> Iterator[None]:
+    """Gymnasium's own models draw deprecation warnings, which MuJoCo also writes to a file."""
+    import mujoco
+
+    handler = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(logger.debug)
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(handler)

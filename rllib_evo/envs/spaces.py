@@ -1,0 +1,26 @@
+"""The spaces of a continuous-control task, and their flat forms."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+
+def check_continuous_control(observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
+    """Refuse anything but a bounded Box of actions and observations that flatten to a vector."""
+    if not isinstance(action_space, gym.spaces.Box) or not np.issubdtype(action_space.dtype, np.floating):
+        raise ValueError(f"The action space must be a Box of floats, but it is {action_space}.")
+    if not action_space.is_bounded():
+        raise ValueError(
+            f"The action space must be bounded on both sides, but it is {action_space}. "
+            "Give the Box finite `low` and `high`."
+        )
+    if not observation_space.is_np_flattenable:
+        raise ValueError(f"The observation space must flatten to a vector, but it is {observation_space}.")
+
+
+def flattener(space: gym.Space[Any]) -> Callable[[Any], Any]:
+    """Return a function from an observation to its vector, in Gymnasium's order."""
+    return np.ravel if isinstance(space, gym.spaces.Box) else partial(gym.spaces.flatten, space)

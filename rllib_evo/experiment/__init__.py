@@ -1,0 +1,1 @@
+"""From an experiment file to a Tune run."""

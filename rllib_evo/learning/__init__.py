@@ -1,0 +1,1 @@
+"""Gradient learning rules and their replay, in plain torch and numpy."""

@@ -1,0 +1,69 @@
+"""Where tensors live, in what precision, and on how many threads."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+import numpy as np
+import torch
+from threadpoolctl import ThreadpoolController
+from torch import Tensor
+
+Precision = Literal["auto", "float32", "bfloat16"]
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """A device, and the type in which hidden layers compute on it."""
+
+    device: str = "cpu"
+    dtype: torch.dtype = torch.float32
+
+    @classmethod
+    def choose(cls, *, use_gpu: bool, precision: Precision) -> "Hardware":
+        device = "cuda" if use_gpu and torch.cuda.is_available() else "cpu"
+        reduced = has_native_bfloat16(device) if precision == "auto" else precision == "bfloat16"
+        return cls(device, torch.bfloat16 if reduced else torch.float32)
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        """Return a float32 copy on the device."""
+        return torch.tensor(array, dtype=torch.float32, device=self.device)
+
+
+def has_native_bfloat16(device: str) -> bool:
+    """Emulated bfloat16 works everywhere, but is about ten times slower than float32."""
+    if device == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def to_numpy(tensor: Tensor) -> np.ndarray:
+    """Return a copy that later training cannot change."""
+    return tensor.detach().to("cpu", copy=True).numpy()
+
+
+def assign(tensor: Tensor, array: np.ndarray) -> None:
+    """Overwrite `tensor` in place, so that its views stay valid."""
+    if tensor.shape != array.shape:
+        raise ValueError(f"Expected weights of shape {tuple(tensor.shape)}, got {array.shape}.")
+    tensor.copy_(torch.tensor(array))
+
+
+@cache
+def _blas_libraries() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def threads_for(num_cpus: float) -> Iterator[None]:
+    """Hold torch and numpy to the CPUs reserved. More threads than cores is many times slower."""
+    before, threads = torch.get_num_threads(), max(1, int(num_cpus))
+    torch.set_num_threads(threads)
+    try:
+        with _blas_libraries().limit(limits=threads):
+            yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,156 @@
+"""Multi-layer perceptrons on one flat parameter vector, with a hand-written backward pass.
+
+A flat vector is what search needs, and it makes an optimiser step or a target update one kernel.
+Without autograd nothing is computed that the caller did not ask for.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+ActivationName = Literal["relu", "leaky_relu", "tanh"]
+LEAKY_SLOPE = 0.01
+LAYER_NORM_EPSILON = 1e-5
+
+Vector = TypeVar("Vector", np.ndarray, Tensor)
+aten = torch.ops.aten
+
+
+class Activation(NamedTuple):
+    """Both directions work in place. `backward` takes the gradient and the forward *output*."""
+
+    forward: Callable[[Tensor], Tensor]
+    backward: Callable[[Tensor, Tensor], Tensor]
+
+
+ACTIVATIONS: dict[ActivationName, Activation] = {
+    "relu": Activation(
+        torch.relu_,
+        lambda grad, y: aten.threshold_backward.grad_input(grad, y, 0, grad_input=grad),
+    ),
+    "leaky_relu": Activation(
+        lambda x: torch.nn.functional.leaky_relu_(x, LEAKY_SLOPE),
+        lambda grad, y: aten.leaky_relu_backward.grad_input(grad, y, LEAKY_SLOPE, True, grad_input=grad),
+    ),
+    "tanh": Activation(
+        torch.tanh_,
+        lambda grad, y: aten.tanh_backward.grad_input(grad, y, grad_input=grad),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """An MLP's shape. Its parameters lie layer by layer, weight [out, in] and then bias [out]."""
+
+    sizes: tuple[int, ...]
+    """Input, hidden and output widths."""
+    activation: ActivationName
+    layer_norm: bool = False
+    """Normalise the first hidden layer before its activation. Adds no parameters."""
+
+    @property
+    def num_parameters(self) -> int:
+        return sum((inputs + 1) * outputs for inputs, outputs in pairwise(self.sizes))
+
+    def split(self, flat: Vector) -> list[tuple[Vector, Vector]]:
+        """Return each layer's weight [..., out, in] and bias [..., out] as views of `flat` [..., P]."""
+        if flat.shape[-1] != self.num_parameters:
+            raise ValueError(f"Expected {self.num_parameters} parameters, got shape {tuple(flat.shape)}.")
+        layers, start = [], 0
+        for inputs, outputs in pairwise(self.sizes):
+            middle = start + inputs * outputs
+            weight = flat[..., start:middle].reshape((*flat.shape[:-1], outputs, inputs))
+            layers.append((weight, flat[..., middle : middle + outputs]))
+            start = middle + outputs
+        return layers
+
+    def initial_parameters(self, rng: np.random.Generator) -> np.ndarray:
+        """Draw parameters as `torch.nn.Linear` does: uniform within 1 / sqrt(fan-in)."""
+        layers = [
+            rng.uniform(-1, 1, (inputs + 1) * outputs) / np.sqrt(inputs) for inputs, outputs in pairwise(self.sizes)
+        ]
+        return np.concatenate(layers, dtype=np.float32)
+
+
+class MLP:
+    """Computes with float32 parameters that the caller owns and may change between passes.
+
+    Parameters [P] are one network. Parameters [E, P] are E networks that run as one batched
+    product, on [E, B, in]: at these sizes a torch call costs as much as its arithmetic.
+
+    Hidden layers run in `dtype`. The output layer stays in float32: bfloat16 has 8 bits of
+    precision, so it would round a value of 500 to the nearest 2.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        parameters: Tensor,
+        gradient: Tensor | None = None,
+        *,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        self._layers = [(weight.mT, bias.unsqueeze(-2)) for weight, bias in layout.split(parameters)]
+        self._gradients = [] if gradient is None else layout.split(gradient)
+        self._activation = ACTIVATIONS[layout.activation]
+        self._layer_norm = layout.layer_norm
+        self._dtypes = [dtype] * (len(self._layers) - 1) + [torch.float32]
+        self._is_mixed = dtype != torch.float32
+        self._product = torch.mm if parameters.ndim == 1 else torch.bmm
+        self._tape: list[tuple[Tensor, Tensor]] = []  # each layer's input and transposed weight
+        self._norm_tape: tuple[Tensor, ...] = ()
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Map [..., B, in] to [..., B, out], remembering what a backward pass needs."""
+        self._tape = []
+        for depth, (weight, bias) in enumerate(self._layers):
+            if depth > 0:
+                x = self._activation.forward(self._normalise(x) if depth == 1 and self._layer_norm else x)
+            if self._is_mixed:
+                x, weight, bias = (tensor.to(self._dtypes[depth]) for tensor in (x, weight, bias))
+            self._tape.append((x, weight))
+            x = self._product(x, weight).add_(bias)
+        return x
+
+    def backward_to_parameters(self, grad: Tensor) -> None:
+        """Overwrite the gradient vector, given dL/d(output) of the last forward pass."""
+        for depth in reversed(range(len(self._layers))):
+            x, _ = self._tape[depth]
+            weight_grad, bias_grad = self._gradients[depth]
+            weight_grad.copy_(self._product(grad.mT, x))
+            bias_grad.copy_(grad.sum(-2))
+            if depth > 0:
+                grad = self._through_layer(depth, grad)
+
+    def backward_to_input(self, grad: Tensor, columns: slice) -> Tensor:
+        """Return dL/d(input[..., columns]), given dL/d(output) of the last forward pass."""
+        for depth in reversed(range(1, len(self._layers))):
+            grad = self._through_layer(depth, grad)
+        _, weight = self._tape[0]
+        return self._product(grad, weight.mT[..., columns]).float()
+
+    def _normalise(self, x: Tensor) -> Tensor:
+        normalised, mean, inverse_std = torch.native_layer_norm(x, x.shape[-1:], None, None, LAYER_NORM_EPSILON)
+        self._norm_tape = (x, mean, inverse_std)
+        return normalised
+
+    def _through_layer(self, depth: int, grad: Tensor) -> Tensor:
+        """Carry a gradient from the output of linear layer `depth` to that of the one before."""
+        x, weight = self._tape[depth]
+        # With one output the product is an outer one, which broadcasting does much faster.
+        grad = grad * weight.mT if grad.shape[-1] == 1 else self._product(grad, weight.mT)
+        grad = self._activation.backward(grad, x)
+        if self._is_mixed:
+            grad = grad.to(self._dtypes[depth - 1])
+        if depth == 1 and self._layer_norm:
+            raw, mean, inverse_std = self._norm_tape
+            grad, _, _ = aten.native_layer_norm_backward.default(
+                grad, raw, raw.shape[-1:], mean, inverse_std, None, None, (True, False, False)
+            )
+        return grad

@@ -1,0 +1,85 @@
+"""A first-in, first-out replay of transitions, sampled uniformly with replacement."""
+
+from typing import Generic, NamedTuple
+
+import numpy as np
+
+from rllib_evo.learning.mlp import Vector
+
+
+class Columns(NamedTuple, Generic[Vector]):
+    """Views of a table of B transitions."""
+
+    observation: Vector  # [B, O]
+    action: Vector  # [B, A]
+    observation_action: Vector  # [B, O + A]
+    reward: Vector  # [B, 1]
+    terminated: Vector  # [B, 1]
+    next_observation: Vector  # [B, O]
+
+
+def columns(rows: Vector, observation_size: int) -> Columns[Vector]:
+    """Name the parts of `rows`. A transition is one float32 row, so a batch is one gather."""
+    reward = rows.shape[1] - observation_size - 2
+    return Columns(
+        observation=rows[:, :observation_size],
+        action=rows[:, observation_size:reward],
+        observation_action=rows[:, :reward],
+        reward=rows[:, reward : reward + 1],
+        terminated=rows[:, reward + 1 : reward + 2],
+        next_observation=rows[:, reward + 2 :],
+    )
+
+
+def pack(observations: np.ndarray, actions: np.ndarray, rewards: np.ndarray, *, terminated: bool) -> np.ndarray:
+    """Turn L consecutive steps into rows. Shapes: [L + 1, O], [L, A] and [L].
+
+    `terminated` says that the last step reached a terminal state. A time limit is not one.
+    """
+    ends = np.zeros(len(rewards))
+    ends[-1:] = terminated
+    parts = [observations[:-1], actions, rewards[:, None], ends[:, None], observations[1:]]
+    return np.concatenate(parts, axis=1, dtype=np.float32)
+
+
+class Replay:
+    """Holds the latest `capacity` transitions.
+
+    Rows are addressed by age, never by their place in the ring, so a replay refilled from
+    `oldest_first` gives the same batches as the original.
+    """
+
+    def __init__(self, capacity: int, observation_size: int, action_size: int) -> None:
+        self.observation_size = observation_size
+        # The system gives memory to these pages only as they are written.
+        self._rows = np.empty((capacity, 2 * observation_size + action_size + 2), np.float32)
+        self._received = 0
+
+    def __len__(self) -> int:
+        return min(self._received, len(self._rows))
+
+    def clear(self) -> None:
+        self._received = 0
+
+    def add(self, rows: np.ndarray) -> None:
+        if not np.isfinite(rows).all():
+            raise ValueError("Transitions must be finite.")
+        rows = rows[-len(self._rows) :]
+        self._rows[(self._received + np.arange(len(rows))) % len(self._rows)] = rows
+        self._received += len(rows)
+
+    def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return self._rows.take(self._places(rng.integers(len(self), size=count)), axis=0)
+
+    def sample_observations(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Return `count` observations, or each one once if the replay holds no more than that."""
+        ages = np.arange(len(self)) if len(self) <= count else rng.integers(len(self), size=count)
+        return self._rows[self._places(ages), : self.observation_size]
+
+    def oldest_first(self, start: int, max_bytes: int) -> np.ndarray:
+        """Copy out up to `max_bytes` of rows, beginning with the `start`-th oldest."""
+        count = max(1, max_bytes // self._rows[0].nbytes)
+        return self._rows[self._places(np.arange(start, min(start + count, len(self))))]
+
+    def _places(self, ages: np.ndarray) -> np.ndarray:
+        return (ages + (self._received - len(self))) % len(self._rows)

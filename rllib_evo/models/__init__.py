@@ -1,0 +1,1 @@
+"""Networks as torch modules, with their RLlib wrappers."""

@@ -1,0 +1,47 @@
+"""The deterministic actor of policy search, as a torch module and as an RLModule."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.torch import TorchRLModule
+from torch import Tensor, nn
+
+from rllib_evo.learning.mlp import MLP, Layout
+
+
+class Actor(nn.Module):
+    """centre + half-width * tanh(MLP(s)), with all its parameters in one vector."""
+
+    centre: Tensor
+    half_width: Tensor
+
+    def __init__(self, layout: Layout, box: gym.spaces.Box) -> None:
+        super().__init__()
+        self.layout = layout
+        self.genome = nn.Parameter(torch.from_numpy(layout.initial_parameters(np.random.default_rng())))
+        low, high = (torch.tensor(bound, dtype=torch.float32) for bound in (box.low, box.high))
+        self.register_buffer("centre", low / 2 + high / 2, persistent=False)
+        self.register_buffer("half_width", high / 2 - low / 2, persistent=False)
+
+    def forward(self, observations: Tensor) -> Tensor:
+        """Map [B, ...] observations to [B, *box.shape] actions."""
+        unit_actions = MLP(self.layout, self.genome).forward(observations.reshape(len(observations), -1)).tanh()
+        return self.centre + self.half_width * unit_actions.reshape(-1, *self.centre.shape)
+
+
+class ActorModule(TorchRLModule):
+    """Gives actions inside the env's box. Observations that are not a Box must come flattened."""
+
+    def setup(self) -> None:
+        sizes = (
+            gym.spaces.flatdim(self.observation_space),
+            *self.model_config["fcnet_hiddens"],
+            gym.spaces.flatdim(self.action_space),
+        )
+        self.actor = Actor(Layout(sizes, self.model_config["fcnet_activation"]), self.action_space)
+
+    def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        return {Columns.ACTIONS: self.actor(batch[Columns.OBS])}

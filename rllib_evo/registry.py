@@ -1,0 +1,30 @@
+"""The one table of what the library registers with Tune."""
+
+from ray import tune
+
+from rllib_evo.algorithms.policy_search.acemrl import ACEMRL
+from rllib_evo.algorithms.policy_search.aesrl import AESRL
+from rllib_evo.algorithms.policy_search.cemrl import CEMRL, PCEMRL
+from rllib_evo.algorithms.policy_search.one_plus_one import OnePlusOneES
+from rllib_evo.algorithms.policy_search.td3 import TD3
+from rllib_evo.core import ray_private
+from rllib_evo.core.algorithm import Algorithm
+from rllib_evo.core.settings import ConfigError, suggestion
+
+ALGORITHMS: dict[str, type[Algorithm]] = {
+    algorithm.config_class.algorithm_name: algorithm for algorithm in (AESRL, CEMRL, PCEMRL, ACEMRL, OnePlusOneES, TD3)
+}
+
+
+def register() -> None:
+    """Register every name with Tune. Importing `rllib_evo` does this; calling it again is harmless."""
+    for name, algorithm in ALGORITHMS.items():
+        tune.register_trainable(name, algorithm)
+    ray_private.call_after_every_init(register)  # `ray.shutdown()` empties Tune's registry
+
+
+def algorithm_named(name: str) -> type[Algorithm]:
+    if name not in ALGORITHMS:
+        hint = suggestion(name, ALGORITHMS) or f" There are {', '.join(ALGORITHMS)}."
+        raise ConfigError(f"Unknown algorithm `{name}`.{hint}")
+    return ALGORITHMS[name]

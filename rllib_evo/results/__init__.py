@@ -1,0 +1,1 @@
+"""Finding what a run left behind, and using it."""

@@ -1,0 +1,66 @@
+"""Loading a run's policy and scoring it, without a Ray cluster."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rllib_evo.acting.policy import Policy, policy_from_state
+from rllib_evo.acting.scoring import score
+from rllib_evo.core import checkpoint
+from rllib_evo.core.checkpoint import CheckpointError, Folder
+from rllib_evo.core.settings import ConfigError
+from rllib_evo.envs.sources import EnvFactory, find_source
+from rllib_evo.results.runs import Run, find_checkpoint
+
+
+def load_policy(run: Run) -> Policy:
+    """Return the policy of a checkpoint, of a trial's latest one, or of an experiment's best trial.
+
+    Checkpoints are pickles, which can run code: load only those of people you trust.
+    """
+    return policy_from_state(checkpoint.load(find_checkpoint(run), checkpoint.POLICY))
+
+
+def evaluate(run: Run, *, episodes: int, seed: int, env: str | None = None) -> dict[str, Any]:
+    """Score a run's policy in the env that it trained in, or in `env`."""
+    folder = find_checkpoint(run)
+    policy = policy_from_state(checkpoint.load(folder, checkpoint.POLICY))
+    name, environment = _build_env(folder, env)
+    with environment:
+        shapes = [
+            (gym.spaces.flatdim(each.observation_space), each.action_space.shape) for each in (policy, environment)
+        ]
+        if shapes[0] != shapes[1]:
+            raise ConfigError(
+                f"The policy maps {policy.observation_space} to {policy.action_space}, but `{name}` has "
+                f"{environment.observation_space} and {environment.action_space}."
+            )
+        scores = [score(environment, policy, seed + index) for index in range(episodes)]
+    returns = [each.total_reward for each in scores]
+    successes = [each.success for each in scores if each.success is not None]
+    return {
+        "run": str(run),
+        "checkpoint": folder.path,
+        "env": name,
+        "returns": returns,
+        "lengths": [each.length for each in scores],
+        "return_mean": float(np.mean(returns)),
+        "return_std": float(np.std(returns)),
+        **({"success_rate": sum(successes) / episodes} if successes else {}),
+    }
+
+
+def _build_env(folder: Folder, name: str | None) -> tuple[str, gym.Env[Any, Any]]:
+    if name is not None:
+        try:
+            return name, EnvFactory(name, find_source(name), {})()
+        except ValueError as error:
+            raise ConfigError(str(error)) from error
+    try:
+        factory = checkpoint.load(folder, checkpoint.ENV)
+        return factory.name, factory()
+    except ImportError as error:
+        raise CheckpointError(
+            f"The env of {folder.path} cannot be imported: {error}. Run from the folder of its file, or name an env."
+        ) from error

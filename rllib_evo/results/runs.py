@@ -1,0 +1,37 @@
+"""From a checkpoint, trial or experiment folder to one checkpoint."""
+
+import json
+import math
+import os
+import posixpath
+from collections import defaultdict
+
+from ray.tune import Checkpoint
+
+from rllib_evo.core.checkpoint import MANIFEST, CheckpointError, Folder
+
+Run = str | os.PathLike[str] | Checkpoint
+
+
+def find_checkpoint(run: Run) -> Folder:
+    """Return `run` itself, a trial's latest checkpoint, or that of an experiment's best trial."""
+    folder = Folder(run.filesystem, run.path) if isinstance(run, Checkpoint) else Folder.at(run)
+    files = folder.file_sizes()
+    if not files:
+        raise CheckpointError(f"{folder.path} is not a folder with a run in it.")
+    if MANIFEST in files or "class_and_ctor_args.pkl" in files:
+        return folder
+    by_trial = defaultdict(list)
+    for name in files:
+        if posixpath.basename(name) == MANIFEST:
+            by_trial[posixpath.dirname(posixpath.dirname(name))].append(posixpath.dirname(name))
+    if not by_trial:
+        raise CheckpointError(f"{folder.path} holds no finished checkpoint of an rllib_evo algorithm.")
+    if len({posixpath.dirname(trial) for trial in by_trial}) > 1:
+        raise CheckpointError(f"{folder.path} holds several experiments. Name one of its subfolders.")
+    return max((folder / max(names) for _, names in sorted(by_trial.items())), key=_reported_return)
+
+
+def _reported_return(checkpoint: Folder) -> float:
+    reported = json.loads(checkpoint.read(MANIFEST))["episode_return_mean"]
+    return -math.inf if reported is None else float(reported)

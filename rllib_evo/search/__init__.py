@@ -1,0 +1,1 @@
+"""Ask-and-tell search over flat parameter vectors. Fitness is always maximised."""
