@@ -19,10 +19,9 @@ def evaluate(
     as_json: Annotated[bool, Option("--json", help="Print only a JSON list.")] = False,
 ) -> None:
     """Score trained policies on fresh episodes. Needs no Ray cluster."""
+    env_names: list[str | None] = [*envs] if envs else [None]
     with redirect_stdout(sys.stderr):  # an env may print
-        scores = [
-            policies.evaluate(run, episodes=episodes, seed=seed, env=env) for run in runs for env in envs or [None]
-        ]
+        scores = [policies.evaluate(run, episodes=episodes, seed=seed, env=env) for run in runs for env in env_names]
     if as_json:
         # JSON has no NaN, so it becomes null.
         print(json.dumps(json.loads(json.dumps(scores), parse_constant=lambda _: None), indent=2))

@@ -55,7 +55,7 @@ class Folder:
 
     def file_sizes(self) -> dict[str, int]:
         """Return the size of every file at any depth, by relative path. A missing folder has none."""
-        if not self.filesystem.get_file_info(self.path).type == pyarrow.fs.FileType.Directory:
+        if self.filesystem.get_file_info(self.path).type != pyarrow.fs.FileType.Directory:
             return {}
         entries = self.filesystem.get_file_info(pyarrow.fs.FileSelector(self.path, recursive=True))
         return {entry.path.removeprefix(self.path).lstrip("/"): entry.size for entry in entries if entry.is_file}

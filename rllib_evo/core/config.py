@@ -1,16 +1,16 @@
 """The strict config that all algorithms extend."""
 
 import copy
-import dataclasses
 import warnings
 from collections.abc import Mapping
 from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import gymnasium as gym
-from pydantic import Field
+from pydantic import Field, TypeAdapter
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.utils import force_list
 
 from rllib_evo.core import ray_private, rllib_keys
@@ -81,7 +81,7 @@ class Config(AlgorithmConfig):
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class=algo_class)
-        for name in declared_settings(type(self)):
+        for name in self._declared():
             setattr(self, name, copy.deepcopy(getattr(type(self), name)))
         self.normalize_actions = False
         self.log_sys_usage = False  # it starts a thread, and warns when gputil is not installed
@@ -90,13 +90,13 @@ class Config(AlgorithmConfig):
     @classmethod
     def translate(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         """Return a config dict with current names only."""
-        return _vocabulary(cls).translate({key: value for key, value in given.items() if not _is_rays_own(key)})
+        return cls._vocabulary().translate({key: value for key, value in given.items() if not _is_rays_own(key)})
 
     def update_from_dict(self, config_dict: Mapping[str, Any]) -> Self:
         from_tune = {key: value for key, value in config_dict.items() if _is_from_tune(key)}
         for_rllib = {}
         for name, value in self.translate(config_dict).items():
-            if name not in declared_settings(type(self)):
+            if name not in self._declared():
                 for_rllib[name] = value
             elif isinstance(value, Mapping) and isinstance(getattr(self, name), dict):
                 setattr(self, name, {**getattr(self, name), **value})
@@ -113,8 +113,8 @@ class Config(AlgorithmConfig):
         return self.update_from_dict(settings)
 
     def rl_module(self, *, model_config: Any = None, **settings: Any) -> Self:
-        if dataclasses.is_dataclass(model_config):
-            stock = vars(type(model_config)())
+        if isinstance(model_config, DefaultModelConfig):
+            stock = vars(DefaultModelConfig())
             model_config = {
                 key: value
                 for key, value in vars(model_config).items()
@@ -125,8 +125,8 @@ class Config(AlgorithmConfig):
 
     def validate(self) -> None:
         self._adopt_stray_attributes()
-        for name, kind in declared_settings(type(self)).items():
-            vars(self)[name] = checked(name, getattr(self, name), kind)  # works on a frozen config too
+        for name, kind in self._declared().items():
+            self.__dict__[name] = checked(name, getattr(self, name), kind)  # works on a frozen config too
         if self.num_learners > 1:
             raise ConfigError(
                 f"`num_learners` cannot be {self.num_learners}: {self.algorithm_name} keeps its replay "
@@ -152,7 +152,7 @@ class Config(AlgorithmConfig):
 
     def settings(self) -> dict[str, Any]:
         """Return the value of every declared setting."""
-        return {name: getattr(self, name) for name in declared_settings(type(self))}
+        return {name: getattr(self, name) for name in self._declared()}
 
     @property
     def learner_cpus(self) -> float:
@@ -166,11 +166,36 @@ class Config(AlgorithmConfig):
         functions = (self.callbacks_on_train_result, self.callbacks_on_evaluate_end, self.custom_evaluation_function)
         return any(functions) or self.callbacks_class is not RLlibCallback
 
+    @classmethod
+    @cache
+    def _declared(cls) -> dict[str, TypeAdapter[Any]]:
+        return declared_settings(cls)
+
+    @classmethod
+    @cache
+    def _vocabulary(cls) -> Vocabulary:
+        pristine = cls()
+        defaults = {name: getattr(pristine, name) for name in rllib_keys.LEFT_TO_RLLIB}
+        for name, value in pristine.settings().items():
+            # A dict with defaults has fixed keys. An empty one, such as `env_config`, is the user's.
+            is_section = isinstance(value, dict) and value
+            defaults |= {f"{name}.{inner}": item for inner, item in value.items()} if is_section else {name: value}
+        sections = {name.partition(".")[0] for name in defaults}
+        forms = [pristine.to_dict(), vars(pristine)]
+        return Vocabulary(
+            owner=cls.algorithm_name,
+            defaults=defaults,
+            aliases=cls.aliases,
+            without_effect=cls.without_effect,
+            advice=cls.advice,
+            inert=[{key: value for key, value in form.items() if key not in sections} for form in forms],
+        )
+
     def _adopt_stray_attributes(self) -> None:
         """Hold what was set by RLlib's builder methods, or directly, to the same rules as a dict."""
         if self.in_evaluation:  # RLlib derives this copy, and sets sampling keys of its own in it
             return
-        vocabulary, pristine = _vocabulary(type(self)), vars(type(self)())
+        vocabulary, pristine = self._vocabulary(), vars(type(self)())
         known = {name.partition(".")[0] for name in vocabulary.defaults}
         stray = {
             key: value
@@ -179,8 +204,8 @@ class Config(AlgorithmConfig):
         }
         self.update_from_dict(stray)
         for key in stray:
-            del vars(self)[key]
-        vars(self).update({key: pristine[key] for key in stray if key in pristine})
+            del self.__dict__[key]
+        self.__dict__.update({key: pristine[key] for key in stray if key in pristine})
 
     def _notify_of_runner_callbacks(self) -> None:
         for callbacks in force_list(self.callbacks_class):
@@ -197,23 +222,3 @@ def _is_from_tune(key: Any) -> bool:
 
 def _is_rays_own(key: Any) -> bool:
     return _is_from_tune(key) or key in ray_private.CONFIG_INTERNALS
-
-
-@cache
-def _vocabulary(config_class: type[Config]) -> Vocabulary:
-    pristine = config_class()
-    defaults = {name: getattr(pristine, name) for name in rllib_keys.LEFT_TO_RLLIB}
-    for name, value in pristine.settings().items():
-        # A dict with defaults has fixed keys. An empty one, such as `env_config`, is the user's.
-        is_section = isinstance(value, dict) and value
-        defaults |= {f"{name}.{inner}": item for inner, item in value.items()} if is_section else {name: value}
-    sections = {name.partition(".")[0] for name in defaults}
-    forms = [pristine.to_dict(), vars(pristine)]
-    return Vocabulary(
-        owner=config_class.algorithm_name,
-        defaults=defaults,
-        aliases=config_class.aliases,
-        without_effect=config_class.without_effect,
-        advice=config_class.advice,
-        inert=[{key: value for key, value in form.items() if key not in sections} for form in forms],
-    )

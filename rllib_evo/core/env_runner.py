@@ -40,6 +40,7 @@ class EnvRunner(KeepsFailures, RLlibEnvRunner, Checkpointable):
     """
 
     config: Config
+    _env: gym.Env[Any, Any] | None
 
     def __init__(self, *, config: Config, env_creator: CheckedEnv, **kwargs: Any) -> None:
         super().__init__(config=config, **kwargs)

@@ -17,7 +17,7 @@ def episode_metrics(episodes: Sequence[EpisodeSummary]) -> dict[str, Any]:
         "episode_return_mean": float(np.mean(returns)),
         "episode_return_min": min(returns),
         "episode_return_max": max(returns),
-        "episode_len_mean": float(np.mean([episode.length for episode in valid] or [math.nan])),
+        "episode_len_mean": float(np.mean([float(episode.length) for episode in valid] or [math.nan])),
         "num_episodes": len(valid),
         "info_mean": _mean_by_key([episode.info_mean for episode in valid]),
         "info_final": _mean_by_key([episode.info_final for episode in valid]),

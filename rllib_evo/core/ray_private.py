@@ -68,6 +68,17 @@ def init_on_loopback(**options: Any) -> None:
         ray.init(address="local", include_dashboard=False, **options)
 
 
+def hide_worker_lines(containing: str) -> None:
+    """Keep some of the workers' output off this terminal. It stays in Ray's log files."""
+
+    def print_the_rest(batch: dict[str, Any]) -> None:
+        lines = [line for line in batch["lines"] if containing not in line]
+        worker.print_to_stdstream(batch | {"lines": lines}, ignore_prefix=False)
+
+    worker.global_worker_stdstream_dispatcher.remove_handler("ray_print_logs")
+    worker.global_worker_stdstream_dispatcher.add_handler("ray_print_logs", print_the_rest)
+
+
 class AlgorithmHooks:
     """Overrides of RLlib's private Algorithm methods, some with public hooks. List it before that class."""
 

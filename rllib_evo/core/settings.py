@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from functools import cache
 from typing import Annotated, Any, ClassVar, get_origin, get_type_hints
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
@@ -32,7 +31,6 @@ Fraction = Annotated[Number, Field(ge=0, le=1)]
 PositiveFraction = Annotated[Number, Field(gt=0, le=1)]
 
 
-@cache
 def declared_settings(config_class: type) -> dict[str, TypeAdapter[Any]]:
     """A config's settings are its annotated class attributes."""
     hints = get_type_hints(config_class, include_extras=True)

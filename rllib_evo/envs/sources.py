@@ -113,7 +113,8 @@ def _gymnasium_entry(env_id: str) -> GymnasiumEntry:
         return GymnasiumEntry(spec)
     module_name = spec.entry_point.partition(":")[0]
     if module_name == "__main__":  # another process has another __main__, so the class must travel
-        return GymnasiumEntry(replace(spec, entry_point=load_env_creator(spec.entry_point)))
+        creator: Any = load_env_creator(spec.entry_point)
+        return GymnasiumEntry(replace(spec, entry_point=creator))
     return GymnasiumEntry(spec, _own_folder(module_name))
 
 

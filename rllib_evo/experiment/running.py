@@ -26,6 +26,7 @@ OnResult = Callable[[str, dict[str, Any]], None]
 _QUIET_RAY = {
     "PYTHONWARNINGS": "ignore",  # workers would repeat the notices that this process has shown
     "RAY_AIR_NEW_OUTPUT": "0",
+    "RAY_COLOR_PREFIX": "0",
     "RAY_LOGGER_LEVEL": "error",
 }
 
@@ -50,6 +51,8 @@ def quiet_ray() -> Iterator[None]:
         os.environ.setdefault(name, value)
     start = ray.init if os.environ.get("RAY_ADDRESS") else ray_private.init_on_loopback
     start(logging_level=logging.CRITICAL)
+    # Ray says this of every RLlib runner. The runner group keeps those arguments alive.
+    ray_private.hide_worker_lines("has constructor arguments in the object store")
     try:
         yield
     finally:

@@ -53,7 +53,7 @@ class Experiment:
     """A trial ends when any of these result keys reaches its value."""
     num_samples: int = 1
     storage_path: str = "~/ray_results"
-    checkpoint_config: CheckpointSettings = field(default_factory=lambda: {"checkpoint_at_end": True})
+    checkpoint_config: CheckpointSettings = field(default_factory=lambda: CheckpointSettings(checkpoint_at_end=True))
 
     @property
     def algorithm(self) -> type[Algorithm]:

@@ -5,12 +5,13 @@ import math
 import os
 import posixpath
 from collections import defaultdict
+from typing import TypeAlias
 
 from ray.tune import Checkpoint
 
 from rllib_evo.core.checkpoint import MANIFEST, CheckpointError, Folder
 
-Run = str | os.PathLike[str] | Checkpoint
+Run: TypeAlias = str | os.PathLike[str] | Checkpoint
 
 
 def find_checkpoint(run: Run) -> Folder:

@@ -5,6 +5,7 @@ arrives, and the critic trains in between.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -59,6 +60,7 @@ class AsynchronousSearch(PopulationSearch[State]):
     """A subclass supplies the update rule, in `tell`."""
 
     config: AsynchronousConfig
+    _recent_lengths: list[int]
 
     def tell(self, genome: np.ndarray, fitness: float, mean_fitness: float) -> State:
         """Return the search state after one individual."""
@@ -127,7 +129,7 @@ class AsynchronousSearch(PopulationSearch[State]):
         self.count_individual(fitness, is_gradient=individual.is_gradient)
         self._has_concluded = True
 
-    def run_report(self, jobs: list[Job[list[EpisodeSummary]]]) -> list[list[EpisodeSummary]]:
+    def run_report(self, jobs: Sequence[Job[list[EpisodeSummary]]]) -> list[list[EpisodeSummary]]:
         """The search goes on meanwhile on the other runners, so a slow one holds nobody up."""
         self._report_episodes: dict[int, list[EpisodeSummary]] = {}
         for index, job in enumerate(jobs):
@@ -139,7 +141,7 @@ class AsynchronousSearch(PopulationSearch[State]):
 
     def start(self) -> None:
         self._control = PopulationControl()
-        self._recent_lengths: list[int] = []
+        self._recent_lengths = []
         self._resumed: list[Individual] = []  # in flight when the restored checkpoint was made
         super().start()
 

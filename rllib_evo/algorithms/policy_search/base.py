@@ -1,5 +1,6 @@
 """What the six algorithms share: a genome as the policy, the replay's upkeep, and the counters."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from functools import partial
 from typing import Any
@@ -95,7 +96,7 @@ class PolicySearch(Algorithm):
         self.counts.report_steps += sum(episode.length for episode in episodes)
         return episodes
 
-    def run_report(self, jobs: list[Job[list[EpisodeSummary]]]) -> list[list[EpisodeSummary]]:
+    def run_report(self, jobs: Sequence[Job[list[EpisodeSummary]]]) -> list[list[EpisodeSummary]]:
         return self.dispatcher.map(jobs)
 
     def figures(self) -> dict[str, float]:

@@ -58,6 +58,8 @@ class CEMRL(PopulationSearch[CEMState]):
     figure_names = (*PopulationSearch.figure_names, "reused_individuals")
 
     config: CEMRLConfig
+    _previous: Gaussian | None  # for importance mixing: the last generation's distribution
+    _reusable: list[Rollout]  # and its plain individuals
 
     def training_step(self) -> None:
         """Run one generation: sample, train some by gradient, play, refit."""
@@ -131,8 +133,8 @@ class CEMRL(PopulationSearch[CEMState]):
 
     def start(self) -> None:
         self._last_steps = 0
-        self._previous: Gaussian | None = None
-        self._reusable: list[Rollout] = []
+        self._previous = None
+        self._reusable = []
         super().start()
 
     def get_own_state(self) -> dict[str, Any]:

@@ -59,7 +59,9 @@ class PopulationSearch(PolicySearch, Generic[State]):
 
     def start(self) -> None:
         self.counts = PopulationCounts()
-        self._critic_backlog = 0.0  # updates that the steps so far have earned, less those made
+        # Updates earned by the steps so far, less those made. Being a running sum, it keeps a
+        # `critic_update_ratio` that changes in mid-run from applying to earlier steps.
+        self._critic_backlog = 0.0
         self._left_until_snapshot = 0
         super().start()
 

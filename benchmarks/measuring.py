@@ -1,0 +1,28 @@
+"""What the benchmarks share: interleaved timing on one thread, and the machine's name."""
+
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable
+
+import torch
+
+from rllib_evo.learning.hardware import has_native_bfloat16, threads_for
+
+
+def median_seconds(contenders: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    """Time each contender once a round, so that a change in the machine's load touches all alike."""
+    seconds = defaultdict(list)
+    with threads_for(1):
+        for _ in range(rounds + 1):
+            for name, contender in contenders.items():
+                start = time.perf_counter()
+                contender()
+                seconds[name].append(time.perf_counter() - start)
+    return {name: statistics.median(times[1:]) for name, times in seconds.items()}  # the first round warms up
+
+
+def machine() -> str:
+    bfloat16 = "native" if has_native_bfloat16("cpu") else "emulated"
+    name, vectors = torch.cpu.get_capabilities()["cpu_name"], torch.backends.cpu.get_cpu_capability()
+    return f"{name} ({vectors}, {bfloat16} bfloat16), torch {torch.__version__}"

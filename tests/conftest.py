@@ -1,0 +1,60 @@
+"""One Ray for all tests, with a temporary home, on loopback, contacting nobody."""
+
+import atexit
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+TESTS = Path(__file__).parent
+
+# Ray reads these when it is imported. Child processes inherit them.
+_HOME = Path(tempfile.mkdtemp(prefix="rllib-evo-home-"))
+atexit.register(shutil.rmtree, _HOME, ignore_errors=True)
+(_HOME / "ray_bootstrap_config.yaml").write_text("{}")  # with it, Ray asks no cloud metadata address
+os.environ.pop("RAY_ADDRESS", None)
+os.environ.update(
+    HOME=str(_HOME),
+    PYTHONPATH=os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")])),
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    AWS_EC2_METADATA_DISABLED="true",
+)
+
+
+@pytest.fixture(scope="session")
+def ray_address():
+    """Ray is told of more CPUs than there are, and of a GPU, so that every placement can be tried."""
+    import ray
+
+    from rllib_evo.core.ray_private import init_on_loopback
+
+    init_on_loopback(num_cpus=6, num_gpus=1, object_store_memory=500 * 2**20)
+    yield ray.get_runtime_context().gcs_address
+    ray.shutdown()
+
+
+@pytest.fixture
+def build(ray_address):
+    """Build an algorithm on tiny settings, and stop it after the test."""
+    from support import tiny_config
+
+    built = []
+
+    def build_algorithm(name, **settings):
+        built.append(tiny_config(name, **settings).build_algo())
+        return built[-1]
+
+    yield build_algorithm
+    for algorithm in built:
+        algorithm.stop()
+
+
+@pytest.fixture(scope="session")
+def reference():
+    folder = Path(os.environ.get("RLLIB_EVO_REFERENCE", TESTS.parent.parent / "shared" / "reference"))
+    if not folder.is_dir():
+        pytest.skip(f"There is no folder of reference values at {folder}.")
+    return folder

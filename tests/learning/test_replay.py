@@ -1,0 +1,48 @@
+from collections import deque
+
+import numpy as np
+import pytest
+
+from rllib_evo.learning.replay import Replay, columns, pack
+
+
+def numbered(start, count):
+    return np.repeat(np.arange(start, start + count, dtype=np.float32)[:, None], 5, axis=1)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_it_holds_the_latest_rows_and_a_refilled_copy_samples_the_same(seed):
+    rng = np.random.default_rng(seed)
+    capacity, added = int(rng.integers(1, 30)), 0
+    replay, expected = Replay(capacity, 1, 1), deque(maxlen=capacity)
+    for count in rng.integers(0, 40, size=12):
+        replay.add(numbered(added, count))
+        expected.extend(range(added, added + count))
+        added += count
+        assert replay.oldest_first(0, 10**6)[:, 0].tolist() == list(expected)
+
+    copy = Replay(capacity, 1, 1)
+    while len(block := replay.oldest_first(len(copy), max_bytes=60)):
+        copy.add(block)
+    np.testing.assert_array_equal(*(each.sample(50, np.random.default_rng(0)) for each in (replay, copy)))
+
+
+def test_sampling_is_uniform_over_what_was_written():
+    replay = Replay(100, 1, 1)
+    replay.add(numbered(0, 4))
+    counts = np.bincount(replay.sample(8000, np.random.default_rng(0))[:, 0].astype(int))
+    np.testing.assert_allclose(counts, [2000] * 4, rtol=0.08)
+
+
+def test_only_a_terminal_last_step_is_marked():
+    observations, actions, rewards = np.arange(8.0).reshape(4, 2), np.ones((3, 1)), np.array([7.0, 8.0, 9.0])
+    batch = columns(pack(observations, actions, rewards, terminated=True), 2)
+    np.testing.assert_array_equal(batch.observation, observations[:-1])
+    np.testing.assert_array_equal(batch.next_observation, observations[1:])
+    assert (batch.reward.ravel().tolist(), batch.terminated.ravel().tolist()) == ([7, 8, 9], [0, 0, 1])
+    assert not columns(pack(observations, actions, rewards, terminated=False), 2).terminated.any()
+
+
+def test_rows_that_are_not_finite_are_refused():
+    with pytest.raises(ValueError, match="finite"):
+        Replay(10, 1, 1).add(np.full((1, 5), np.inf, np.float32))

@@ -1,0 +1,49 @@
+"""Helpers that several test files share."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+
+from rllib_evo.registry import ALGORITHMS
+
+TINY = {
+    "env": "Pendulum-v1",
+    "seed": 0,
+    "max_episode_steps": 20,
+    "model_config": {"fcnet_hiddens": [8]},
+    "train_batch_size": 16,
+    "critic_update_ratio": 1,
+    "num_steps_sampled_before_learning_starts": 60,
+    "min_sample_timesteps_per_iteration": 240,
+}
+
+
+def tiny_config(name, **settings):
+    return ALGORITHMS[name].get_default_config().update_from_dict(TINY).update_from_dict(settings)
+
+
+def learner_of(algorithm):
+    """The local Learner itself."""
+    return algorithm.learner.call(lambda learner: learner)
+
+
+def own_state(algorithm):
+    """All that steers training, without RLlib's timers."""
+    state = algorithm.get_state()
+    learner = state["learner_group"]["learner"]
+    return [state["rllib_evo"], state["replay"], learner["rllib_evo"], learner["rl_module"]]
+
+
+def replay_rows(algorithm):
+    return np.concatenate(algorithm.get_state("replay")["replay"])
+
+
+def run_python(*arguments, cwd=None, timeout=400, **variables):
+    """Run a new interpreter. A single argument is a program's text."""
+    if len(arguments) == 1:
+        arguments = ("-c", textwrap.dedent(arguments[0]))
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, env=os.environ | variables, capture_output=True, text=True, timeout=timeout)
