@@ -20,7 +20,6 @@ walker2d-aesrl-paper:
     num_steps_sampled_before_learning_starts: 10_000
     critic_update_ratio: 1
     actor_update_ratio: 1
-    min_actor_updates: 1
     initial_variance: 1e-3
     gradient_share: 0.5
     critic_updates_per_snapshot: 1000

@@ -80,7 +80,8 @@ def run_with_tune(experiment: Experiment, location: Location, on_result: OnResul
         Outcome(
             _label(trial),
             flatten_dict(trial.last_result),
-            is_finished=trial.status == Trial.TERMINATED,
+            # An interrupt leaves trials TERMINATED too, but not "done".
+            is_finished=trial.status == Trial.TERMINATED and bool(trial.last_result.get("done")),
             error=str(trial.get_error()) if trial.status == Trial.ERROR else None,
         )
         for trial in analysis.trials

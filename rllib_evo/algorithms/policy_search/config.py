@@ -57,7 +57,7 @@ class PolicySearchConfig(Config):
     """None uses `lr`."""
     critic_lr: NonNegative | None = None
     """None uses `lr`."""
-    tau: PositiveFraction = 0.005
+    tau: PositiveFraction = 0.01
     """How far a target network moves towards its original at each update."""
     target_noise: NonNegative = 0.2
     """Standard deviation of the noise on target actions, in half-widths of the action box."""
@@ -105,10 +105,8 @@ class PopulationConfig(PolicySearchConfig):
     gradient_share: Fraction = 0.5
     """The share of individuals that are trained by gradient. 0 is pure evolution; 1 trains them all."""
     initial_variance: Positive = 1e-3
-    actor_update_ratio: Positive = 0.03
+    actor_update_ratio: Positive = 0.06
     """A gradient individual's updates for each step of the last 10 episodes, or the last generation."""
-    min_actor_updates: PositiveCount = 1
-    """So that individuals learn something when episodes are short."""
     critic_updates_per_snapshot: PositiveCount = 100
     """The background critic takes the current mean as its target policy, and publishes, this often."""
     max_critic_lag: Count = 10_000

@@ -71,7 +71,7 @@ class PopulationSearch(PolicySearch, Generic[State]):
     # Individuals
 
     def make_lesson(self, recent_steps: int) -> Lesson:
-        updates = max(self.config.min_actor_updates, round(self.config.actor_update_ratio * recent_steps))
+        updates = max(1, round(self.config.actor_update_ratio * recent_steps))
         self.counts.actor_updates += updates
         return self.learner.call(CriticLearner.make_lesson, updates)
 

@@ -12,7 +12,7 @@ from rllib_evo.learning.replay import columns
 ASYNCHRONOUS = ["AES-RL", "ACEM-RL", "(1+1)-ES"]
 POPULATIONS = [*ASYNCHRONOUS, "CEM-RL", "P-CEM-RL"]
 FAMILY = [*POPULATIONS, "TD3"]
-PUBLISHED_RATIOS = {"critic_update_ratio": 1, "actor_update_ratio": 1, "min_actor_updates": 1}
+PUBLISHED_RATIOS = {"critic_update_ratio": 1, "actor_update_ratio": 1}
 
 
 @pytest.fixture

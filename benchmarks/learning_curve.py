@@ -1,0 +1,47 @@
+"""Run an experiment file through the real command, once for each seed, and score the final checkpoints."""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from measuring import machine
+
+from rllib_evo.cli.terminal import number, print_table
+from rllib_evo.results.policies import evaluate
+
+
+def run(file: str, seed: int, flags: list[str]) -> list[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "rllib_evo", "train", "-f", file, "--set", f"seed={seed}", *flags]
+        start = time.time()
+        subprocess.run([*command, "--storage-path", folder], check=True, stdout=sys.stderr)
+        seconds = time.time() - start
+        (log,) = Path(folder).rglob("result.json")
+        results = [json.loads(line) for line in log.read_text().splitlines()]
+        score = evaluate(folder, episodes=10, seed=0)
+    by_minute = {int(each["timestamp"] - start) // 60: each["episode_reward_mean"] for each in results}
+    return [
+        str(seed),
+        f"{seconds:.0f}",
+        f"{results[-1]['timesteps_total']:,}",
+        f"{number(score['return_mean'])} +/- {number(score['return_std'])}",
+        "  ".join(map(number, by_minute.values())),
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to `rllib train`.")
+    parser.add_argument("file")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    arguments, flags = parser.parse_known_args()
+    rows = [run(arguments.file, seed, flags) for seed in arguments.seeds]
+    print(f"{arguments.file}. {machine()}")
+    print_table(["seed", "wall seconds", "steps", "return over 10 new episodes", "reported, by minute"], rows)
+
+
+if __name__ == "__main__":
+    main()
