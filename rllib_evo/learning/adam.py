@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 from rllib_evo.learning.hardware import assign, to_numpy
 
@@ -27,20 +26,22 @@ class Adam:
 
     def step(self, lr: float) -> None:
         """Descend along `self.gradient`, with torch's default betas and epsilon."""
-        adam(
+        state = self._state
+        state["steps"] += 1
+        # The kernel behind `torch.optim.Adam(fused=True)`, whose Python costs more than a small step.
+        torch._fused_adam_(
             [self.parameters],
             [self.gradient],
-            [self._state["first_moment"]],
-            [self._state["second_moment"]],
+            [state["first_moment"]],
+            [state["second_moment"]],
             [],
-            [self._state["steps"]],
-            fused=True,
-            amsgrad=False,
+            [state["steps"]],
+            lr=lr,
             beta1=0.9,
             beta2=0.999,
-            lr=lr,
             weight_decay=0.0,
             eps=1e-8,
+            amsgrad=False,
             maximize=False,
         )
 

@@ -123,7 +123,10 @@ class MLP:
         for depth in reversed(range(len(self._layers))):
             x, _ = self._tape[depth]
             weight_grad, bias_grad = self._gradients[depth]
-            weight_grad.copy_(self._product(grad.mT, x))
+            if self._is_mixed:
+                weight_grad.copy_(self._product(grad.mT, x))
+            else:
+                self._product(grad.mT, x, out=weight_grad)
             bias_grad.copy_(grad.sum(-2))
             if depth > 0:
                 grad = self._through_layer(depth, grad)

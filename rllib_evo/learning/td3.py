@@ -30,6 +30,7 @@ class TwinCritics:
         self.reward_unit = 1.0
         """The networks give values in multiples of this much reward."""
 
+    @torch.inference_mode()
     def update(self, batch: Columns[Tensor], next_action: Tensor, *, gamma: float, lr: float) -> Tensor:
         """Take one step on sum_i mean (Q_i(s, a) - y)^2, and return the errors Q_i(s, a) - y.
 
@@ -80,12 +81,13 @@ class ActorTrainer:
         self._adam = Adam(self.parameters)
         self._network = MLP(layout, self.parameters, self._adam.gradient, dtype=hardware.dtype)
 
+    @torch.inference_mode()
     def update(self, observation: Tensor, critic: MLP, *, lr: float) -> None:
         """Take one step on -mean Q(s, pi(s)). The critic does not change."""
         action = self._network.forward(observation).tanh_()  # [B, A]
         value = critic.forward(torch.cat([observation, action], dim=1))  # [B, 1]
         action_columns = slice(observation.shape[1], None)
-        action_grad = critic.backward_to_input(torch.full_like(value, -1 / len(value)), action_columns)
+        action_grad = critic.backward_to_input(torch.full_like(value, -1 / value.shape[0]), action_columns)
         self._network.backward_to_parameters(action_grad * (1 - action * action))
         self._adam.step(lr)
 
@@ -97,6 +99,7 @@ class ActorTrainer:
         self._adam.set_state(state["adam"])
 
 
+@torch.inference_mode()
 def smoothed_action(actor: MLP, observation: Tensor, rng: np.random.Generator, *, noise: float, clip: float) -> Tensor:
     """Return clip(pi(s) + clip(N(0, noise^2), -clip, clip), -1, 1), TD3's target action."""
     action = actor.forward(observation).tanh_()
