@@ -60,6 +60,7 @@ class Episode:
         step, flatten, info_values = self._env.step, policy.flatten, self._info_values
         observation = self._observation
         observations = [np.array(flatten(observation), np.float32)]  # copies: envs may reuse their arrays
+        policy.check_size(observations[0])
         actions: list[np.ndarray] = []
         rewards: list[float] = []
         terminated = truncated = broken = False

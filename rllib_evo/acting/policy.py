@@ -67,9 +67,12 @@ class MLPPolicy(Policy):
 
     def act(self, observation: Any) -> np.ndarray:
         vector = np.asarray(self.flatten(observation), np.float32)
+        self.check_size(vector)
+        return self.to_box(self.unit_action(vector))
+
+    def check_size(self, vector: np.ndarray) -> None:
         if len(vector) != self._layout.sizes[0]:
             raise ValueError(f"Expected one observation from {self.observation_space}, got {len(vector)} numbers.")
-        return self.to_box(self.unit_action(vector))
 
     def unit_action(self, x: np.ndarray) -> np.ndarray:
         """Map a flat float32 observation to a flat action in [-1, 1]."""

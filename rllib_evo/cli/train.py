@@ -1,8 +1,6 @@
 """`rllib train`."""
 
-import os
 import shlex
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -70,7 +68,7 @@ def _experiments(words: list[str] | None, file: Path | None, run: str | None) ->
         raise ConfigError(f"Unexpected `{shlex.join(words)}`. Give an experiment file as -f FILE.")
     file = Path(words[1]) if words else file
     if file is not None and run is None:
-        sys.path.append(os.fspath(file.resolve().parent))  # the user's env may lie beside the file
+        running.look_for_modules_in(file.resolve().parent)  # the user's env may lie beside the file
         return spec.from_file(file)
     if file is None and run is not None:
         return [spec.from_dict(run, {"run": run})]

@@ -5,10 +5,11 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import ray
+from gymnasium.spaces import flatdim
 from ray.rllib.algorithms.algorithm import Algorithm as RLlibAlgorithm
 from ray.rllib.callbacks.utils import make_callback
 from ray.rllib.core import COMPONENT_RL_MODULE
@@ -20,9 +21,11 @@ from rllib_evo.core import checkpoint, ray_private, resources
 from rllib_evo.core.checkpoint import REPLAY, CheckpointError, Folder
 from rllib_evo.core.config import Config
 from rllib_evo.core.dispatcher import Dispatcher
-from rllib_evo.core.environments import CheckedEnv, check_env
+from rllib_evo.core.env_runner import EVALUATION_SEED
+from rllib_evo.core.environments import CheckedEnv, check_env, check_training_and_evaluation_envs
 from rllib_evo.core.episode_metrics import episode_metrics
 from rllib_evo.core.learner import OWN_STATE, Learner, LearnerHandle
+from rllib_evo.core.seeding import draw_seeds, stream
 from rllib_evo.learning.hardware import threads_for
 
 logger = logging.getLogger(__name__)
@@ -95,8 +98,8 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
         invalid = sum(not episode.is_valid for episode in episodes)
         if invalid and not self._lifetime(INVALID_EPISODES):
             logger.warning(
-                "An episode met a NaN or infinite reward, observation or action. Such episodes are left "
-                "out of training, and counted in `env_runners/%s`.",
+                "An episode met a NaN or infinite reward, observation or action. Such episodes are cut "
+                "off, score nothing, and are counted in `env_runners/%s`.",
                 INVALID_EPISODES,
             )
         self.metrics.log_value(("env_runners", INVALID_EPISODES), invalid, reduce="lifetime_sum")
@@ -120,24 +123,27 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
         """Tune calls this on the driver before it starts a trial, so bad input stops here."""
         resolved = cls.get_default_config().update_from_dict(config)
         resolved.validate()
-        check_env(resolved)
-        check_env(resolved.get_evaluation_config_object())
+        check_training_and_evaluation_envs(resolved)
         request = super().default_resource_request(resolved)
         if ray.is_initialized():
             resources.check_fits(request.bundles)
         return request
 
     def setup(self, config: Config) -> None:
+        check_training_and_evaluation_envs(config)
         if not ray.is_initialized():
             ray.init()
         if ray.util.get_current_placement_group() is None:
             # Outside Tune nothing is reserved for this process itself, whose bundle is the first.
-            resources.check_fits(super().default_resource_request(config).bundles[1:])
+            bundles = super().default_resource_request(config).bundles[1:]
+            resources.check_fits(bundles)
+            resources.warn_if_taken(bundles)
         super().setup(config)
 
     def finish_setup(self) -> None:
         self.learner: LearnerHandle[Any] = LearnerHandle(self.learner_group)
         self.dispatcher = Dispatcher(self.env_runner_group, self.config, self._on_runner_restart)
+        self._evaluation_rng = stream(self.config.seed, "evaluation")
         self.start()
 
     def _on_runner_restart(self, runner: int) -> None:
@@ -187,14 +193,20 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
         return int(self.metrics.peek(("env_runners", key), default=0))
 
     def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        group = self.eval_env_runner_group
-        actors = [] if group is None else ray_private.runner_actors(group).values()
+        actors = ray_private.runner_actors(self.eval_env_runner_group).values()
         # RLlib's own weight sync is skipped for a runner that has not answered the one before.
-        state = {COMPONENT_RL_MODULE: self.get_weights()}
+        state = {COMPONENT_RL_MODULE: self.get_weights(), EVALUATION_SEED: draw_seeds(self._evaluation_rng, 1)[0]}
+        self.eval_env_runner.set_state(state)
         _on_living_actors([actor.set_state.remote(state) for actor in actors])
         result = dict(super().evaluate(*args, **kwargs))
         _on_living_actors([actor.raise_failure.remote() for actor in actors])
         return result
+
+    def compute_single_action(self, observation: Any, *, explore: Literal[False] = False) -> Any:
+        """For older scripts. `get_policy().act` is the same, and faster when the policy is kept."""
+        if explore:
+            raise ValueError("The policy acts without noise: `explore` must be False.")
+        return self.get_policy().act(observation)
 
     def set_weights(self, weights: dict[str, Any]) -> None:
         self.publish(weights)
@@ -205,7 +217,7 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
     def get_state(self, components: Any = None, *, not_components: Any = None, **kwargs: Any) -> dict[str, Any]:
         state = dict(super().get_state(components, not_components=not_components, **kwargs))
         if self._check_component(OWN_STATE, components, not_components):
-            state[OWN_STATE] = self.get_own_state()
+            state[OWN_STATE] = self.get_own_state() | {"evaluation_rng": self._evaluation_rng.bit_generator.state}
         # `save_to_path` leaves the replay out, to write it a block at a time.
         if self._check_component(REPLAY, components, not_components):
             state[REPLAY] = list(self._replay_blocks())
@@ -216,6 +228,7 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
         self.learner.call(Learner.raise_failure)
         if OWN_STATE in state:
             self.dispatcher.forget()
+            self._evaluation_rng.bit_generator.state = state[OWN_STATE]["evaluation_rng"]
             self.set_own_state(state[OWN_STATE])
         if REPLAY in state:
             self._refill_replay(state[REPLAY])
@@ -229,7 +242,7 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
         self.learner.call(Learner.raise_failure)
         checkpoint.finish(
             folder,
-            {"algorithm": self.config.algorithm_name, RETURN: self._reported_return},
+            {"algorithm": self.config.algorithm_name, "shape": self._shape(), RETURN: self._reported_return},
             policy=self.get_policy().get_state(),
             env=self.env_creator.factory,
             replay=replay,
@@ -246,6 +259,9 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
         manifest = checkpoint.verify(folder)
         if manifest["algorithm"] != self.config.algorithm_name:
             raise CheckpointError(f"{folder.path} is a checkpoint of {manifest['algorithm']}, not of {self}.")
+        for name, value in self._shape().items():
+            if (saved := manifest["shape"][name]) != value:
+                raise CheckpointError(f"{folder.path} was saved with `{name}` = {saved}, but here it is {value}.")
         super().restore_from_path(folder.path, filesystem=folder.filesystem, **kw)
         self._refill_replay(checkpoint.replay_blocks(folder, manifest))
         self.publish(self.get_weights())
@@ -256,6 +272,12 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
         folder = Folder(path.filesystem, path.path) if isinstance(path, Checkpoint) else Folder.at(path, filesystem)
         checkpoint.verify(folder)
         return super().from_checkpoint(folder.path, folder.filesystem, **kwargs)
+
+    def _shape(self) -> dict[str, Any]:
+        """What must be the same for saved weights to mean the same."""
+        env = self.env_creator
+        sizes = {"observation size": flatdim(env.observation_space), "action size": flatdim(env.action_space)}
+        return sizes | {name: getattr(self.config, name) for name in self.config.network_settings}
 
     def _replay_blocks(self) -> Iterator[np.ndarray]:
         start = 0
@@ -269,7 +291,7 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
             self.learner.call(Learner.add_replay_block, block)
 
     def __repr__(self) -> str:
-        return self.config.algorithm_name
+        return self.config_class.algorithm_name  # Ray calls this on an actor whose `__init__` failed
 
 
 def _on_living_actors(calls: list["ray.ObjectRef[Any]"]) -> None:

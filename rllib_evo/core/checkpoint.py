@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -36,7 +37,10 @@ class Folder:
         if filesystem is not None:
             return cls(filesystem, location)
         if "://" in location:
-            return cls(*pyarrow.fs.FileSystem.from_uri(location))
+            try:
+                return cls(*pyarrow.fs.FileSystem.from_uri(location))
+            except ValueError as error:
+                raise CheckpointError(str(error)) from None
         return cls(pyarrow.fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(location)))
 
     def __truediv__(self, name: str) -> "Folder":
@@ -82,13 +86,12 @@ def finish(folder: Folder, about: dict[str, Any], *, policy: Any, env: Any, repl
         for name, size in sorted(folder.file_sizes().items())
         if name in blocks or name.partition("/")[0] in _CONTENTS - {REPLAY}
     }
-    folder.write(MANIFEST, json.dumps({"format": FORMAT, **about, "files": files}, indent=1).encode())
+    manifest = {"format": FORMAT, **about, "saved_at": time.time(), "files": files}
+    folder.write(MANIFEST, json.dumps(manifest, indent=1).encode())
 
 
-def verify(folder: Folder, only: str | None = None) -> dict[str, Any]:
-    """Return the manifest, having checked that all its files, or `only` that one, are whole."""
-    sizes = folder.file_sizes()
-    if MANIFEST not in sizes:
+def read_manifest(folder: Folder) -> dict[str, Any]:
+    if not folder.has(MANIFEST):
         raise CheckpointError(f"{folder.path} has no {MANIFEST}: it is not an rllib_evo checkpoint, or was cut short.")
     try:
         manifest: dict[str, Any] = json.loads(folder.read(MANIFEST))
@@ -99,6 +102,12 @@ def verify(folder: Folder, only: str | None = None) -> dict[str, Any]:
             f"The checkpoint {folder.path} has format {manifest['format']}, and this version reads up to {FORMAT}. "
             "Upgrade rllib_evo."
         )
+    return manifest
+
+
+def verify(folder: Folder, only: str | None = None) -> dict[str, Any]:
+    """Return the manifest, having checked that all its files, or `only` that one, are whole."""
+    manifest, sizes = read_manifest(folder), folder.file_sizes()
     for name, size in manifest["files"].items():
         if only in (None, name) and sizes.get(name) != size:
             fault = f"has {sizes[name]} of {size} bytes" if name in sizes else "is missing"

@@ -11,6 +11,7 @@ from pydantic import Field, TypeAdapter
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+from ray.rllib.models import MODEL_DEFAULTS
 from ray.rllib.utils import force_list
 
 from rllib_evo.core import ray_private, rllib_keys
@@ -39,6 +40,8 @@ class Config(AlgorithmConfig):
     aliases: ClassVar[dict[str, str]] = rllib_keys.ALIASES
     without_effect: ClassVar[dict[str, str]] = rllib_keys.WITHOUT_EFFECT
     advice: ClassVar[dict[str, str]] = rllib_keys.ADVICE
+    network_settings: ClassVar[tuple[str, ...]] = ("model_config",)
+    """The settings that cannot change across a restore."""
 
     env_config: dict[str, Any] = {}
     max_episode_steps: PositiveCount | None = None
@@ -83,6 +86,10 @@ class Config(AlgorithmConfig):
         super().__init__(algo_class=algo_class)
         for name in self._declared():
             setattr(self, name, copy.deepcopy(getattr(type(self), name)))
+        # Blank, so that a user's value is seen even when it equals RLlib's default.
+        self.model: dict[str, Any] = self.model | {
+            alias.removeprefix("model."): None for alias in self.aliases if alias.startswith("model.")
+        }
         self.normalize_actions = False
         self.log_sys_usage = False  # it starts a thread, and warns when gputil is not installed
         ray_private.stop_syncing_runner_states(self)
@@ -96,6 +103,8 @@ class Config(AlgorithmConfig):
         from_tune = {key: value for key, value in config_dict.items() if _is_from_tune(key)}
         for_rllib = {}
         for name, value in self.translate(config_dict).items():
+            if name == "evaluation_config" and not isinstance(value, (Mapping, AlgorithmConfig, type(None))):
+                raise ConfigError(f"`{name}` cannot be {value!r}: it should be a dict.")
             if name not in self._declared():
                 for_rllib[name] = value
             elif isinstance(value, Mapping) and isinstance(getattr(self, name), dict):
@@ -132,15 +141,21 @@ class Config(AlgorithmConfig):
                 f"`num_learners` cannot be {self.num_learners}: {self.algorithm_name} keeps its replay "
                 "in one Learner. Use 0 (in the main process) or 1."
             )
+        for name in rllib_keys.FUNCTIONS:
+            if not all(callable(each) for each in force_list(getattr(self, name))):
+                raise ConfigError(f"`{name}` cannot be {getattr(self, name)!r}: it should be a function.")
         self._notify_of_runner_callbacks()
         for name, reason in self.settings_unused().items():
             if getattr(self, name) != getattr(type(self), name):
                 warnings.warn(f"`{name}` has no effect: {reason}.", ConfigNotice, stacklevel=1)
         ray_private.mute_needless_warnings(self.algo_class)
+        own_model, self.__dict__["model"] = self.model, dict(MODEL_DEFAULTS)  # RLlib warns of any other
         try:
             super().validate()
         except ValueError as error:
             raise ConfigError(str(error).partition("\n")[0]) from None  # the rest says how to switch checks off
+        finally:
+            self.__dict__["model"] = own_model
 
     def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
         """Raise ValueError if the algorithm cannot work with these spaces."""

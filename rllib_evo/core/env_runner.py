@@ -21,6 +21,7 @@ from rllib_evo.learning.hardware import Hardware, threads_for
 
 Result = TypeVar("Result")
 
+EVALUATION_SEED = "evaluation_seed"
 EVALUATION_KEYS = (
     "episode_return_mean",
     "episode_return_min",
@@ -49,7 +50,7 @@ class EnvRunner(KeepsFailures, RLlibEnvRunner, Checkpointable):
         self._envs: list[gym.Env[Any, Any]] = []
         self.observation_space, self.action_space = env_creator.observation_space, env_creator.action_space
         self.module = config.get_multi_rl_module_spec(spaces=self.get_spaces()).build()[DEFAULT_MODULE_ID]
-        self._evaluation_rng = stream(config.seed, f"evaluation {self.worker_index}")
+        self._evaluation_rng = stream(config.seed, f"runner {self.worker_index}")
 
     @property
     def env(self) -> gym.Env[Any, Any]:
@@ -122,6 +123,8 @@ class EnvRunner(KeepsFailures, RLlibEnvRunner, Checkpointable):
         return {COMPONENT_RL_MODULE: {DEFAULT_MODULE_ID: self.module.get_state()}} if wanted else {}
 
     def set_state(self, state: dict[str, Any]) -> None:
+        if EVALUATION_SEED in state:
+            self._evaluation_rng = stream(state[EVALUATION_SEED], f"runner {self.worker_index}")
         weights = state.get(COMPONENT_RL_MODULE)
         if isinstance(weights, ray.ObjectRef):
             weights = ray.get(weights)

@@ -11,7 +11,8 @@ from ray.rllib.env.env_context import EnvContext
 from rllib_evo.core import ray_private
 from rllib_evo.core.config import Config
 from rllib_evo.core.settings import ConfigError
-from rllib_evo.envs.sources import Constructor, EnvFactory, EnvSource, find_source
+from rllib_evo.envs.sources import EnvFactory, EnvSource, find_source, source_of
+from rllib_evo.envs.spaces import check_same_spaces
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,9 @@ def check_env(config: Config) -> CheckedEnv:
     except ValueError as error:
         raise ConfigError(str(error)) from error
     spaces = (config.observation_space, config.action_space)
-    if spaces[0] is None or spaces[1] is None:
+    if (spaces[0] is None) != (spaces[1] is None):
+        raise ConfigError("Give both `observation_space` and `action_space`, or neither.")
+    if spaces[0] is None:
         spaces = _spaces_of(cloudpickle.dumps(factory))
     try:
         config.check_spaces(*spaces)
@@ -44,9 +47,17 @@ def check_env(config: Config) -> CheckedEnv:
     return CheckedEnv(factory, *spaces)
 
 
+def check_training_and_evaluation_envs(config: Config) -> None:
+    training, evaluation = check_env(config), check_env(config.get_evaluation_config_object())
+    try:
+        check_same_spaces(training, evaluation, evaluation.factory.name)
+    except ValueError as error:
+        raise ConfigError(f"`evaluation_config` does not fit. {error}") from None
+
+
 def _source(env: Any) -> EnvSource:
     if callable(env):
-        return Constructor(env)
+        return source_of(env)
     if not isinstance(env, str):
         raise ValueError(f"`env` cannot be {env!r}: give a Gymnasium id, a registered name, an import path or a class.")
     # A trial's process has neither the driver's Gymnasium registry nor its import path, but it

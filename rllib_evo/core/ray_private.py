@@ -99,6 +99,11 @@ class AlgorithmHooks:
     def _get_env_id_and_creator(cls, env_specifier: Any, config: Any) -> tuple[Any, Any]:
         return env_specifier, cls.env_creator_for(config)
 
+    @classmethod
+    def _should_create_evaluation_env_runners(cls, eval_config: Any) -> bool:
+        """Without its own runner, `evaluate()` would ignore `evaluation_config`. An idle one has no env."""
+        return True
+
     def _create_local_replay_buffer_if_necessary(self, config: Any) -> None:
         """`replay_buffer_config` describes the Learner's replay, so RLlib must not build its own."""
 

@@ -33,9 +33,7 @@ ALIASES = {
 }
 """Another name for a setting, and the setting. A dot goes into a dict."""
 
-LEFT_TO_RLLIB = {
-    "action_space",
-    "callbacks_class",
+FUNCTIONS = (
     "callbacks_on_algorithm_init",
     "callbacks_on_checkpoint_loaded",
     "callbacks_on_env_runners_recreated",
@@ -43,6 +41,11 @@ LEFT_TO_RLLIB = {
     "callbacks_on_evaluate_start",
     "callbacks_on_train_result",
     "custom_evaluation_function",
+)
+LEFT_TO_RLLIB = {
+    *FUNCTIONS,
+    "action_space",
+    "callbacks_class",
     "env",
     "evaluation_config",
     "evaluation_sample_timeout_s",
@@ -50,7 +53,7 @@ LEFT_TO_RLLIB = {
     "log_sys_usage",
     "observation_space",
 }
-"""Keys that work as in any RLlib algorithm, and whose values need no check of ours."""
+"""Keys that work as in any RLlib algorithm, and are not declared as settings."""
 
 RUNNER_CALLBACKS = (
     "on_environment_created",

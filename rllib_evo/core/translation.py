@@ -26,16 +26,17 @@ class Vocabulary:
 
     def translate(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Return `given` with current names only. Notify of keys without effect; refuse the unknown."""
+        # A full `to_dict()` has every name at its default, so there a default yields to another name.
+        is_full = len(given) > len(self.defaults)
         values: dict[str, Any] = {}
         given_as: dict[str, str] = {}
         for key, value in self._leaves(given):
             name = self.aliases.get(key, key)
             if name not in self.defaults:
                 self._dismiss(key, name)
-            # A full `to_dict()` has every current name at its default, so a default yields.
-            elif name not in values or same(values[name], self.defaults[name]):
+            elif name not in values or (is_full and same(values[name], self.defaults[name])):
                 values[name], given_as[name] = value, key
-            elif not same(value, values[name]) and not same(value, self.defaults[name]):
+            elif not same(value, values[name]) and not (is_full and same(value, self.defaults[name])):
                 raise ConfigError(
                     f"`{given_as[name]}` ({values[name]!r}) and `{key}` ({value!r}) are the same setting. Give one."
                 )

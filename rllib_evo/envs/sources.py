@@ -93,29 +93,33 @@ def find_source(name: str) -> EnvSource:
     module_name, _, attribute = name.rpartition(":" if ":" in name else ".")
     try:
         module = importlib.import_module(module_name)
-    except (ModuleNotFoundError, TypeError, ValueError) as error:
+    except (ImportError, TypeError, ValueError) as error:
         raise ValueError(f"Cannot import `{module_name}` for the env `{name}`: {error}") from error
     if not callable(getattr(module, attribute, None)):
         if ":" in name:
             return _gymnasium_entry(attribute)
         raise ValueError(f"The module `{module_name}` has no class or function `{attribute}`.")
-    if module_name == "__main__":
-        return Constructor(getattr(module, attribute))
-    return ImportPath(module_name, attribute, _own_folder(module_name))
+    return source_of(getattr(module, attribute))
+
+
+def source_of(function: Callable[..., Any]) -> Constructor | ImportPath:
+    """Refer to a class or function by name and folder if it can be imported. Otherwise it must travel itself."""
+    module_name, name = getattr(function, "__module__", "__main__"), getattr(function, "__qualname__", "")
+    if module_name == "__main__" or getattr(sys.modules.get(module_name), name, None) is not function:
+        return Constructor(function)
+    return ImportPath(module_name, name, _own_folder(module_name))
 
 
 def _gymnasium_entry(env_id: str) -> GymnasiumEntry:
     try:
         spec = gym.spec(env_id)
-    except gym.error.Error as error:
-        raise ValueError(f"Unknown env `{env_id}`. {error}") from None
-    if not isinstance(spec.entry_point, str):
-        return GymnasiumEntry(spec)
-    module_name = spec.entry_point.partition(":")[0]
-    if module_name == "__main__":  # another process has another __main__, so the class must travel
-        creator: Any = load_env_creator(spec.entry_point)
+        creator: Any = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+    except (gym.error.Error, ImportError, AttributeError) as error:
+        raise ValueError(f"Cannot find the env `{env_id}`. {error}") from error
+    source = source_of(creator)
+    if isinstance(source, Constructor):
         return GymnasiumEntry(replace(spec, entry_point=creator))
-    return GymnasiumEntry(spec, _own_folder(module_name))
+    return GymnasiumEntry(replace(spec, entry_point=f"{source.module}:{source.attribute}"), source.folder)
 
 
 def _own_folder(module_name: str) -> str | None:

@@ -21,6 +21,16 @@ def check_continuous_control(observation_space: gym.Space[Any], action_space: gy
         raise ValueError(f"The observation space must flatten to a vector, but it is {observation_space}.")
 
 
+def check_same_spaces(trained: Any, env: Any, name: str) -> None:
+    """Refuse an env in which a policy's numbers would mean something else. Both have the two spaces."""
+    sizes = [gym.spaces.flatdim(each.observation_space) for each in (trained, env)]
+    if sizes[0] != sizes[1] or trained.action_space != env.action_space:
+        raise ValueError(
+            f"The policy maps {trained.observation_space} to {trained.action_space}, but `{name}` has "
+            f"{env.observation_space} and {env.action_space}."
+        )
+
+
 def flattener(space: gym.Space[Any]) -> Callable[[Any], Any]:
     """Return a function from an observation to its vector, in Gymnasium's order."""
     return np.ravel if isinstance(space, gym.spaces.Box) else partial(gym.spaces.flatten, space)

@@ -26,8 +26,8 @@ def check(experiment: Experiment) -> list[Variant]:
     algorithm, variants = experiment.algorithm, []
     try:
         points = [point["config"] for _, point in generate_variants({"config": experiment.config})]
-    except ValueError as error:
-        raise ConfigError(str(error)) from None
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"`grid_search` takes a list: {error}") from None
     for point in points:
         bundles = algorithm.default_resource_request(point).bundles
         config = algorithm.get_default_config().update_from_dict(point)

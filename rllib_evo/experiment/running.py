@@ -3,9 +3,11 @@
 import json
 import logging
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -39,6 +41,12 @@ class Outcome:
     result: dict[str, Any]
     is_finished: bool
     error: str | None = None
+
+
+def look_for_modules_in(folder: Path) -> None:
+    """Extend the import path here, and in the workers of a Ray that is started afterwards."""
+    sys.path.append(str(folder))
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(folder)]))
 
 
 @contextmanager

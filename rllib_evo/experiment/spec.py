@@ -62,7 +62,10 @@ class Experiment:
     def with_config(self, changes: Any, origin: str = "config") -> "Experiment":
         """Merge `changes` into the config. They win, under whichever name either was written."""
         changes = checked(origin, changes, TypeAdapter(dict[str, Any]))
-        return replace(self, config=_merged(self.config, self.algorithm.config_class.translate(changes)))
+        # A grid over whole dicts is translated later, point by point.
+        grids = {key: value for key, value in changes.items() if _is_grid_of_dicts(value)}
+        translated = self.algorithm.config_class.translate({k: v for k, v in changes.items() if k not in grids})
+        return replace(self, config=_merged(self.config, translated | grids))
 
     def with_stop(self, stop: Any, origin: str = "stop") -> "Experiment":
         """Replace the stop rule. Keys may be nested, or joined with slashes."""
@@ -106,6 +109,11 @@ def from_file(path: Path) -> list[Experiment]:
         return [from_dict(str(name), entries) for name, entries in document.items()]
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
+
+
+def _is_grid_of_dicts(value: Any) -> bool:
+    points = value.get("grid_search") if isinstance(value, dict) else None
+    return isinstance(points, list) and any(isinstance(point, dict) for point in points)
 
 
 def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from rllib_evo.core import checkpoint
 from rllib_evo.core.checkpoint import CheckpointError, Folder
 from rllib_evo.core.settings import ConfigError
 from rllib_evo.envs.sources import EnvFactory, find_source
+from rllib_evo.envs.spaces import check_same_spaces
 from rllib_evo.results.runs import Run, find_checkpoint
 
 
@@ -28,14 +29,10 @@ def evaluate(run: Run, *, episodes: int, seed: int, env: str | None = None) -> d
     policy = policy_from_state(checkpoint.load(folder, checkpoint.POLICY))
     name, environment = _build_env(folder, env)
     with environment:
-        shapes = [
-            (gym.spaces.flatdim(each.observation_space), each.action_space.shape) for each in (policy, environment)
-        ]
-        if shapes[0] != shapes[1]:
-            raise ConfigError(
-                f"The policy maps {policy.observation_space} to {policy.action_space}, but `{name}` has "
-                f"{environment.observation_space} and {environment.action_space}."
-            )
+        try:
+            check_same_spaces(policy, environment, name)
+        except ValueError as error:
+            raise ConfigError(str(error)) from None
         scores = [score(environment, policy, seed + index) for index in range(episodes)]
     returns = [each.total_reward for each in scores]
     successes = [each.success for each in scores if each.success is not None]
@@ -55,7 +52,7 @@ def _build_env(folder: Folder, name: str | None) -> tuple[str, gym.Env[Any, Any]
     if name is not None:
         try:
             return name, EnvFactory(name, find_source(name), {})()
-        except ValueError as error:
+        except (ValueError, gym.error.Error) as error:
             raise ConfigError(str(error)) from error
     try:
         factory = checkpoint.load(folder, checkpoint.ENV)

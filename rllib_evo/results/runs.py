@@ -1,6 +1,5 @@
 """From a checkpoint, trial or experiment folder to one checkpoint."""
 
-import json
 import math
 import os
 import posixpath
@@ -9,7 +8,7 @@ from typing import TypeAlias
 
 from ray.tune import Checkpoint
 
-from rllib_evo.core.checkpoint import MANIFEST, CheckpointError, Folder
+from rllib_evo.core.checkpoint import MANIFEST, CheckpointError, Folder, read_manifest
 
 Run: TypeAlias = str | os.PathLike[str] | Checkpoint
 
@@ -30,9 +29,14 @@ def find_checkpoint(run: Run) -> Folder:
         raise CheckpointError(f"{folder.path} holds no finished checkpoint of an rllib_evo algorithm.")
     if len({posixpath.dirname(trial) for trial in by_trial}) > 1:
         raise CheckpointError(f"{folder.path} holds several experiments. Name one of its subfolders.")
-    return max((folder / max(names) for _, names in sorted(by_trial.items())), key=_reported_return)
+    latest = [max((folder / name for name in names), key=_saved_at) for _, names in sorted(by_trial.items())]
+    return max(latest, key=_reported_return)
+
+
+def _saved_at(checkpoint: Folder) -> float:
+    return float(read_manifest(checkpoint)["saved_at"])
 
 
 def _reported_return(checkpoint: Folder) -> float:
-    reported = json.loads(checkpoint.read(MANIFEST))["episode_return_mean"]
+    reported = read_manifest(checkpoint)["episode_return_mean"]
     return -math.inf if reported is None else float(reported)

@@ -1,5 +1,6 @@
 import ipaddress
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -29,6 +30,7 @@ def rllib(capsys, monkeypatch, tmp_path):
     experiment = {"run": "AES-RL", "stop": {"training_iteration": 2}, "storage_path": "out", "config": TINY}
     (tmp_path / "tiny.yaml").write_text(yaml.safe_dump({"[bold]tiny": experiment}))
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", os.environ["PYTHONPATH"])  # the command extends both paths
     monkeypatch.setattr(sys, "path", sys.path.copy())
 
     def call(*arguments):
@@ -70,6 +72,8 @@ def test_a_dry_run_prints_the_resolved_experiment_and_writes_nothing(rllib, tmp_
         ("train -f tiny.yaml --set num_workers=50", "needs 51 CPU"),
         ("train -f tiny.yaml --storage-path tiny.yaml/inside", "Cannot write results"),
         ("train --run TD3 --env CartPole-v1", "Box of floats"),
+        ("train -f tiny.yaml --set lr.grid_search=3", "`grid_search` takes a list"),
+        ("evaluate foo://nowhere", "foo://nowhere"),
         ("evaluate nowhere", "not a folder"),
     ],
 )

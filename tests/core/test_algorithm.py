@@ -1,10 +1,12 @@
 """The base, as RLlib and Tune users meet it."""
 
 import json
+import time
 
 import gymnasium as gym
 import numpy as np
 import pytest
+import ray
 import torch
 from ray import tune
 from ray.rllib.callbacks.callbacks import RLlibCallback
@@ -13,7 +15,7 @@ from support import TINY, learner_of, own_state, replay_rows
 from toy_envs import Broken, Toy
 
 import rllib_evo
-from rllib_evo.core import learner
+from rllib_evo.core import learner, resources
 from rllib_evo.core.checkpoint import CheckpointError
 from rllib_evo.core.env_runner import EVALUATION_KEYS
 
@@ -172,3 +174,48 @@ def test_a_damaged_or_newer_checkpoint_is_named_as_such(saved, damage, message):
 def test_another_algorithms_checkpoint_is_refused(saved, build):
     with pytest.raises(CheckpointError, match="of AES-RL, not of TD3"):
         build("TD3").restore_from_path(saved[1])
+
+
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        ({"model_config": {"fcnet_activation": "tanh"}}, "model_config"),
+        ({"critic_layer_norm": False}, "critic_layer_norm"),
+        ({"env": Toy}, "observation size"),
+    ],
+)
+def test_a_restore_into_other_networks_is_refused_by_name(saved, build, change, name):
+    with pytest.raises(CheckpointError, match=f"was saved with `{name}`"):
+        build("AES-RL", **change).restore_from_path(saved[1])
+
+
+def test_evaluation_goes_on_after_a_restore_as_it_would_have(saved, build):
+    algorithm, folder = saved
+    first = algorithm.evaluate()["env_runners"]["episode_return_mean"]
+    algorithm.save_to_path(folder)
+    restored = build("AES-RL")
+    restored.restore_from_path(folder)
+    second, again = (each.evaluate()["env_runners"]["episode_return_mean"] for each in (algorithm, restored))
+    assert second == again != first
+
+
+def test_evaluate_by_hand_uses_the_evaluation_config(build):
+    algorithm = build("TD3", env=Toy, evaluation_config={"env_config": {"length": 8}})
+    assert algorithm.evaluate()["env_runners"]["episode_return_mean"] == 8
+    assert algorithm.compute_single_action([0, 1]) == algorithm.get_policy().act([0, 1])
+
+
+def test_an_algorithm_that_failed_to_build_can_still_be_named():
+    algorithm_class = rllib_evo.TD3Config().algo_class
+    assert repr(algorithm_class.__new__(algorithm_class)) == "TD3"
+
+
+def test_waiting_for_resources_in_use_is_announced(ray_address, monkeypatch):
+    monkeypatch.setattr(resources, "_PATIENCE_S", 1)
+    holder = ray.util.placement_group([{"GPU": 1}])
+    ray.get(holder.ready())
+    while ray.available_resources().get("GPU"):
+        time.sleep(0.05)
+    with pytest.warns(UserWarning, match="Waiting for GPU in use elsewhere"):
+        resources.warn_if_taken([{"CPU": 1, "GPU": 1}])
+    ray.util.remove_placement_group(holder)

@@ -4,6 +4,7 @@ import pytest
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.models import MODEL_DEFAULTS
 from toy_envs import Toy
 
 from rllib_evo import AESRLConfig, CEMRLConfig, TD3Config
@@ -78,6 +79,16 @@ def test_old_keys_can_be_added_to_a_full_dict():
     assert (config.num_env_runners, config.model_config["fcnet_hiddens"]) == (3, [6])
 
 
+def test_an_old_model_key_counts_even_at_rllibs_default():
+    config = AESRLConfig()
+    config.model["fcnet_hiddens"] = [256, 256]
+    assert validated(config).model_config == {"fcnet_hiddens": [256, 256], "fcnet_activation": "relu"}
+    assert from_dict({"model": MODEL_DEFAULTS}).model_config == {
+        "fcnet_hiddens": [256, 256],
+        "fcnet_activation": "tanh",
+    }
+
+
 def test_instances_share_no_defaults():
     AESRLConfig().environment(env_config={"a": 1}).model_config["fcnet_hiddens"].append(1)
     assert (AESRLConfig().env_config, AESRLConfig().model_config["fcnet_hiddens"]) == ({}, [128, 128])
@@ -95,6 +106,12 @@ def test_instances_share_no_defaults():
         ({"model": {"custom_model": "mine"}}, "does not support `model.custom_model`. Its networks"),
         ({"model": [64]}, "`model` cannot be \\[64\\]"),
         ({"num_workers": 1, "num_env_runners": 2}, "are the same setting"),
+        ({"train_batch_size": 128, "batch_size": 64}, "are the same setting"),
+        ({"initial_variance": 1e-6}, "is below `variance_floor`"),
+        ({"evaluation_config": 3}, "`evaluation_config` cannot be 3"),
+        ({"evaluation_config": {"env": Toy}}, "`evaluation_config` does not fit"),
+        ({"custom_eval_function": "mine"}, "should be a function"),
+        ({"action_space": Toy.action_space}, "Give both"),
         ({"num_learners": 2}, "`num_learners` cannot be 2"),
         ({"gamma": 1.5}, "`gamma` cannot be 1.5"),
         ({"lr": float("nan")}, "`lr` cannot be nan"),

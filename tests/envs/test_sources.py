@@ -15,10 +15,11 @@ class Mine(Toy):
         self.size = size
 
 gym.register("Mine-v0", entry_point="own_file:Mine")
+gym.register("MineByClass-v0", entry_point=Mine)
 """
 
 
-@pytest.mark.parametrize("name", ["own_file.Mine", "own_file:Mine", "own_file:Mine-v0"])
+@pytest.mark.parametrize("name", ["own_file.Mine", "own_file:Mine", "own_file:Mine-v0", "own_file:MineByClass-v0"])
 @pytest.mark.filterwarnings("ignore:.*Overriding environment")
 def test_an_env_in_the_users_file_is_found_again_without_the_import_path(name, tmp_path, monkeypatch):
     (tmp_path / "own_file.py").write_text(OWN_FILE)
@@ -51,7 +52,7 @@ def test_options_arrive_whole_or_as_keywords_as_the_signature_asks(function, opt
         ("Pendulun-v1", "Did you mean: `Pendulum`"),
         ("no_such_file.Env", "Cannot import `no_such_file`"),
         ("toy_envs.Missing", "no class or function `Missing`"),
-        ("toy_envs:Missing-v0", "Unknown env `Missing-v0`"),
+        ("toy_envs:Missing-v0", "Cannot find the env `Missing-v0`"),
     ],
 )
 def test_a_wrong_name_is_explained(name, message):

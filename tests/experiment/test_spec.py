@@ -72,6 +72,8 @@ def test_an_override_wins_under_any_name_even_at_the_default(tmp_path):
 def test_every_point_of_a_grid_is_checked(tmp_path):
     (experiment,) = read(tmp_path, CLEAN)
     assert [each.config.tau for each in check(experiment.with_config({"tau": {"grid_search": [0.1, 1]}}))] == [0.1, 1]
+    models = experiment.with_config({"model": {"grid_search": [{"fcnet_hiddens": [3]}, {"fcnet_hiddens": [4]}]}})
+    assert [each.config.model_config["fcnet_hiddens"] for each in check(models)] == [[3], [4]]
     with pytest.raises(ConfigError, match="`tau` cannot be 2"):
         check(experiment.with_config({"tau": {"grid_search": [0.1, 2]}}))
 

@@ -14,11 +14,11 @@ def test_a_trial_gives_its_latest_checkpoint_and_an_experiment_its_best_trial(bu
         for index, length in enumerate(lengths):
             algorithm = build("CEM-RL", env="toy_envs.Toy", env_config={"length": length}, gradient_share=0)
             algorithm.train()
-            algorithm.save(experiment / trial / f"checkpoint_{index:06d}")
-    (experiment / "a/checkpoint_000002").mkdir()  # one that was never finished
+            algorithm.save(experiment / trial / f"after_{9 + index}")
+    (experiment / "a/after_11").mkdir()  # one that was never finished
 
-    assert find_checkpoint(experiment / "a").path == str(experiment / "a/checkpoint_000001")
-    assert find_checkpoint(f"{experiment}/").path == str(experiment / "b/checkpoint_000001")
+    assert find_checkpoint(experiment / "a").path == str(experiment / "a/after_10")
+    assert find_checkpoint(f"{experiment}/").path == str(experiment / "b/after_10")
     shutil.copytree(experiment, tmp_path / "another")
     with pytest.raises(CheckpointError, match="several experiments"):
         find_checkpoint(tmp_path)

@@ -80,6 +80,12 @@ def test_shares_of_0_and_1_are_exact(share):
     assert {control.draw(rng, share=share, gain=50) for _ in range(1000)} == {bool(share)}
 
 
+def test_a_new_share_applies_at_once():
+    control, rng = PopulationControl(), np.random.default_rng(0)
+    for share in (0.5, 0.1):
+        assert np.mean([control.draw(rng, share=share, gain=50) for _ in range(300)]) == pytest.approx(share, abs=0.02)
+
+
 def sphere(x):
     return -np.sum((x - 0.3) ** 2, axis=-1)
 

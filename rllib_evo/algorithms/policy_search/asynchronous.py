@@ -18,7 +18,7 @@ from rllib_evo.algorithms.policy_search.population import PopulationSearch, Stat
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner, Rollout
 from rllib_evo.core.dispatcher import Job
 from rllib_evo.core.seeding import draw_seeds
-from rllib_evo.core.settings import NonNegative, Positive, PositiveCount
+from rllib_evo.core.settings import ConfigError, NonNegative, Positive, PositiveCount
 from rllib_evo.search.population_control import PopulationControl
 
 RECENT_EPISODES = 10
@@ -46,6 +46,14 @@ class MeanComparisonConfig(AsynchronousConfig):
     def mean_episodes(self) -> int:
         return self.num_mean_episodes
 
+    def validate(self) -> None:
+        super().validate()
+        if self.initial_variance < self.variance_floor:
+            raise ConfigError(
+                f"`initial_variance` ({self.initial_variance:g}) is below `variance_floor` "
+                f"({self.variance_floor:g}). Lower the floor too."
+            )
+
 
 @dataclass(frozen=True)
 class Individual:
@@ -53,6 +61,7 @@ class Individual:
 
     genome: np.ndarray
     is_gradient: bool
+    actor_updates: int = 0
     fitness: float | None = None
 
 
@@ -96,6 +105,7 @@ class AsynchronousSearch(PopulationSearch[State]):
         job: Job[Any]
         if individual.fitness is None:
             lesson = self.make_lesson(sum(self._recent_lengths)) if individual.is_gradient else None
+            individual = replace(individual, actor_updates=lesson.updates if lesson else 0)
             (seed,) = draw_seeds(self.rng, 1)
             job = partial(PolicySearchRunner.roll_out, genome=individual.genome, seed=seed, lesson=lesson)
         else:
@@ -105,6 +115,7 @@ class AsynchronousSearch(PopulationSearch[State]):
 
     def _after_own_episode(self, individual: Individual, rollout: Rollout) -> None:
         self.take_in(rollout)
+        self.counts.actor_updates += individual.actor_updates
         self._recent_lengths = [*self._recent_lengths, rollout.episode.length][-RECENT_EPISODES:]
         fitness = rollout.episode.total_reward
         individual = replace(individual, genome=rollout.genome, fitness=fitness)

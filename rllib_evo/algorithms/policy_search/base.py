@@ -19,6 +19,8 @@ from rllib_evo.core.seeding import draw_seeds, stream
 from rllib_evo.learning.hardware import to_numpy
 
 MOST_DISCARDS_IN_A_ROW = 100
+REPORT_ATTEMPTS = 5
+"""A report episode that meets a NaN is replaced, up to this many tries."""
 _GENOME = "actor.genome"
 
 
@@ -90,9 +92,12 @@ class PolicySearch(Algorithm):
 
     def publish_and_score(self) -> list[EpisodeSummary]:
         self._publish_genome()
-        genome, seeds = self._published_genome, draw_seeds(self._report_rng, self.config.num_report_episodes)
-        jobs = [partial(PolicySearchRunner.score, genome=genome, seeds=[seed]) for seed in seeds]
-        episodes = [episode for (episode,) in self.run_report(jobs)]
+        score = partial(PolicySearchRunner.score, genome=self._published_genome)
+        episodes: list[EpisodeSummary] = []
+        for _ in range(REPORT_ATTEMPTS):
+            if missing := self.config.num_report_episodes - sum(episode.is_valid for episode in episodes):
+                jobs = [partial(score, seeds=[seed]) for seed in draw_seeds(self._report_rng, missing)]
+                episodes += [episode for (episode,) in self.run_report(jobs)]
         self.counts.report_steps += sum(episode.length for episode in episodes)
         return episodes
 

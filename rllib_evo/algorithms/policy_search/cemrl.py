@@ -108,7 +108,9 @@ class CEMRL(PopulationSearch[CEMState]):
         self.learner.call(CriticLearner.take_snapshot)
 
     def _training_job(self, genome: np.ndarray) -> Job[np.ndarray]:
-        return partial(PolicySearchRunner.train, genome=genome, lesson=self.make_lesson(self._last_steps))
+        lesson = self.make_lesson(self._last_steps)
+        self.counts.actor_updates += lesson.updates
+        return partial(PolicySearchRunner.train, genome=genome, lesson=lesson)
 
     def _run(self, jobs: Iterator[Job[Result]]) -> list[Result]:
         return self.dispatcher.map(jobs)

@@ -40,6 +40,7 @@ class PolicySearchConfig(Config):
         "replay_buffer_config.learning_starts": "num_steps_sampled_before_learning_starts",
     }
     advice = Config.advice | {"model.custom_model": _ONLY_MLPS, "_rl_module_spec": _ONLY_MLPS}
+    network_settings = ("model_config", "critic_hiddens", "critic_activation", "critic_layer_norm")
 
     model_config: ActorSettings = {"fcnet_hiddens": [128, 128], "fcnet_activation": "relu"}
     """The actor's hidden layers."""
@@ -77,6 +78,10 @@ class PolicySearchConfig(Config):
 
     def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
         check_continuous_control(observation_space, action_space)
+
+    def settings_unused(self) -> dict[str, str]:
+        is_overridden = self.actor_lr is not None and self.critic_lr is not None
+        return {"lr": "`actor_lr` and `critic_lr` are both set"} if is_overridden else {}
 
     def get_default_rl_module_spec(self) -> RLModuleSpec:
         return RLModuleSpec(module_class=ActorModule)

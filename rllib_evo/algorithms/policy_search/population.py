@@ -72,15 +72,14 @@ class PopulationSearch(PolicySearch, Generic[State]):
 
     def make_lesson(self, recent_steps: int) -> Lesson:
         updates = max(1, round(self.config.actor_update_ratio * recent_steps))
-        self.counts.actor_updates += updates
         return self.learner.call(CriticLearner.make_lesson, updates)
 
     def take_in(self, rollout: Rollout) -> None:
         """Count an individual's episode and keep its transitions."""
         self.count_individual_steps(rollout.episode.length)
         self.count_invalid([rollout.episode])
+        self.remember(rollout.transitions)  # even without gradients, which a restore may turn on
         if self.config.gradient_share > 0:
-            self.remember(rollout.transitions)
             self._critic_backlog += self.config.critic_update_ratio * rollout.episode.length
 
     def count_individual(self, fitness: float, *, is_gradient: bool) -> None:

@@ -95,7 +95,7 @@ def test_td3_acts_at_random_and_then_updates_at_each_step(build, updates):
 @pytest.mark.parametrize("name", POPULATIONS)
 def test_one_setting_turns_either_half_off(build, name, updates):
     evolution = build(name, gradient_share=0).train()["search"]
-    assert (updates, evolution["replay_size"], evolution["gradient_individuals"]) == ([], 0, 0)
+    assert (updates, evolution["gradient_individuals"]) == ([], 0)
     assert np.isnan(evolution["gradient_fitness"])
     assert np.isfinite(evolution["plain_fitness"])
 
@@ -151,6 +151,7 @@ def test_nan_reaches_neither_search_nor_replay_and_is_reported(build, name, wher
     algorithm.train()
     result = algorithm.train()
     assert result["env_runners"]["num_invalid_episodes_lifetime"] > 0
+    assert result["env_runners"]["num_episodes"] == 5
     assert caplog.text.count("NaN or infinite") == 1
     assert np.isfinite([result["episode_reward_mean"], result["search"]["critic_loss"], *algorithm.genome]).all()
     assert np.isfinite(result["search"].get("variance", 0))

@@ -124,7 +124,7 @@ def test_the_critic_trains_while_a_runner_plays_and_its_lag_is_bounded(build):
 
 @slow
 @pytest.mark.parametrize("name", ["AES-RL", "CEM-RL"])
-def test_a_runner_that_dies_in_an_episode_loses_no_individual(build, told, name, tmp_path):
+def test_a_runner_that_dies_in_an_episode_comes_back_and_the_run_goes_on(build, told, name, tmp_path):
     recreated = []
     algorithm = build(
         name,
@@ -148,7 +148,7 @@ def test_a_runner_that_dies_in_an_episode_loses_no_individual(build, told, name,
 
 @slow
 @pytest.mark.parametrize("name", ["AES-RL", "CEM-RL"])
-def test_killing_the_only_runner_changes_nothing_that_is_told(build, name):
+def test_killing_the_only_runner_loses_no_individual_and_changes_nothing(build, name):
     settings = {"env": Delayed, "env_config": {"delays": {1: 0.01}}, "gradient_share": 0}
     undisturbed, disturbed = build(name, **settings), build(name, **settings, num_env_runners=1)
     submit, (runner,) = disturbed.dispatcher.submit, runner_actors(disturbed.env_runner_group).values()
