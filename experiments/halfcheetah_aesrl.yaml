@@ -3,6 +3,7 @@ halfcheetah-aesrl:
   run: AES-RL
   env: HalfCheetah-v5
   stop:
-    time_total_s: 240
+    time_total_s: 250
   config:
     num_env_runners: 1
+    min_sample_timesteps_per_iteration: 20_000  # each result costs 5 episodes

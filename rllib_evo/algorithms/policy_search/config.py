@@ -109,8 +109,9 @@ class PopulationConfig(PolicySearchConfig):
 
     gradient_share: Fraction = 0.5
     """The share of individuals that are trained by gradient. 0 is pure evolution; 1 trains them all."""
+    lr: NonNegative = 2e-3
     initial_variance: Positive = 1e-3
-    actor_update_ratio: Positive = 0.06
+    actor_update_ratio: Positive = 0.03
     """A gradient individual's updates for each step of the last 10 episodes, or the last generation."""
     critic_updates_per_snapshot: PositiveCount = 100
     """The background critic takes the current mean as its target policy, and publishes, this often."""
