@@ -31,3 +31,6 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/td3_speed.py
 	$(BIN)/python benchmarks/rollout_speed.py
 	$(BIN)/python benchmarks/replay_memory.py
+	$(BIN)/python benchmarks/grid_speed.py
+	$(BIN)/python benchmarks/social_speed.py
+	$(BIN)/python benchmarks/social_memory.py

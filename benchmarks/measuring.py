@@ -1,6 +1,9 @@
-"""What the benchmarks share: interleaved timing on one thread, and the machine's name."""
+"""What the benchmarks share: interleaved timing on one thread, peak memory, and the machine's name."""
 
+import multiprocessing
+import resource
 import statistics
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -8,6 +11,8 @@ from collections.abc import Callable
 import torch
 
 from rllib_evo.learning.hardware import has_native_bfloat16, threads_for
+
+MIB = 2**20
 
 
 def median_seconds(contenders: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
@@ -20,6 +25,17 @@ def median_seconds(contenders: dict[str, Callable[[], object]], rounds: int) -> 
                 contender()
                 seconds[name].append(time.perf_counter() - start)
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}  # the first round warms up
+
+
+def peak_bytes_of(function: Callable[[int], None], size: int) -> int:
+    """Call a function in a new process, and return that process's largest resident memory."""
+    with multiprocessing.get_context("spawn").Pool(1) as new_process:
+        return new_process.apply(_peak_bytes_after, [function, size])
+
+
+def _peak_bytes_after(function: Callable[[int], None], size: int) -> int:
+    function(size)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def machine() -> str:

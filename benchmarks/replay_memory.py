@@ -1,19 +1,17 @@
 """Peak memory against the replay's size, through training, saving and restoring."""
 
-import multiprocessing
-import resource
-import sys
 import tempfile
+
+from measuring import MIB, peak_bytes_of
 
 from rllib_evo import ACEMRLConfig
 from rllib_evo.cli.terminal import print_table
 from rllib_evo.experiment.running import quiet_ray
 
 ENV, ROW_BYTES = "HalfCheetah-v5", 4 * (17 + 6 + 2 + 17)
-MIB = 2**20
 
 
-def peak_bytes(capacity: int) -> int:
+def train(capacity: int) -> None:
     """Overfill a replay by real training, checkpoint it, restore it and train on."""
     # The ratios only make the run short. Lessons reach their largest size even so.
     config = (
@@ -30,14 +28,12 @@ def peak_bytes(capacity: int) -> int:
         algorithm.restore_from_path(folder)
         assert algorithm.train()["search"]["replay_size"] == capacity
         algorithm.stop()
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def main() -> None:
     rows = []
     for capacity in (100_000, 1_000_000):
-        with multiprocessing.get_context("spawn").Pool(1) as new_process:
-            peak, replay = new_process.apply(peak_bytes, [capacity]), capacity * ROW_BYTES
+        peak, replay = peak_bytes_of(train, capacity), capacity * ROW_BYTES
         rows.append([f"{capacity:,}", *(f"{size / MIB:.0f}" for size in (replay, peak, peak - replay))])
     print(f"Resident memory of the training process on {ENV}, in MiB")
     print_table(["transitions", "replay", "peak", "peak less replay"], rows)

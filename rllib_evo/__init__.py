@@ -1,4 +1,4 @@
-"""Evolution with gradient search for Ray Tune and RLlib. Importing this registers every algorithm."""
+"""What RLlib lacks or dropped. Importing this registers every algorithm, model and environment."""
 
 from rllib_evo.acting.policy import Policy
 from rllib_evo.algorithms.policy_search.acemrl import ACEMRLConfig
@@ -6,18 +6,32 @@ from rllib_evo.algorithms.policy_search.aesrl import AESRLConfig
 from rllib_evo.algorithms.policy_search.cemrl import CEMRLConfig, PCEMRLConfig
 from rllib_evo.algorithms.policy_search.one_plus_one import OnePlusOneESConfig
 from rllib_evo.algorithms.policy_search.td3 import TD3Config
+from rllib_evo.algorithms.social.a3c import A3CConfig
+from rllib_evo.algorithms.social.baseline import SocialBaselineConfig
+from rllib_evo.algorithms.social.moa import MOAConfig
+from rllib_evo.algorithms.social.scm import SCMConfig
+from rllib_evo.envs.social.parallel import parallel_env
+from rllib_evo.models.social_modules import BaselineModule, MOAModule, SCMModule
 from rllib_evo.registry import register
 from rllib_evo.results.policies import load_policy
 
 __all__ = [
+    "A3CConfig",
     "ACEMRLConfig",
     "AESRLConfig",
+    "BaselineModule",
     "CEMRLConfig",
+    "MOAConfig",
+    "MOAModule",
     "OnePlusOneESConfig",
     "PCEMRLConfig",
     "Policy",
+    "SCMConfig",
+    "SCMModule",
+    "SocialBaselineConfig",
     "TD3Config",
     "load_policy",
+    "parallel_env",
     "register",
 ]
 

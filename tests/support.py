@@ -20,9 +20,29 @@ TINY = {
     "min_sample_timesteps_per_iteration": 240,
 }
 
+TINY_SOCIAL = {
+    "env": "toy_teams.Meeting",
+    "seed": 0,
+    "model_config": {"fcnet_hiddens": [8], "lstm_cell_size": 8, "max_seq_len": 4},
+    "num_envs_per_env_runner": 2,
+    "rollout_fragment_length": 9,
+    "min_sample_timesteps_per_iteration": 30,
+    "lr": 0.01,
+}
+POLICY_SEARCH = [name for name, algorithm in ALGORITHMS.items() if algorithm.result_prefix == "search"]
+SOCIAL_PAIRS = [f"{name}/{rule}" for name in ("SocialBaseline", "MOA", "SCM") for rule in ("PPO", "A3C", "IMPALA")]
+CASES = [*(name for name in ALGORITHMS if f"{name}/PPO" not in SOCIAL_PAIRS), *SOCIAL_PAIRS]
+"""Every registered name, with each `rl_algorithm` that it offers."""
 
-def tiny_config(name, **settings):
-    return ALGORITHMS[name].get_default_config().update_from_dict(TINY).update_from_dict(settings)
+
+def algorithm_of(case):
+    return ALGORITHMS[case.partition("/")[0]]
+
+
+def tiny_config(case, **settings):
+    tiny, rule = TINY if case in POLICY_SEARCH else TINY_SOCIAL, case.partition("/")[2]
+    chosen = ({"rl_algorithm": rule} if rule else {}) | ({"num_epochs": 2} if rule == "PPO" else {})
+    return algorithm_of(case).get_default_config().update_from_dict(tiny | chosen).update_from_dict(settings)
 
 
 def learner_of(algorithm):

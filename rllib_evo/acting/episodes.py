@@ -2,17 +2,16 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from rllib_evo.acting.policy import MLPPolicy
+from rllib_evo.envs.info import InfoLog
 from rllib_evo.envs.time_limits import EndlessEpisodeError, longest_episode
 from rllib_evo.learning.replay import pack
-
-_NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 
 
 @dataclass(frozen=True)
@@ -22,6 +21,7 @@ class EpisodeSummary:
     length: int
     info_mean: dict[str, float]
     info_final: dict[str, float]
+    agent_returns: dict[str, float] = field(default_factory=dict)
 
     @property
     def is_valid(self) -> bool:
@@ -42,7 +42,7 @@ class Episode:
         self._env, self._longest = env, longest_episode(env)
         self._observation, _ = env.reset(seed=seed)
         self._total_reward = 0.0
-        self._info_values: dict[str, list[Any]] = {}
+        self._info = InfoLog()
         self.length = 0
         self.is_over = False
 
@@ -57,7 +57,7 @@ class Episode:
         `explore` changes each action, within [-1, 1]. A stretch that holds anything not finite
         ends the episode and gives no rows.
         """
-        step, flatten, info_values = self._env.step, policy.flatten, self._info_values
+        step, flatten, log_info = self._env.step, policy.flatten, self._info.add
         observation = self._observation
         observations = [np.array(flatten(observation), np.float32)]  # copies: envs may reuse their arrays
         policy.check_size(observations[0])
@@ -76,9 +76,7 @@ class Episode:
                 observations.append(np.array(flatten(observation), np.float32))
                 actions.append(action)
                 rewards.append(float(reward))
-                for key, value in info.items():
-                    if isinstance(value, _NUMBERS):
-                        info_values.setdefault(key, []).append(value)
+                log_info(info)
             action_table = np.array(actions).reshape(len(actions), policy.action_space.low.size)
             rows = pack(np.array(observations), action_table, np.array(rewards), terminated=bool(terminated))
 
@@ -94,12 +92,7 @@ class Episode:
         return rows
 
     def summary(self) -> EpisodeSummary:
-        return EpisodeSummary(
-            total_reward=self._total_reward,
-            length=self.length,
-            info_mean={str(key): float(np.mean(values)) for key, values in self._info_values.items()},
-            info_final={str(key): float(values[-1]) for key, values in self._info_values.items()},
-        )
+        return EpisodeSummary(self._total_reward, self.length, self._info.means(), self._info.finals())
 
 
 def play(env: gym.Env[Any, Any], policy: MLPPolicy, seed: int) -> tuple[EpisodeSummary, np.ndarray]:

@@ -22,17 +22,21 @@ class Policy(ABC):
 
     observation_space: gym.Space[Any]
     action_space: gym.Space[Any]
+    has_memory = False
 
     @abstractmethod
-    def act(self, observation: Any) -> Any:
-        """Return the action for one observation, without exploration noise."""
+    def act(self, observation: Any, *, greedy: bool = False) -> Any:
+        """Return the action for one observation. For several agents, both are dicts by agent.
 
-    def reset(self) -> None:  # noqa: B027
-        """Forget the episode so far. Call it whenever the env is reset."""
+        A stochastic policy draws it, or with `greedy` takes the likeliest.
+        """
+
+    def reset(self, seed: int | None = None) -> None:  # noqa: B027
+        """Forget the episode so far. Call it whenever the env is reset. `seed` restarts a stochastic policy's draws."""
 
     @abstractmethod
     def get_state(self) -> dict[str, Any]:
-        """Return what `policy_from_state` needs to build this policy again."""
+        """Return its `kind`, and the arguments that build it again."""
 
 
 def actor_layout(
@@ -65,7 +69,7 @@ class MLPPolicy(Policy):
         self._centre, self._half_width = self._low / 2 + self._high / 2, self._high / 2 - self._low / 2
         self._box_is_unit = bool(np.all(self._low == -1) and np.all(self._high == 1))
 
-    def act(self, observation: Any) -> np.ndarray:
+    def act(self, observation: Any, *, greedy: bool = False) -> np.ndarray:
         vector = np.asarray(self.flatten(observation), np.float32)
         self.check_size(vector)
         return self.to_box(self.unit_action(vector))
@@ -102,10 +106,3 @@ class MLPPolicy(Policy):
             "activation": self._activation,
             "genome": self._genome,
         }
-
-
-_KINDS: dict[str, Callable[..., Policy]] = {"mlp": MLPPolicy}
-
-
-def policy_from_state(state: dict[str, Any]) -> Policy:
-    return _KINDS[state["kind"]](**{key: value for key, value in state.items() if key != "kind"})

@@ -11,8 +11,8 @@ from rllib_evo.cli.evaluate import evaluate
 from rllib_evo.cli.terminal import err, print_table, warnings_as_notes
 from rllib_evo.cli.train import train
 from rllib_evo.core.checkpoint import CheckpointError
-from rllib_evo.core.settings import ConfigError
 from rllib_evo.registry import ALGORITHMS
+from rllib_evo.settings import ConfigError
 
 BAD_INPUT = 2
 

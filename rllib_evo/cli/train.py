@@ -12,10 +12,10 @@ from typer import Option
 from rllib_evo.cli.progress import show_progress
 from rllib_evo.cli.terminal import err, number, out
 from rllib_evo.core import resources
-from rllib_evo.core.settings import ConfigError
 from rllib_evo.experiment import running, spec, storage, yaml_text
 from rllib_evo.experiment.checks import Variant, check
 from rllib_evo.experiment.spec import Experiment
+from rllib_evo.settings import ConfigError
 
 FAILED, INTERRUPTED = 1, 130
 

@@ -1,5 +1,6 @@
 """The Algorithm that all others extend: set-up checks, result keys and complete checkpoints."""
 
+import json
 import logging
 import os
 import tempfile
@@ -26,6 +27,7 @@ from rllib_evo.core.environments import CheckedEnv, check_env, check_training_an
 from rllib_evo.core.episode_metrics import episode_metrics
 from rllib_evo.core.learner import OWN_STATE, Learner, LearnerHandle
 from rllib_evo.core.seeding import draw_seeds, stream
+from rllib_evo.envs.agent_spaces import by_agent
 from rllib_evo.learning.hardware import threads_for
 
 logger = logging.getLogger(__name__)
@@ -33,6 +35,9 @@ logger = logging.getLogger(__name__)
 STEPS = "num_env_steps_sampled_lifetime"
 RETURN = "episode_return_mean"
 INVALID_EPISODES = "num_invalid_episodes_lifetime"
+MOST_DISCARDS_IN_A_ROW = 100
+REPORT_ATTEMPTS = 5
+"""A report episode that meets a NaN is replaced, up to this many tries."""
 OLD_RESULT_KEYS = {
     "episode_reward_mean": RETURN,
     "episode_reward_min": "episode_return_min",
@@ -61,8 +66,12 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
         """Create the training state. `self.learner` and `self.dispatcher` are ready."""
         raise NotImplementedError
 
-    def publish_and_score(self) -> list[EpisodeSummary]:
-        """Pass the current policy to `publish`, and play `num_report_episodes` with it."""
+    def publish_latest(self) -> None:
+        """Pass the policy that training has reached to `publish`."""
+        raise NotImplementedError
+
+    def play_published(self, seeds: list[int]) -> list[EpisodeSummary]:
+        """Play an episode for each seed with the published policy."""
         raise NotImplementedError
 
     def get_policy(self, policy_id: Any = None) -> Policy:
@@ -73,7 +82,8 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
         """Continue training from the weights that a user has put in the module."""
         raise NotImplementedError
 
-    def figures(self) -> dict[str, float]:
+    def figures(self, result: dict[str, Any]) -> dict[str, float]:
+        """Return the family's figures. `result` already has those of the report episodes."""
         raise NotImplementedError
 
     def get_own_state(self) -> dict[str, Any]:
@@ -94,8 +104,9 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
         """Count env steps that steer training."""
         self.metrics.log_value(("env_runners", STEPS), steps, reduce="lifetime_sum")
 
-    def count_invalid(self, episodes: Iterable[EpisodeSummary]) -> None:
-        invalid = sum(not episode.is_valid for episode in episodes)
+    def count_invalid(self, are_valid: Iterable[bool]) -> None:
+        """Count the episodes that met a NaN, given a flag for each."""
+        invalid = sum(not is_valid for is_valid in are_valid)
         if invalid and not self._lifetime(INVALID_EPISODES):
             logger.warning(
                 "An episode met a NaN or infinite reward, observation or action. Such episodes are cut "
@@ -103,6 +114,15 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
                 INVALID_EPISODES,
             )
         self.metrics.log_value(("env_runners", INVALID_EPISODES), invalid, reduce="lifetime_sum")
+
+    def note_outcome(self, *, usable: bool) -> None:
+        """Stop a run that has nothing left to learn from, instead of letting it spin."""
+        self._discards_in_a_row = 0 if usable else self._discards_in_a_row + 1
+        if self._discards_in_a_row >= MOST_DISCARDS_IN_A_ROW:
+            raise FloatingPointError(
+                f"The last {MOST_DISCARDS_IN_A_ROW} training episodes all met a NaN or infinite reward, "
+                "observation or action. Check what the env returns."
+            )
 
     def record(self, name: str, value: float) -> None:
         """Add a value to a figure that is reported as its mean over the iteration."""
@@ -143,7 +163,8 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
     def finish_setup(self) -> None:
         self.learner: LearnerHandle[Any] = LearnerHandle(self.learner_group)
         self.dispatcher = Dispatcher(self.env_runner_group, self.config, self._on_runner_restart)
-        self._evaluation_rng = stream(self.config.seed, "evaluation")
+        self._rngs = {name: stream(self.config.seed, name) for name in ("evaluation", "reports")}
+        self._discards_in_a_row = 0
         self.start()
 
     def _on_runner_restart(self, runner: int) -> None:
@@ -168,15 +189,19 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
         return result
 
     def finish_iteration(self, result: dict[str, Any]) -> None:
-        episodes = self.publish_and_score()
-        self.count_invalid(episodes)
+        self.publish_latest()
+        episodes: list[EpisodeSummary] = []
+        for _ in range(REPORT_ATTEMPTS):
+            if missing := self.config.num_report_episodes - sum(episode.is_valid for episode in episodes):
+                episodes += self.play_published(draw_seeds(self._rngs["reports"], missing))
+        self.count_invalid(episode.is_valid for episode in episodes)
         runners = result.setdefault("env_runners", {})
         runners |= episode_metrics(episodes) | {key: self._lifetime(key) for key in (STEPS, INVALID_EPISODES)}
         result |= {old: runners[current] for old, current in OLD_RESULT_KEYS.items()}
         self._reported_return = runners[RETURN] if np.isfinite(runners[RETURN]) else None
         # Every key is there from the first iteration, which fixes the columns of Tune's CSV file.
         recorded = result.get(self.result_prefix, {})
-        result[self.result_prefix] = dict.fromkeys(self.figure_names, np.nan) | recorded | self.figures()
+        result[self.result_prefix] = dict.fromkeys(self.figure_names, np.nan) | recorded | self.figures(result)
 
     @classmethod
     def result_keys(cls) -> list[str]:
@@ -195,7 +220,8 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
     def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         actors = ray_private.runner_actors(self.eval_env_runner_group).values()
         # RLlib's own weight sync is skipped for a runner that has not answered the one before.
-        state = {COMPONENT_RL_MODULE: self.get_weights(), EVALUATION_SEED: draw_seeds(self._evaluation_rng, 1)[0]}
+        (seed,) = draw_seeds(self._rngs["evaluation"], 1)
+        state = {COMPONENT_RL_MODULE: self.get_weights(), EVALUATION_SEED: seed}
         self.eval_env_runner.set_state(state)
         _on_living_actors([actor.set_state.remote(state) for actor in actors])
         result = dict(super().evaluate(*args, **kwargs))
@@ -203,10 +229,13 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
         return result
 
     def compute_single_action(self, observation: Any, *, explore: Literal[False] = False) -> Any:
-        """For older scripts. `get_policy().act` is the same, and faster when the policy is kept."""
+        """For older scripts. `get_policy().act` is faster when the policy is kept."""
         if explore:
-            raise ValueError("The policy acts without noise: `explore` must be False.")
-        return self.get_policy().act(observation)
+            raise ValueError("This call acts without noise: `explore` must be False. Use `get_policy().act`.")
+        policy = self.get_policy()
+        if policy.has_memory:
+            raise ValueError("The policy has a memory. Keep `get_policy()`, and call its `reset` and `act`.")
+        return policy.act(observation, greedy=True)
 
     def set_weights(self, weights: dict[str, Any]) -> None:
         self.publish(weights)
@@ -217,7 +246,8 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
     def get_state(self, components: Any = None, *, not_components: Any = None, **kwargs: Any) -> dict[str, Any]:
         state = dict(super().get_state(components, not_components=not_components, **kwargs))
         if self._check_component(OWN_STATE, components, not_components):
-            state[OWN_STATE] = self.get_own_state() | {"evaluation_rng": self._evaluation_rng.bit_generator.state}
+            rngs = {f"{name}_rng": rng.bit_generator.state for name, rng in self._rngs.items()}
+            state[OWN_STATE] = self.get_own_state() | rngs
         # `save_to_path` leaves the replay out, to write it a block at a time.
         if self._check_component(REPLAY, components, not_components):
             state[REPLAY] = list(self._replay_blocks())
@@ -228,7 +258,8 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
         self.learner.call(Learner.raise_failure)
         if OWN_STATE in state:
             self.dispatcher.forget()
-            self._evaluation_rng.bit_generator.state = state[OWN_STATE]["evaluation_rng"]
+            for name, rng in self._rngs.items():
+                rng.bit_generator.state = state[OWN_STATE][f"{name}_rng"]
             self.set_own_state(state[OWN_STATE])
         if REPLAY in state:
             self._refill_replay(state[REPLAY])
@@ -277,7 +308,8 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
         """What must be the same for saved weights to mean the same."""
         env = self.env_creator
         sizes = {"observation size": flatdim(env.observation_space), "action size": flatdim(env.action_space)}
-        return sizes | {name: getattr(self.config, name) for name in self.config.network_settings}
+        agents = {"agents": [str(agent) for agent in by_agent(env.action_space)]}
+        return dict(json.loads(json.dumps(agents | sizes | self.config.network_shape())))  # as the manifest holds it
 
     def _replay_blocks(self) -> Iterator[np.ndarray]:
         start = 0

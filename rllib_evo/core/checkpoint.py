@@ -73,7 +73,7 @@ def begin(folder: Folder) -> None:
 
 def finish(folder: Folder, about: dict[str, Any], *, policy: Any, env: Any, replay: Iterable[np.ndarray]) -> None:
     """Write our files. The manifest, which holds `about`, comes last."""
-    folder.write(POLICY, pickle.dumps(policy))
+    folder.write(POLICY, cloudpickle.dumps(policy))
     folder.write(ENV, cloudpickle.dumps(env))
     folder.filesystem.create_dir((folder / REPLAY).path)
     blocks = set()

@@ -15,7 +15,9 @@ from ray.rllib.models import MODEL_DEFAULTS
 from ray.rllib.utils import force_list
 
 from rllib_evo.core import ray_private, rllib_keys
-from rllib_evo.core.settings import (
+from rllib_evo.core.translation import Vocabulary, same
+from rllib_evo.learning.hardware import Precision
+from rllib_evo.settings import (
     ConfigError,
     ConfigNotice,
     Count,
@@ -25,8 +27,6 @@ from rllib_evo.core.settings import (
     checked,
     declared_settings,
 )
-from rllib_evo.core.translation import Vocabulary, same
-from rllib_evo.learning.hardware import Precision
 
 
 class Config(AlgorithmConfig):
@@ -40,8 +40,6 @@ class Config(AlgorithmConfig):
     aliases: ClassVar[dict[str, str]] = rllib_keys.ALIASES
     without_effect: ClassVar[dict[str, str]] = rllib_keys.WITHOUT_EFFECT
     advice: ClassVar[dict[str, str]] = rllib_keys.ADVICE
-    network_settings: ClassVar[tuple[str, ...]] = ("model_config",)
-    """The settings that cannot change across a restore."""
 
     env_config: dict[str, Any] = {}
     max_episode_steps: PositiveCount | None = None
@@ -138,8 +136,8 @@ class Config(AlgorithmConfig):
             self.__dict__[name] = checked(name, getattr(self, name), kind)  # works on a frozen config too
         if self.num_learners > 1:
             raise ConfigError(
-                f"`num_learners` cannot be {self.num_learners}: {self.algorithm_name} keeps its replay "
-                "in one Learner. Use 0 (in the main process) or 1."
+                f"`num_learners` cannot be {self.num_learners}: {self.algorithm_name} trains in one "
+                "Learner. Use 0 (in the main process) or 1."
             )
         for name in rllib_keys.FUNCTIONS:
             if not all(callable(each) for each in force_list(getattr(self, name))):
@@ -159,6 +157,10 @@ class Config(AlgorithmConfig):
 
     def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
         """Raise ValueError if the algorithm cannot work with these spaces."""
+        raise NotImplementedError
+
+    def network_shape(self) -> dict[str, Any]:
+        """Return the settings that cannot change across a restore."""
         raise NotImplementedError
 
     def settings_unused(self) -> dict[str, str]:

@@ -15,6 +15,7 @@ from rllib_evo.acting.episodes import EpisodeSummary
 from rllib_evo.core import ray_private
 from rllib_evo.core.config import Config
 from rllib_evo.core.environments import CheckedEnv
+from rllib_evo.core.episode_metrics import AGENT_RETURNS
 from rllib_evo.core.failures import KeepsFailures
 from rllib_evo.core.seeding import draw_seeds, stream
 from rllib_evo.learning.hardware import Hardware, threads_for
@@ -31,7 +32,7 @@ EVALUATION_KEYS = (
     "num_invalid_episodes",
     "num_env_steps_sampled",
 )
-"""What `get_metrics` reports, besides the env's `info`."""
+"""What `get_metrics` reports, besides the agents' returns and the env's `info`."""
 
 
 class EnvRunner(KeepsFailures, RLlibEnvRunner, Checkpointable):
@@ -47,9 +48,12 @@ class EnvRunner(KeepsFailures, RLlibEnvRunner, Checkpointable):
         super().__init__(config=config, **kwargs)
         ray_private.mute_needless_warnings(config.algo_class)
         self._env_creator = env_creator
-        self._envs: list[gym.Env[Any, Any]] = []
+        self._envs: list[Any] = []
         self.observation_space, self.action_space = env_creator.observation_space, env_creator.action_space
-        self.module = config.get_multi_rl_module_spec(spaces=self.get_spaces()).build()[DEFAULT_MODULE_ID]
+        self.modules = config.get_multi_rl_module_spec(spaces=self.get_spaces()).build()
+        self.module = (
+            self.modules[DEFAULT_MODULE_ID] if list(self.modules.keys()) == [DEFAULT_MODULE_ID] else self.modules
+        )
         self._evaluation_rng = stream(config.seed, f"runner {self.worker_index}")
 
     @property
@@ -69,8 +73,8 @@ class EnvRunner(KeepsFailures, RLlibEnvRunner, Checkpointable):
         gpus = self.config.num_gpus_per_learner if shares_learner_process else self.config.num_gpus_per_env_runner
         return Hardware.choose(use_gpu=gpus > 0, precision=self.config.precision)
 
-    def build_env(self) -> gym.Env[Any, Any]:
-        self._envs.append(self._env_creator.build(self.worker_index, self.num_workers))
+    def build_env(self, vector_index: int = 0) -> Any:
+        self._envs.append(self._env_creator.build(self.worker_index, self.num_workers, vector_index))
         return self._envs[-1]
 
     def run(self, job: Callable[[Any], Result]) -> Result:
@@ -78,22 +82,19 @@ class EnvRunner(KeepsFailures, RLlibEnvRunner, Checkpointable):
         with threads_for(self.config.num_cpus_per_env_runner):
             return job(self)
 
-    def play_module(self, seed: int) -> EpisodeSummary:
-        """Play one episode with the weights in `self.module`, without exploration."""
+    def play_module(self, seeds: list[int]) -> list[EpisodeSummary]:
+        """Play an episode for each seed with the weights in `self.module`, as the loaded policy would."""
         raise NotImplementedError
 
     def sample(
         self, *, num_timesteps: int | None = None, num_episodes: int | None = None, **kwargs: Any
     ) -> list[EpisodeSummary]:
         """Play whole episodes until there are `num_episodes`, or they hold `num_timesteps`."""
-        if num_timesteps is None and num_episodes is None:
-            num_episodes = 1
-        episodes: list[EpisodeSummary] = []
-        steps = 0
-        while len(episodes) < num_episodes if num_episodes is not None else steps < (num_timesteps or 0):
-            episodes.append(self.play_module(*draw_seeds(self._evaluation_rng, 1)))
-            steps += max(1, episodes[-1].length)
-            self._log(episodes[-1])
+        episodes = self.play_module(draw_seeds(self._evaluation_rng, 1 if num_episodes is None else num_episodes))
+        while num_episodes is None and sum(max(1, episode.length) for episode in episodes) < (num_timesteps or 0):
+            episodes += self.play_module(draw_seeds(self._evaluation_rng, 1))
+        for episode in episodes:
+            self._log(episode)
         return episodes
 
     def _log(self, episode: EpisodeSummary) -> None:
@@ -105,6 +106,7 @@ class EnvRunner(KeepsFailures, RLlibEnvRunner, Checkpointable):
             for reduce in ("mean", "min", "max"):
                 log(f"episode_return_{reduce}", episode.total_reward, reduce=reduce)
             log("episode_len_mean", episode.length, reduce="mean")
+            self.metrics.log_dict(episode.agent_returns, key=AGENT_RETURNS, reduce="mean")
             self.metrics.log_dict(episode.info_mean, key="info_mean", reduce="mean")
             self.metrics.log_dict(episode.info_final, key="info_final", reduce="mean")
 
@@ -120,7 +122,7 @@ class EnvRunner(KeepsFailures, RLlibEnvRunner, Checkpointable):
 
     def get_state(self, components: Any = None, *, not_components: Any = None, **kwargs: Any) -> dict[str, Any]:
         wanted = self._check_component(COMPONENT_RL_MODULE, components, not_components)
-        return {COMPONENT_RL_MODULE: {DEFAULT_MODULE_ID: self.module.get_state()}} if wanted else {}
+        return {COMPONENT_RL_MODULE: self.modules.get_state()} if wanted else {}
 
     def set_state(self, state: dict[str, Any]) -> None:
         if EVALUATION_SEED in state:
@@ -129,7 +131,7 @@ class EnvRunner(KeepsFailures, RLlibEnvRunner, Checkpointable):
         if isinstance(weights, ray.ObjectRef):
             weights = ray.get(weights)
         if weights:
-            self.module.set_state(weights[DEFAULT_MODULE_ID])
+            self.modules.set_state(weights)
 
     def get_ctor_args_and_kwargs(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return (), {"config": self.config, "env_creator": self._env_creator, "worker_index": 0}

@@ -10,9 +10,9 @@ from ray.rllib.env.env_context import EnvContext
 
 from rllib_evo.core import ray_private
 from rllib_evo.core.config import Config
-from rllib_evo.core.settings import ConfigError
 from rllib_evo.envs.sources import EnvFactory, EnvSource, find_source, source_of
 from rllib_evo.envs.spaces import check_same_spaces
+from rllib_evo.settings import ConfigError
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class CheckedEnv:
     observation_space: gym.Space[Any]
     action_space: gym.Space[Any]
 
-    def build(self, worker_index: int, num_workers: int) -> gym.Env[Any, Any]:
-        return self.factory(EnvContext(self.factory.env_config, worker_index, num_workers=num_workers))
+    def build(self, worker_index: int, num_workers: int, vector_index: int) -> Any:
+        return self.factory(EnvContext(self.factory.env_config, worker_index, vector_index, num_workers=num_workers))
 
 
 def check_env(config: Config) -> CheckedEnv:
@@ -79,7 +79,8 @@ def _spaces_of(pickled_factory: bytes) -> tuple[gym.Space[Any], gym.Space[Any]]:
     try:
         env = factory()
     except Exception as error:
-        raise ConfigError(f"The env `{factory.name}` could not be built. {type(error).__name__}: {error}") from error
+        cause = error if isinstance(error, ConfigError) else f"{type(error).__name__}: {error}"
+        raise ConfigError(f"The env `{factory.name}` could not be built. {cause}") from error
     spaces = env.observation_space, env.action_space
     env.close()
     return spaces

@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 
 from rllib_evo.acting.episodes import EpisodeSummary
+from rllib_evo.envs.info import mean_by_key
+
+AGENT_RETURNS = "agent_episode_returns_mean"
 
 
 def episode_metrics(episodes: Sequence[EpisodeSummary]) -> dict[str, Any]:
@@ -19,11 +22,7 @@ def episode_metrics(episodes: Sequence[EpisodeSummary]) -> dict[str, Any]:
         "episode_return_max": max(returns),
         "episode_len_mean": float(np.mean([float(episode.length) for episode in valid] or [math.nan])),
         "num_episodes": len(valid),
-        "info_mean": _mean_by_key([episode.info_mean for episode in valid]),
-        "info_final": _mean_by_key([episode.info_final for episode in valid]),
+        AGENT_RETURNS: mean_by_key([episode.agent_returns for episode in valid]),
+        "info_mean": mean_by_key([episode.info_mean for episode in valid]),
+        "info_final": mean_by_key([episode.info_final for episode in valid]),
     }
-
-
-def _mean_by_key(rows: list[dict[str, float]]) -> dict[str, float]:
-    keys = dict.fromkeys(key for row in rows for key in row)
-    return {key: float(np.mean([row[key] for row in rows if key in row])) for key in keys}

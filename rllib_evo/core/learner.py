@@ -7,13 +7,14 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 import numpy as np
 import ray
+import torch
 from ray.rllib.core.learner.learner_group import LearnerGroup
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 
 from rllib_evo.core import ray_private
 from rllib_evo.core.config import Config
 from rllib_evo.core.failures import KeepsFailures
-from rllib_evo.core.seeding import stream
+from rllib_evo.core.seeding import draw_seeds, stream
 from rllib_evo.learning.hardware import Hardware, threads_for
 from rllib_evo.learning.replay import Replay
 
@@ -37,13 +38,15 @@ class Learner(KeepsFailures, TorchLearner):
             self.config.num_gpus_per_learner = 0
         ray_private.mute_needless_warnings(self.config.algo_class)
         self.rng = stream(self.config.seed, "learner")
-        super().build()
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(*draw_seeds(stream(self.config.seed, "networks"), 1))
+            super().build()
 
     def configure_optimizers(self) -> None:
         """RLlib's optimisers are not used: the rules in `learning/` bring their own."""
 
     def compute_loss_for_module(self, **kwargs: Any) -> Any:
-        raise NotImplementedError("This Learner trains from its own replay. Call `Algorithm.train()`.")
+        raise NotImplementedError("This Learner brings its own losses. Call `Algorithm.train()`.")
 
     def run(self, job: Callable[[Any], Result]) -> Result:
         """Do a job in this Learner's own process."""

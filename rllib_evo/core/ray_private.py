@@ -10,7 +10,7 @@ from ray._private import node, ray_constants, worker
 from ray.actor import ActorHandle
 from ray.rllib.core.learner.learner_group import LearnerGroup
 from ray.rllib.env.env_runner_group import EnvRunnerGroup
-from ray.tune.registry import ENV_CREATOR, _global_registry
+from ray.tune.registry import ENV_CREATOR, RLLIB_MODEL, _global_registry
 from ray.util import log_once
 
 CONFIG_INTERNALS = {"_is_atari", "_is_frozen", "_per_module_overrides", "algo_class", "class", "simple_optimizer"}
@@ -34,6 +34,11 @@ def cluster_was_started_here() -> bool:
 def registered_env(name: str) -> Any | None:
     """Return what `tune.register_env` was given for `name`."""
     return _global_registry.get(ENV_CREATOR, name) if _global_registry.contains(ENV_CREATOR, name) else None
+
+
+def registered_model(name: str) -> Any | None:
+    """Return what `ModelCatalog.register_custom_model` was given for `name`."""
+    return _global_registry.get(RLLIB_MODEL, name) if _global_registry.contains(RLLIB_MODEL, name) else None
 
 
 def runner_actors(group: EnvRunnerGroup) -> dict[int, ActorHandle]:

@@ -7,7 +7,7 @@ from collections import Counter
 import ray
 
 from rllib_evo.core import ray_private
-from rllib_evo.core.settings import ConfigError
+from rllib_evo.settings import ConfigError
 
 _SETTINGS_TO_LOWER = {
     "CPU": "`num_env_runners`, `num_cpus_per_env_runner`, `num_learners` or `evaluation_num_env_runners`",

@@ -80,7 +80,7 @@ _REASONS = {
         "tf_session_args",
     ),
     "the policy always acts within the action space": ("clip_actions", "normalize_actions"),
-    "evaluation never adds noise, and training explores as the algorithm does": ("explore",),
+    "evaluation acts as the loaded policy does, and training explores as the algorithm does": ("explore",),
     "each iteration's return is over `num_report_episodes` new episodes": (
         "metrics_num_episodes_for_smoothing",
         "metrics_smoothing_episodes",

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from rllib_evo.core.settings import ConfigError, ConfigNotice, suggestion
+from rllib_evo.settings import ConfigError, ConfigNotice, suggestion
 
 _ABSENT = object()
 

@@ -14,9 +14,11 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from rllib_evo.envs.multi_agent import AgentsEnv, is_multi_agent
+
 logger = logging.getLogger(__name__)
 
-EnvSource = Callable[[dict[str, Any]], gym.Env[Any, Any]]
+EnvSource = Callable[[dict[str, Any]], Any]
 """Builds an env from `env_config`. Checkpoints pickle the classes below by their import path."""
 
 _CONFIG_PARAMETER_NAMES = {"config", "env_config", "cfg", "env_context", "context", "ctx"}
@@ -79,10 +81,15 @@ class EnvFactory:
     env_config: dict[str, Any]
     max_episode_steps: int | None = None
 
-    def __call__(self, env_config: dict[str, Any] | None = None) -> gym.Env[Any, Any]:
+    def __call__(self, env_config: dict[str, Any] | None = None) -> gym.Env[Any, Any] | AgentsEnv:
         env = self.source(self.env_config if env_config is None else env_config)
-        if not isinstance(env, gym.Env) or hasattr(env, "possible_agents"):
-            raise ValueError(f"The env `{self.name}` is a {type(env).__name__}, not a single-agent `gymnasium.Env`.")
+        if is_multi_agent(env):
+            return AgentsEnv(env, self.max_episode_steps)
+        if not isinstance(env, gym.Env):
+            raise ValueError(
+                f"The env `{self.name}` is a {type(env).__name__}, not a `gymnasium.Env`, "
+                "a PettingZoo parallel env or a `MultiAgentEnv`."
+            )
         return env if self.max_episode_steps is None else gym.wrappers.TimeLimit(env, self.max_episode_steps)
 
 

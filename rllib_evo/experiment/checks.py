@@ -6,11 +6,12 @@ from ray.tune.search.variant_generator import generate_variants
 
 from rllib_evo.core.config import Config
 from rllib_evo.core.env_runner import EVALUATION_KEYS
-from rllib_evo.core.settings import ConfigError, suggestion
+from rllib_evo.core.episode_metrics import AGENT_RETURNS
 from rllib_evo.experiment.spec import Experiment
+from rllib_evo.settings import ConfigError, suggestion
 
 _KEYS_FROM_TUNE = ("training_iteration", "time_total_s", "time_this_iter_s", "time_since_restore")
-_KEYS_FROM_THE_ENV = ("env_runners/info_mean/", "env_runners/info_final/")
+_KEYS_FROM_THE_ENV = ("env_runners/info_mean/", "env_runners/info_final/", f"env_runners/{AGENT_RETURNS}/")
 
 
 @dataclass(frozen=True)

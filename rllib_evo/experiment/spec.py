@@ -10,10 +10,10 @@ from ray.tune.utils import flatten_dict
 from typing_extensions import TypedDict
 
 from rllib_evo.core.algorithm import Algorithm
-from rllib_evo.core.settings import ConfigError, Count, Number, PositiveCount, checked
 from rllib_evo.core.translation import Vocabulary
 from rllib_evo.experiment import yaml_text
 from rllib_evo.registry import algorithm_named
+from rllib_evo.settings import ConfigError, Count, Number, PositiveCount, checked
 
 _VOCABULARY = Vocabulary(
     owner="An experiment",

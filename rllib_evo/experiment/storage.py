@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 
 from rllib_evo.core.checkpoint import Folder
-from rllib_evo.core.settings import ConfigError
 from rllib_evo.experiment.spec import Experiment
+from rllib_evo.settings import ConfigError
 
 
 @dataclass(frozen=True)

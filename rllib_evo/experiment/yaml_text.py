@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from rllib_evo.core.settings import ConfigError
+from rllib_evo.settings import ConfigError
 
 
 class _Loader(yaml.SafeLoader):

@@ -1,9 +1,11 @@
 """Adam (Kingma & Ba 2015) on one flat vector, as a single fused kernel."""
 
+import math
+from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rllib_evo.learning.hardware import assign, to_numpy
 
@@ -51,3 +53,38 @@ class Adam:
     def set_state(self, state: dict[str, Any]) -> None:
         for name, tensor in self._state.items():
             assign(tensor, state[name])
+
+
+class NetworkAdam(Adam):
+    """Adam for a torch module, from a gradient that comes as one vector."""
+
+    def __init__(self, network: nn.Module) -> None:
+        self._tensors = list(network.parameters())
+        super().__init__(flat(self._tensors))
+
+    @torch.no_grad()
+    def apply(self, gradient: Tensor, *, lr: float, max_norm: float | None) -> float:
+        """Clip the gradient, and descend along it. Return its norm before the clipping."""
+        norm = float(gradient.norm())
+        if not math.isfinite(norm):
+            raise FloatingPointError(
+                "A gradient is not finite. Lower `lr`, or scale the env's observations and rewards to about 1."
+            )
+        torch.mul(gradient, 1 if max_norm is None else max_norm / max(norm, max_norm), out=self.gradient)
+        self.parameters.copy_(flat(self._tensors))  # they may have been set since the last step
+        self.step(lr)
+        sizes = [tensor.numel() for tensor in self._tensors]
+        for tensor, values in zip(self._tensors, self.parameters.split(sizes), strict=True):
+            tensor.copy_(values.view(tensor.shape))
+        return norm
+
+
+def flat(tensors: Iterable[Tensor]) -> Tensor:
+    return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
+
+
+def take_gradient(network: nn.Module) -> Tensor:
+    """Return the gradient that has built up in a module as one vector, and clear it."""
+    gradient = flat(torch.zeros_like(each) if each.grad is None else each.grad for each in network.parameters())
+    network.zero_grad()
+    return gradient

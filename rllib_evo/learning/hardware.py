@@ -27,6 +27,9 @@ class Hardware:
         reduced = has_native_bfloat16(device) if precision == "auto" else precision == "bfloat16"
         return cls(device, torch.bfloat16 if reduced else torch.float32)
 
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+
     def tensor(self, array: np.ndarray) -> Tensor:
         """Return a float32 copy on the device."""
         return torch.tensor(array, dtype=torch.float32, device=self.device)

@@ -1,18 +1,25 @@
 """Loading a run's policy and scoring it, without a Ray cluster."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from rllib_evo.acting.policy import Policy, policy_from_state
+from rllib_evo.acting.policy import MLPPolicy, Policy
 from rllib_evo.acting.scoring import score
+from rllib_evo.acting.team_policy import TeamPolicy
 from rllib_evo.core import checkpoint
 from rllib_evo.core.checkpoint import CheckpointError, Folder
-from rllib_evo.core.settings import ConfigError
+from rllib_evo.envs.agent_spaces import by_agent
+from rllib_evo.envs.multi_agent import AgentsEnv, as_agents
 from rllib_evo.envs.sources import EnvFactory, find_source
 from rllib_evo.envs.spaces import check_same_spaces
+from rllib_evo.registry import ENVIRONMENTS
 from rllib_evo.results.runs import Run, find_checkpoint
+from rllib_evo.settings import ConfigError
+
+_KINDS: dict[str, Callable[..., Policy]] = {"mlp": MLPPolicy, "team": TeamPolicy}
 
 
 def load_policy(run: Run) -> Policy:
@@ -20,14 +27,14 @@ def load_policy(run: Run) -> Policy:
 
     Checkpoints are pickles, which can run code: load only those of people you trust.
     """
-    return policy_from_state(checkpoint.load(find_checkpoint(run), checkpoint.POLICY))
+    return _policy_in(find_checkpoint(run))
 
 
 def evaluate(run: Run, *, episodes: int, seed: int, env: str | None = None) -> dict[str, Any]:
     """Score a run's policy in the env that it trained in, or in `env`."""
     folder = find_checkpoint(run)
-    policy = policy_from_state(checkpoint.load(folder, checkpoint.POLICY))
-    name, environment = _build_env(folder, env)
+    policy = _policy_in(folder)
+    name, environment = _build_env(folder, env, policy)
     with environment:
         try:
             check_same_spaces(policy, environment, name)
@@ -48,15 +55,21 @@ def evaluate(run: Run, *, episodes: int, seed: int, env: str | None = None) -> d
     }
 
 
-def _build_env(folder: Folder, name: str | None) -> tuple[str, gym.Env[Any, Any]]:
+def _policy_in(folder: Folder) -> Policy:
+    state = checkpoint.load(folder, checkpoint.POLICY)
+    return _KINDS[state.pop("kind")](**state)
+
+
+def _build_env(folder: Folder, name: str | None, policy: Policy) -> tuple[str, AgentsEnv]:
     if name is not None:
         try:
-            return name, EnvFactory(name, find_source(name), {})()
+            options = {"num_agents": len(by_agent(policy.action_space))} if name in ENVIRONMENTS else {}
+            return name, as_agents(EnvFactory(name, ENVIRONMENTS.get(name) or find_source(name), options)())
         except (ValueError, gym.error.Error) as error:
             raise ConfigError(str(error)) from error
     try:
         factory = checkpoint.load(folder, checkpoint.ENV)
-        return factory.name, factory()
+        return factory.name, as_agents(factory())
     except ImportError as error:
         raise CheckpointError(
             f"The env of {folder.path} cannot be imported: {error}. Run from the folder of its file, or name an env."

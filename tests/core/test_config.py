@@ -8,10 +8,10 @@ from ray.rllib.models import MODEL_DEFAULTS
 from toy_envs import Toy
 
 from rllib_evo import AESRLConfig, CEMRLConfig, TD3Config
-from rllib_evo.core.settings import ConfigError, ConfigNotice
 from rllib_evo.registry import ALGORITHMS
+from rllib_evo.settings import ConfigError, ConfigNotice
 
-pytestmark = pytest.mark.filterwarnings("error::rllib_evo.core.settings.ConfigNotice")
+pytestmark = pytest.mark.filterwarnings("error::rllib_evo.settings.ConfigNotice")
 
 
 def validated(config):

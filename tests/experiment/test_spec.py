@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from rllib_evo.core.settings import ConfigError
 from rllib_evo.experiment import spec, storage
 from rllib_evo.experiment.checks import check
+from rllib_evo.settings import ConfigError
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"
 CLEAN = """\
@@ -105,7 +105,7 @@ def test_an_existing_folder_is_never_reused(tmp_path):
 
 
 @pytest.mark.parametrize("path", sorted(EXPERIMENTS.rglob("*.yaml")), ids=lambda path: path.stem)
-@pytest.mark.filterwarnings("error::rllib_evo.core.settings.ConfigNotice")
+@pytest.mark.filterwarnings("error::rllib_evo.settings.ConfigNotice")
 def test_every_shipped_file_passes_the_checks(path):
     for experiment in spec.from_file(path):
         for variant in check(experiment):

@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import Field
 
 from rllib_evo.algorithms.policy_search.asynchronous import AsynchronousSearch, MeanComparisonConfig
-from rllib_evo.core.settings import Fraction, Number, Positive
 from rllib_evo.search.aes import AES, AESState, MeanRule, VarianceRule
+from rllib_evo.settings import Fraction, Number, Positive
 
 
 class AESRLConfig(MeanComparisonConfig):

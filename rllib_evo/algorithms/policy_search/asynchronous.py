@@ -18,8 +18,8 @@ from rllib_evo.algorithms.policy_search.population import PopulationSearch, Stat
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner, Rollout
 from rllib_evo.core.dispatcher import Job
 from rllib_evo.core.seeding import draw_seeds
-from rllib_evo.core.settings import ConfigError, NonNegative, Positive, PositiveCount
 from rllib_evo.search.population_control import PopulationControl
+from rllib_evo.settings import ConfigError, NonNegative, Positive, PositiveCount
 
 RECENT_EPISODES = 10
 """The summed length of this many episodes sets a gradient individual's number of updates."""
@@ -128,7 +128,7 @@ class AsynchronousSearch(PopulationSearch[State]):
         steps = sum(episode.length for episode in episodes)
         self.counts.mean_steps += steps
         self.count_steps(steps)
-        self.count_invalid(episodes)
+        self.count_invalid(episode.is_valid for episode in episodes)
         if returns := [episode.total_reward for episode in episodes if episode.is_valid]:
             self._conclude(individual, fitness, float(np.mean(returns)))
         else:

@@ -15,12 +15,9 @@ from rllib_evo.algorithms.policy_search.learners import TwinCriticLearner
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner
 from rllib_evo.core.algorithm import Algorithm
 from rllib_evo.core.dispatcher import Job
-from rllib_evo.core.seeding import draw_seeds, stream
+from rllib_evo.core.seeding import stream
 from rllib_evo.learning.hardware import to_numpy
 
-MOST_DISCARDS_IN_A_ROW = 100
-REPORT_ATTEMPTS = 5
-"""A report episode that meets a NaN is replaced, up to this many tries."""
 _GENOME = "actor.genome"
 
 
@@ -54,10 +51,8 @@ class PolicySearch(Algorithm):
 
     def start(self) -> None:
         self.rng = stream(self.config.seed, "search")
-        self._report_rng = stream(self.config.seed, "reports")
-        self._discards_in_a_row = 0
         self.start_from(self.get_module().actor.layout.initial_parameters(stream(self.config.seed, "actor")))
-        self._publish_genome()
+        self.publish_latest()
 
     def adopt_weights(self) -> None:
         self.start_from(self._published_genome)
@@ -81,48 +76,29 @@ class PolicySearch(Algorithm):
         self.counts.individual_steps += steps
         self.count_steps(steps)
 
-    def note_outcome(self, *, usable: bool) -> None:
-        """Stop a run that has nothing left to learn from, instead of letting it spin."""
-        self._discards_in_a_row = 0 if usable else self._discards_in_a_row + 1
-        if self._discards_in_a_row >= MOST_DISCARDS_IN_A_ROW:
-            raise FloatingPointError(
-                f"The last {MOST_DISCARDS_IN_A_ROW} training episodes all met a NaN or infinite reward, "
-                "observation or action. Check what the env returns."
-            )
+    def publish_latest(self) -> None:
+        self.publish({DEFAULT_MODULE_ID: {_GENOME: self.genome.astype(np.float32)}})
 
-    def publish_and_score(self) -> list[EpisodeSummary]:
-        self._publish_genome()
+    def play_published(self, seeds: list[int]) -> list[EpisodeSummary]:
         score = partial(PolicySearchRunner.score, genome=self._published_genome)
-        episodes: list[EpisodeSummary] = []
-        for _ in range(REPORT_ATTEMPTS):
-            if missing := self.config.num_report_episodes - sum(episode.is_valid for episode in episodes):
-                jobs = [partial(score, seeds=[seed]) for seed in draw_seeds(self._report_rng, missing)]
-                episodes += [episode for (episode,) in self.run_report(jobs)]
+        episodes = [episode for (episode,) in self.run_report([partial(score, seeds=[seed]) for seed in seeds])]
         self.counts.report_steps += sum(episode.length for episode in episodes)
         return episodes
 
     def run_report(self, jobs: Sequence[Job[list[EpisodeSummary]]]) -> list[list[EpisodeSummary]]:
         return self.dispatcher.map(jobs)
 
-    def figures(self) -> dict[str, float]:
+    def figures(self, result: dict[str, Any]) -> dict[str, float]:
         counts = self.counts
         return asdict(counts) | {"critic_updates_per_step": counts.critic_updates / max(1, counts.individual_steps)}
 
     def get_own_state(self) -> dict[str, Any]:
-        return {
-            "counts": asdict(self.counts),
-            "rng": self.rng.bit_generator.state,
-            "report_rng": self._report_rng.bit_generator.state,
-        }
+        return {"counts": asdict(self.counts), "rng": self.rng.bit_generator.state}
 
     def set_own_state(self, state: dict[str, Any]) -> None:
         self.counts = type(self.counts)(**state["counts"])
         self.rng.bit_generator.state = state["rng"]
-        self._report_rng.bit_generator.state = state["report_rng"]
 
     @property
     def _published_genome(self) -> np.ndarray:
         return to_numpy(self.get_module().actor.genome)
-
-    def _publish_genome(self) -> None:
-        self.publish({DEFAULT_MODULE_ID: {_GENOME: self.genome.astype(np.float32)}})

@@ -14,10 +14,10 @@ from rllib_evo.algorithms.policy_search.population import PopulationSearch
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner, Rollout
 from rllib_evo.core.dispatcher import Job, Result
 from rllib_evo.core.seeding import draw_seeds
-from rllib_evo.core.settings import ConfigError
 from rllib_evo.search.cem import CEM, CEMState
 from rllib_evo.search.gaussian import Gaussian
 from rllib_evo.search.importance_mixing import mix
+from rllib_evo.settings import ConfigError
 
 _BACKGROUND_CRITIC_SETTINGS = ("critic_updates_per_snapshot", "max_critic_lag")
 

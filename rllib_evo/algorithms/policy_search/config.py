@@ -9,10 +9,10 @@ from typing_extensions import TypedDict
 
 from rllib_evo.acting.policy import MLPPolicy
 from rllib_evo.core.config import Config
-from rllib_evo.core.settings import Count, Fraction, NonNegative, Positive, PositiveCount, PositiveFraction
 from rllib_evo.envs.spaces import check_continuous_control
 from rllib_evo.learning.mlp import ActivationName, Layout
 from rllib_evo.models.actor import ActorModule
+from rllib_evo.settings import Count, Fraction, NonNegative, Positive, PositiveCount, PositiveFraction
 
 _ONLY_MLPS = (
     "Its networks are MLPs on one flat vector: shape them with `model_config.fcnet_hiddens` and `critic_hiddens`."
@@ -40,7 +40,6 @@ class PolicySearchConfig(Config):
         "replay_buffer_config.learning_starts": "num_steps_sampled_before_learning_starts",
     }
     advice = Config.advice | {"model.custom_model": _ONLY_MLPS, "_rl_module_spec": _ONLY_MLPS}
-    network_settings = ("model_config", "critic_hiddens", "critic_activation", "critic_layer_norm")
 
     model_config: ActorSettings = {"fcnet_hiddens": [128, 128], "fcnet_activation": "relu"}
     """The actor's hidden layers."""
@@ -78,6 +77,10 @@ class PolicySearchConfig(Config):
 
     def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
         check_continuous_control(observation_space, action_space)
+
+    def network_shape(self) -> dict[str, Any]:
+        names = ("model_config", "critic_hiddens", "critic_activation", "critic_layer_norm")
+        return {name: getattr(self, name) for name in names}
 
     def settings_unused(self) -> dict[str, str]:
         is_overridden = self.actor_lr is not None and self.critic_lr is not None

@@ -3,8 +3,8 @@
 import numpy as np
 
 from rllib_evo.algorithms.policy_search.asynchronous import AsynchronousSearch, MeanComparisonConfig
-from rllib_evo.core.settings import Fraction, PositiveFraction
 from rllib_evo.search.one_plus_one import OnePlusOne, OnePlusOneState
+from rllib_evo.settings import Fraction, PositiveFraction
 
 
 class OnePlusOneESConfig(MeanComparisonConfig):

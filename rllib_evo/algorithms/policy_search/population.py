@@ -77,7 +77,7 @@ class PopulationSearch(PolicySearch, Generic[State]):
     def take_in(self, rollout: Rollout) -> None:
         """Count an individual's episode and keep its transitions."""
         self.count_individual_steps(rollout.episode.length)
-        self.count_invalid([rollout.episode])
+        self.count_invalid([rollout.episode.is_valid])
         self.remember(rollout.transitions)  # even without gradients, which a restore may turn on
         if self.config.gradient_share > 0:
             self._critic_backlog += self.config.critic_update_ratio * rollout.episode.length
@@ -132,8 +132,8 @@ class PopulationSearch(PolicySearch, Generic[State]):
 
     # Results and checkpoints
 
-    def figures(self) -> dict[str, float]:
-        return super().figures() | {"variance": float(self.search.variance.mean())}
+    def figures(self, result: dict[str, Any]) -> dict[str, float]:
+        return super().figures(result) | {"variance": float(self.search.variance.mean())}
 
     def get_own_state(self) -> dict[str, Any]:
         return super().get_own_state() | {

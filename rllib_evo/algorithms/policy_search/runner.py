@@ -89,8 +89,8 @@ class PolicySearchRunner(EnvRunner):
             self._open_episode = episode
         return Stretch(episode.length - length_before, transitions, episode.summary() if episode.is_over else None)
 
-    def play_module(self, seed: int) -> EpisodeSummary:
-        return self.score(to_numpy(self.module.actor.genome), [seed])[0]
+    def play_module(self, seeds: list[int]) -> list[EpisodeSummary]:
+        return self.score(to_numpy(self.module.actor.genome), seeds)
 
     @cached_property
     def _exploration_env(self) -> gym.Env[Any, Any]:

@@ -10,7 +10,7 @@ from rllib_evo.algorithms.policy_search.config import PolicySearchConfig
 from rllib_evo.algorithms.policy_search.learners import TD3Learner
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner, Stretch
 from rllib_evo.core.seeding import draw_seeds
-from rllib_evo.core.settings import Count, NonNegative, Positive, PositiveCount
+from rllib_evo.settings import Count, NonNegative, Positive, PositiveCount
 
 
 class TD3Config(PolicySearchConfig):
@@ -56,7 +56,7 @@ class TD3(PolicySearch):
             self._learn(sum(stretch.steps for stretch in stretches))
             if ended := [stretch.ended for stretch in stretches if stretch.ended is not None]:
                 break
-        self.count_invalid(ended)
+        self.count_invalid(episode.is_valid for episode in ended)
         for episode in ended:
             self.note_outcome(usable=episode.is_valid)
             self.record("exploration_return", episode.total_reward)

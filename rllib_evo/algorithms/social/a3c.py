@@ -1,0 +1,33 @@
+"""A3C (Mnih et al. 2016, arXiv 1602.01783) for an ordinary Gymnasium env."""
+
+from typing import Literal
+
+from rllib_evo.algorithms.social.config import ActorCriticConfig, ModelSettings
+from rllib_evo.algorithms.social.trainer import ActorCritic
+from rllib_evo.settings import NonNegative
+
+
+class A3CConfig(ActorCriticConfig):
+    """Settings for `A3C`."""
+
+    algorithm_name = "A3C"
+    without_effect = ActorCriticConfig.without_effect | {"train_batch_size": "each fragment gives one gradient"}
+
+    model_config: ModelSettings = {
+        **ActorCriticConfig.model_config,
+        "fcnet_hiddens": [64, 64],
+        "use_lstm": False,
+        "vf_share_layers": False,
+    }
+    rl_algorithm: Literal["A3C"] = "A3C"
+    lr: NonNegative = 1e-3
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class or A3C)
+
+
+class A3C(ActorCritic):
+    """Runners send policy gradients, which are applied as they come."""
+
+    config_class = A3CConfig
+    result_prefix = "a3c"

@@ -1,0 +1,87 @@
+"""Independent learners without intrinsic rewards (Hughes et al. 2018, arXiv 1803.08884)."""
+
+import math
+from typing import Any
+
+from rllib_evo.algorithms.social.config import ActorCriticConfig
+from rllib_evo.algorithms.social.trainer import ActorCritic
+from rllib_evo.envs.social.outcomes import SOCIAL_METRICS
+from rllib_evo.settings import ConfigError, Count, NonNegative, Positive, PositiveCount
+
+_USED_BY = {
+    **dict.fromkeys(("num_epochs", "minibatch_size", "clip_param", "vf_clip_param", "kl_coeff", "kl_target"), ("PPO",)),
+    **dict.fromkeys(("vtrace_clip_rho_threshold", "vtrace_clip_pg_rho_threshold"), ("IMPALA",)),
+    "train_batch_size": ("PPO", "IMPALA"),
+    "lambda_": ("PPO", "A3C"),
+}
+
+
+class SocialBaselineConfig(ActorCriticConfig):
+    """Settings for `SocialBaseline`."""
+
+    algorithm_name = "SocialBaseline"
+    aliases = ActorCriticConfig.aliases | {
+        "algorithm": "rl_algorithm",
+        "num_sgd_iter": "num_epochs",
+        "ppo_sgd_minibatch_size": "minibatch_size",
+        "sgd_minibatch_size": "minibatch_size",
+    }
+
+    train_batch_size: PositiveCount | None = None
+    """In env steps, rounded up to whole fragments. None is one fragment from each runner."""
+    minibatch_size: PositiveCount | None = None
+    """In env steps. None is a quarter of the batch."""
+    num_epochs: PositiveCount = 10
+    clip_param: Positive = 0.3
+    vf_clip_param: Positive = 10.0
+    """How far a value may move on one batch."""
+    kl_coeff: NonNegative = 0.2
+    """The first weight of the KL penalty, which then adapts to `kl_target`."""
+    kl_target: Positive = 0.01
+    vtrace_clip_rho_threshold: Positive = 1.0
+    vtrace_clip_pg_rho_threshold: Positive = 1.0
+    min_sample_timesteps_per_iteration: Count = 8_000
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class or SocialBaseline)
+
+    @property
+    def fragment_length(self) -> int:
+        if self.rollout_fragment_length != "auto" or self.rl_algorithm != "PPO":
+            return super().fragment_length
+        return 1000 if self.train_batch_size is None else math.ceil(self.train_batch_size / self._num_envs)
+
+    @property
+    def steps_per_batch(self) -> int:
+        return self.train_batch_size or self._num_envs * self.fragment_length
+
+    @property
+    def num_minibatches(self) -> int:
+        return 4 if self.minibatch_size is None else round(self.steps_per_batch / self.minibatch_size)
+
+    @property
+    def _num_envs(self) -> int:
+        return max(1, self.num_env_runners) * self.num_envs_per_env_runner
+
+    def validate(self) -> None:
+        super().validate()
+        if self.rl_algorithm == "PPO" and (self.minibatch_size or 0) > self.steps_per_batch:
+            raise ConfigError(
+                f"`minibatch_size` ({self.minibatch_size}) is larger than the batch ({self.steps_per_batch})."
+            )
+
+    def settings_unused(self) -> dict[str, str]:
+        unused = [name for name, users in _USED_BY.items() if self.rl_algorithm not in users]
+        return super().settings_unused() | dict.fromkeys(unused, f"`rl_algorithm` is {self.rl_algorithm}")
+
+
+class SocialBaseline(ActorCritic):
+    """Each agent learns from its own reward alone, by PPO, A3C or IMPALA."""
+
+    config_class = SocialBaselineConfig
+    result_prefix = "social"
+    figure_names = (*SOCIAL_METRICS, *ActorCritic.figure_names, "kl", "kl_coeff")
+
+    def figures(self, result: dict[str, Any]) -> dict[str, float]:
+        outcomes = result["env_runners"]["info_final"]
+        return super().figures(result) | {name: outcomes[name] for name in SOCIAL_METRICS if name in outcomes}

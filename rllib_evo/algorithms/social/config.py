@@ -1,0 +1,233 @@
+"""What the four algorithms' configs share: the networks, who has which, and sampling."""
+
+import re
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+
+import gymnasium as gym
+import numpy as np
+import torch
+from pydantic import Field, TypeAdapter
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.env import INPUT_ENV_SPACES
+from typing_extensions import TypedDict
+
+from rllib_evo.core import ray_private
+from rllib_evo.core.config import Config
+from rllib_evo.envs.agent_spaces import PerAgent, by_agent, check_agent
+from rllib_evo.learning.mlp import ActivationName
+from rllib_evo.models.social import PUBLISHED
+from rllib_evo.models.social_modules import MODELS, BaselineModule
+from rllib_evo.settings import ConfigError, Count, Fraction, NonNegative, Positive, PositiveCount, checked, suggestion
+
+if TYPE_CHECKING:
+    from rllib_evo.algorithms.social.incentives import Incentive
+
+_Filter = tuple[PositiveCount, PositiveCount | tuple[PositiveCount, PositiveCount], PositiveCount]
+_ONE_POLICY_EACH = "Each agent gets its own policy, or all get the same one with `share_parameters`."
+OPTIONS = "custom_model_config"
+
+
+def as_model_options(*names: str) -> dict[str, str]:
+    """Return aliases that let these settings be given in `custom_model_config`, as the papers' code has them."""
+    return {f"{OPTIONS}.{name}": name for name in names}
+
+
+class ModelSettings(TypedDict):
+    custom_model: str | None
+    custom_model_config: dict[str, Any]
+    conv_filters: Annotated[list[_Filter], Field(min_length=1)]
+    fcnet_hiddens: list[PositiveCount]
+    fcnet_activation: ActivationName
+    use_lstm: bool
+    lstm_cell_size: PositiveCount
+    max_seq_len: PositiveCount
+    vf_share_layers: bool
+
+
+class ActorCriticConfig(Config):
+    module_class: ClassVar[type[BaselineModule]] = BaselineModule
+    schedules: ClassVar[tuple[str, ...]] = ("lr",)
+    """Each has the settings NAME_schedule_steps and NAME_schedule_weights."""
+
+    aliases = Config.aliases | {
+        **{f"{section}.{key}": f"model_config.{key}" for section in ("model", OPTIONS) for key in PUBLISHED},
+        **{f"model.{key}": f"model_config.{key}" for key in ("custom_model", OPTIONS, "max_seq_len")},
+        f"{OPTIONS}.cell_size": "model_config.lstm_cell_size",
+        "lambda": "lambda_",
+        "num_envs_per_worker": "num_envs_per_env_runner",
+        "sample_batch_size": "rollout_fragment_length",
+        "vf_share_layers": "model_config.vf_share_layers",
+    }
+    without_effect = Config.without_effect | {
+        f"{OPTIONS}.{key}": "the library supplies the others' actions"
+        for key in ("num_other_agents", "return_agent_actions")
+    }
+    advice = Config.advice | {
+        **dict.fromkeys(("multiagent", "policies", "policy_mapping_fn"), _ONE_POLICY_EACH),
+        **dict.fromkeys(("num_agents", "num_switches", "use_collective_reward"), "It belongs in `env_config`."),
+        "_rl_module_spec": "Give your own encoder as `model.custom_model`.",
+    }
+
+    model_config: ModelSettings = {"custom_model": None, OPTIONS: {}, "max_seq_len": 20, **PUBLISHED}  # type: ignore[misc, typeddict-item]
+    share_parameters: bool = False
+    """One network for all agents, instead of one each."""
+
+    rl_algorithm: Literal["PPO", "A3C", "IMPALA"] = "PPO"
+    gamma: Fraction = 0.99
+    lambda_: Fraction = 1.0
+    """Of generalised advantage estimation."""
+    lr: NonNegative = 1e-4
+    lr_schedule_steps: list[Count] | None = None
+    lr_schedule_weights: list[NonNegative] | None = None
+    """Learning rates at those env steps. They replace `lr`."""
+    entropy_coeff: NonNegative = 0.001
+    vf_loss_coeff: NonNegative | Literal["auto"] = "auto"
+    """"auto" is 1e-4 for PPO, and 0.1 for the others."""
+    grad_clip: Positive | None = 40.0
+    """The largest norm of each policy's gradient."""
+
+    num_envs_per_env_runner: PositiveCount = 8
+    rollout_fragment_length: PositiveCount | Literal["auto"] = "auto"
+    """Steps of each env in one job."""
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        from rllib_evo.algorithms.social.runner import ActorCriticRunner  # it imports this module
+
+        super().__init__(algo_class)
+        self.env_runner_cls = ActorCriticRunner
+
+    def get_default_learner_class(self) -> type:
+        from rllib_evo.algorithms.social.learner import ActorCriticLearner  # it imports this module
+
+        return ActorCriticLearner
+
+    def incentives(self) -> list["Incentive"]:
+        return []
+
+    @property
+    def fragment_length(self) -> int:
+        return 20 if self.rollout_fragment_length == "auto" else self.rollout_fragment_length
+
+    @property
+    def value_weight(self) -> float:
+        automatic = 1e-4 if self.rl_algorithm == "PPO" else 0.1
+        return automatic if self.vf_loss_coeff == "auto" else self.vf_loss_coeff
+
+    def scheduled(self, name: str, steps: int, default: float) -> float:
+        """Return a schedule's value: linear between its points, and constant beyond both ends."""
+        points, values = self._schedule(name)
+        return float(np.interp(steps, points, values)) if points else default
+
+    # Checks
+
+    @classmethod
+    def translate(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Also take our own settings out of `custom_model_config`. The rest are for a user's encoder."""
+        given, ours = dict(given), {}
+        for section in ("model", "model_config"):
+            model = given.get(section)
+            if isinstance(model, Mapping) and (model.get(OPTIONS) or "custom_options" in model):
+                options = {}
+                for key in ("custom_options", OPTIONS):
+                    options |= checked(f"{section}.{key}", model.get(key) or {}, TypeAdapter(dict[str, Any]))
+                known = [key for key in options if f"{OPTIONS}.{key}" in cls.aliases | cls.without_effect]
+                ours |= {f"{OPTIONS}.{key}": options.pop(key) for key in known}
+                given[section] = {key: item for key, item in model.items() if key != "custom_options"}
+                given[section][OPTIONS] = options
+        if pairs := given.pop("lr_schedule", None):
+            pairs = checked("lr_schedule", pairs, TypeAdapter(list[tuple[Count, NonNegative]]))
+            given |= {"lr_schedule_steps": [at for at, _ in pairs], "lr_schedule_weights": [lr for _, lr in pairs]}
+        return super().translate(given | ours)
+
+    def validate(self) -> None:
+        super().validate()
+        for name in self.schedules:
+            points, values = self._schedule(name)
+            if len(points) != len(values):
+                raise ConfigError(
+                    f"`{name}_schedule_steps` has {len(points)} entries, but `{name}_schedule_weights` {len(values)}."
+                )
+            if any(later <= earlier for earlier, later in pairwise(points)):
+                raise ConfigError(f"`{name}_schedule_steps` must rise, but it is {points}.")
+        name, options = self.model_config["custom_model"], self.model_config["custom_model_config"]
+        if name in MODELS and MODELS[name].rl_module_class is not self.module_class:
+            (own,) = (key for key, model in MODELS.items() if model.rl_module_class is self.module_class)
+            raise ConfigError(
+                f"{self.algorithm_name} trains `{own}`, not `{name}`. "
+                "Run SocialBaseline for `baseline_lstm`, MOA for `moa_lstm`, or SCM for `scm_lstm`."
+            )
+        if self._encoder() is None and options:
+            known = [alias.partition(".")[2] for alias in self.aliases if alias.startswith(f"{OPTIONS}.")]
+            key = next(iter(options))
+            raise ConfigError(f"{self.algorithm_name}'s model has no option `{key}`.{suggestion(key, known)}")
+
+    def settings_unused(self) -> dict[str, str]:
+        return {"lr": "`lr_schedule_weights` replaces it"} if self.lr_schedule_steps else {}
+
+    def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
+        pairs = list(zip(by_agent(observation_space).values(), by_agent(action_space).values(), strict=True))
+        distinct = [pair for index, pair in enumerate(pairs) if pair not in pairs[:index]]
+        if self.share_parameters and len(distinct) > 1:
+            raise ValueError(f"`share_parameters` needs equal spaces, but it has {distinct[0]} and {distinct[1]}.")
+        settings = self.model_settings(action_space)
+        for pair in distinct:
+            check_agent(*pair)
+            try:
+                with torch.random.fork_rng(devices=[]):
+                    self.module_class.network_class(*pair, settings)
+            except Exception as error:  # a user's encoder may raise anything
+                subject = f"The model `{self.model_config['custom_model']}`" if self._encoder() else "`conv_filters`"
+                raise ValueError(f"{subject} cannot encode its observations: {error}") from error
+
+    # Networks
+
+    def model_settings(self, action_space: gym.Space[Any]) -> dict[str, Any]:
+        """Return what each network is built from."""
+        settings: dict[str, Any] = {**self.model_config, "encoder": self._encoder()}
+        # In RLlib, `use_lstm: false` beside a recurrent custom model means only that none is added.
+        settings["use_lstm"] |= settings.pop("custom_model") in MODELS
+        return settings
+
+    def network_shape(self) -> dict[str, Any]:
+        settings = ActorCriticConfig.model_settings(self, gym.Space())
+        encoder = self.model_config["custom_model"] if settings["encoder"] else None
+        sizes = {f"model_config.{key}": settings[key] for key in PUBLISHED}
+        return {**sizes, "model_config.custom_model": encoder, "share_parameters": self.share_parameters}
+
+    def module_ids(self, action_space: gym.Space[Any]) -> list[str]:
+        """Return the id of each agent's RLModule: the agent's name, as far as it can name a folder."""
+        agents = by_agent(action_space)
+        if self.share_parameters or not isinstance(action_space, PerAgent):
+            return [DEFAULT_MODULE_ID] * len(agents)
+        names = [re.sub(r"[^\w-]", "_", str(agent)) for agent in agents]
+        is_distinct = len({name.lower() for name in names}) == len(names)
+        return names if is_distinct else [f"{index}_{name}" for index, name in enumerate(names)]
+
+    def get_default_rl_module_spec(self) -> RLModuleSpec:
+        return RLModuleSpec(module_class=self.module_class)
+
+    def get_multi_rl_module_spec(self, *, spaces: Mapping[str, Any], **details: Any) -> MultiRLModuleSpec:
+        observation_space, action_space = spaces[INPUT_ENV_SPACES]
+        settings, observation_spaces = self.model_settings(action_space), by_agent(observation_space)
+        agents = zip(self.module_ids(action_space), by_agent(action_space).items(), strict=True)
+        specs = {
+            module_id: RLModuleSpec(self.module_class, observation_spaces[agent], actions, model_config=settings)
+            for module_id, (agent, actions) in agents
+        }
+        return MultiRLModuleSpec(rl_module_specs=specs)
+
+    def _encoder(self) -> type | None:
+        name = self.model_config["custom_model"]
+        if name is None or name in MODELS:
+            return None
+        if (encoder := ray_private.registered_model(name)) is None:
+            hint = suggestion(name, MODELS) or " Register your own with `ModelCatalog.register_custom_model`."
+            raise ConfigError(f"Unknown model `{name}`.{hint}")
+        return encoder
+
+    def _schedule(self, name: str) -> tuple[Sequence[int], Sequence[float]]:
+        return getattr(self, f"{name}_schedule_steps") or [], getattr(self, f"{name}_schedule_weights") or []

@@ -1,0 +1,68 @@
+"""Social influence through a model of other agents (Jaques et al. 2019, arXiv 1810.08647)."""
+
+from typing import Any
+
+import gymnasium as gym
+
+from rllib_evo.algorithms.social.baseline import SocialBaseline, SocialBaselineConfig
+from rllib_evo.algorithms.social.config import as_model_options
+from rllib_evo.algorithms.social.incentives import Incentive, Influence
+from rllib_evo.envs.agent_spaces import by_agent
+from rllib_evo.learning.influence import Divergence
+from rllib_evo.models.social_modules import MOAModule
+from rllib_evo.settings import Count, NonNegative, Positive
+
+
+class MOAConfig(SocialBaselineConfig):
+    """Settings for `MOA`."""
+
+    algorithm_name = "MOA"
+    module_class = MOAModule
+    schedules = (*SocialBaselineConfig.schedules, "influence_reward")
+    aliases = SocialBaselineConfig.aliases | as_model_options(
+        *("moa_loss_weight", "train_moa_only_when_visible"),
+        *("influence_only_when_visible", "influence_divergence_measure", "influence_agents"),
+        *(f"influence_reward_{part}" for part in ("weight", "schedule_steps", "schedule_weights", "clip")),
+    )
+
+    moa_loss_weight: NonNegative = 1.0
+    train_moa_only_when_visible: bool = True
+    influence_reward_weight: NonNegative = 0.001
+    influence_reward_schedule_steps: list[Count] | None = None
+    influence_reward_schedule_weights: list[NonNegative] | None = None
+    """Factors on `influence_reward_weight`, at those env steps."""
+    influence_reward_clip: Positive = 10.0
+    influence_only_when_visible: bool = True
+    influence_divergence_measure: Divergence = "kl"
+    influence_agents: list[str | int] | None = None
+    """The agents that are paid for influence. None is all."""
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class or MOA)
+
+    def incentives(self) -> list[Incentive]:
+        return [Influence(self)]
+
+    def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
+        spaces = by_agent(action_space)
+        if len(spaces) < 2:
+            raise ValueError("It has one agent, and a model of other agents needs at least 2. Use SocialBaseline.")
+        for agent, space in spaces.items():
+            if not isinstance(space, gym.spaces.Discrete):
+                raise ValueError(f"Influence needs Discrete actions, but `{agent}` has {space}.")
+        names = list(map(str, spaces))
+        for agent in self.influence_agents or ():
+            if str(agent) not in names:
+                raise ValueError(f"`influence_agents` names `{agent}`, but the agents are {', '.join(names)}.")
+        super().check_spaces(observation_space, action_space)
+
+    def model_settings(self, action_space: gym.Space[Any]) -> dict[str, Any]:
+        counts = [gym.spaces.flatdim(space) for space in by_agent(action_space).values()]
+        return super().model_settings(action_space) | {"num_other_agents": len(counts) - 1, "most_actions": max(counts)}
+
+
+class MOA(SocialBaseline):
+    """Agents are also paid for their influence on what the others do next."""
+
+    config_class = MOAConfig
+    figure_names = (*SocialBaseline.figure_names, *Influence.figure_names())

@@ -1,0 +1,140 @@
+"""The one trainer: any incentives, on PPO, A3C or IMPALA."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
+
+from rllib_evo.acting.episodes import EpisodeSummary
+from rllib_evo.acting.team_policy import TeamPolicy
+from rllib_evo.algorithms.social.config import ActorCriticConfig
+from rllib_evo.algorithms.social.learner import ActorCriticLearner
+from rllib_evo.algorithms.social.runner import ActorCriticRunner, Weights, by_module
+from rllib_evo.algorithms.social.sampler import Fragment
+from rllib_evo.core.algorithm import Algorithm
+from rllib_evo.core.dispatcher import Job
+from rllib_evo.core.seeding import draw_seeds, stream
+
+if TYPE_CHECKING:
+    from rllib_evo.algorithms.social.baseline import SocialBaselineConfig
+
+_REPORT = "report"
+
+
+class ActorCritic(Algorithm):
+    figure_names = ("policy_loss", "vf_loss", "entropy", "grad_norm", "lr")
+
+    config: ActorCriticConfig
+
+    def training_step(self) -> None:
+        {"PPO": self._ppo_step, "A3C": self._a3c_step, "IMPALA": self._impala_step}[self.config.rl_algorithm]()
+
+    def _ppo_step(self) -> None:
+        """Sample a whole batch with the current weights, then make several passes over it."""
+        jobs = [self._job(ActorCriticRunner.collect) for _ in range(self._fragments_per_batch)]
+        self._learn(ActorCriticLearner.learn_by_ppo, self.dispatcher.map(jobs))
+
+    def _a3c_step(self) -> None:
+        """Apply the gradient of whichever runner is ready first, however old its weights are."""
+        fragment, gradients = self._next_result(ActorCriticRunner.compute_gradients)
+        self._record_all(self.learner.call(ActorCriticLearner.apply_a3c_gradients, gradients, self._lr))
+        self._count(fragment)
+
+    def _impala_step(self) -> None:
+        """Make one pass over the fragments that come first, while the runners sample on."""
+        fragments = [self._next_result(ActorCriticRunner.collect) for _ in range(self._fragments_per_batch)]
+        if self.config.num_env_runners:
+            self._fill_runners(ActorCriticRunner.collect)
+        self._learn(ActorCriticLearner.learn_by_impala, fragments)
+
+    def _learn(self, method: Callable[..., dict[str, float]], fragments: list[Fragment]) -> None:
+        batches = by_module(fragments, self.config.module_ids(self.env_creator.action_space))
+        for fragment in fragments:
+            fragment.sequences = []  # a large batch should not be held twice
+        self._record_all(self.learner.call(method, batches, self._lr))
+        for fragment in fragments:
+            self._count(fragment)
+
+    def _job(self, method: Callable[..., Any]) -> Job[Any]:
+        return partial(method, weights=self._weights(), steps_so_far=self._steps, seed=draw_seeds(self._rng, 1)[0])
+
+    def _fill_runners(self, method: Callable[..., Any]) -> None:
+        while self.dispatcher.has_room:
+            self.dispatcher.submit(self._job(method))
+
+    def _next_result(self, method: Callable[..., Any]) -> Any:
+        while not self._arrived:
+            self._fill_runners(method)
+            self._arrived.extend(result for _, result in self.dispatcher.collect(wait=True))
+        return self._arrived.popleft()
+
+    def _count(self, fragment: Fragment) -> None:
+        self._steps += fragment.env_steps
+        self.count_steps(fragment.env_steps)
+        self._record_all(fragment.figures)
+        self.count_invalid(fragment.episodes_were_valid)
+        for is_valid in fragment.episodes_were_valid:
+            self.note_outcome(usable=is_valid)
+
+    def _record_all(self, figures: dict[str, float]) -> None:
+        for name, value in figures.items():
+            self.record(name, value)
+
+    def _weights(self) -> Weights:
+        return self.learner.call(ActorCriticLearner.get_weights)
+
+    @property
+    def _lr(self) -> float:
+        return self.config.scheduled("lr", self._steps, default=self.config.lr)
+
+    @property
+    def _fragments_per_batch(self) -> int:
+        config = cast("SocialBaselineConfig", self.config)
+        return math.ceil(config.steps_per_batch / (config.num_envs_per_env_runner * config.fragment_length))
+
+    # What the base asks of a family
+
+    def start(self) -> None:
+        self._rng = stream(self.config.seed, "sampling")
+        self._steps = 0
+        self._arrived: deque[Any] = deque()
+        self.publish_latest()
+
+    def publish_latest(self) -> None:
+        self.publish(self._weights())
+
+    def play_published(self, seeds: list[int]) -> list[EpisodeSummary]:
+        """Training results that arrive meanwhile are kept for the next iteration."""
+        self.dispatcher.submit(partial(ActorCriticRunner.score, weights=self._weights(), seeds=seeds), _REPORT)
+        while True:
+            for tag, result in self.dispatcher.collect(wait=True):
+                if tag == _REPORT:
+                    return cast(list[EpisodeSummary], result)
+                self._arrived.append(result)
+
+    def get_policy(self, policy_id: Any = None) -> TeamPolicy:
+        config, env = self.config, self.env_creator
+        weights = {
+            module_id: {name.removeprefix("network."): array for name, array in arrays.items()}
+            for module_id, arrays in self._weights().items()
+        }
+        settings, module_ids = config.model_settings(env.action_space), config.module_ids(env.action_space)
+        return TeamPolicy(env.observation_space, env.action_space, settings, module_ids, weights)
+
+    def adopt_weights(self) -> None:
+        self.dispatcher.forget()
+        self._arrived.clear()
+
+    def figures(self, result: dict[str, Any]) -> dict[str, float]:
+        weights = {f"{each.name}_reward_weight": each.weight(self._steps) for each in self.config.incentives()}
+        return {"lr": self._lr, **weights}
+
+    def get_own_state(self) -> dict[str, Any]:
+        """Only episodes in this process are kept. Remote runners go on with theirs, or begin new ones."""
+        return {"rng": self._rng.bit_generator.state, "steps": self._steps, "episodes": self.env_runner.get_episodes()}
+
+    def set_own_state(self, state: dict[str, Any]) -> None:
+        self._rng.bit_generator.state, self._steps = state["rng"], state["steps"]
+        self.env_runner.set_episodes(state["episodes"])
+        self._arrived.clear()

@@ -1,0 +1,76 @@
+"""An agent's spaces, and the arrays that its network takes and gives for them."""
+
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete
+
+IMAGE, VISIBLE_AGENTS = "curr_obs", "visible_agents"
+"""The grid worlds' observation keys. They mean the same in a user's env."""
+LONE_AGENT = "default_agent"
+"""The name of a Gymnasium env's one agent, as in RLlib."""
+
+Agent = Hashable
+
+
+class PerAgent(Dict):
+    """A multi-agent env's spaces, in its order of agents. Checkpoints pickle this class by its import path."""
+
+    def __init__(self, spaces: Mapping[Any, gym.Space[Any]]) -> None:
+        super().__init__(list(spaces.items()))  # a dict would be sorted
+
+
+def by_agent(space: gym.Space[Any]) -> dict[Any, gym.Space[Any]]:
+    return dict(space.spaces) if isinstance(space, PerAgent) else {LONE_AGENT: space}
+
+
+def check_agent(observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
+    is_continuous = isinstance(action_space, Box) and np.issubdtype(action_space.dtype, np.floating)
+    if not (is_continuous or isinstance(action_space, Discrete)):
+        raise ValueError(f"The action space must be Discrete or a Box of floats, but it is {action_space}.")
+    if not observation_space.is_np_flattenable:
+        raise ValueError(f"The observation space must flatten to a vector, but it is {observation_space}.")
+    if isinstance(observation_space, Dict) and "action_mask" in observation_space.spaces:
+        raise ValueError("Its observations have an `action_mask`, and masked actions are not supported.")
+
+
+def has_key(space: gym.Space[Any], key: str) -> bool:
+    return isinstance(space, Dict) and key in space.spaces
+
+
+def input_space(space: gym.Space[Any]) -> Box:
+    """What a network gets: an image as [H, W, C], with bytes kept as bytes, or else a float32 vector."""
+    if isinstance(space, Dict) and IMAGE in space.spaces:
+        return input_space(space[IMAGE])
+    if isinstance(space, Box) and (len(space.shape) == 3 or (len(space.shape) == 2 and space.dtype == np.uint8)):
+        shape = (*space.shape, 1)[:3]
+        if space.dtype == np.uint8:
+            return Box(0, max(1, space.high.max()), shape, np.uint8)
+        return Box(-np.inf, np.inf, shape, np.float32)
+    return Box(-np.inf, np.inf, (gym.spaces.flatdim(space),), np.float32)
+
+
+def observation_reader(space: gym.Space[Any]) -> Callable[[Any], np.ndarray]:
+    """Return a function from an observation to its array in `input_space`."""
+    if isinstance(space, Dict) and IMAGE in space.spaces:
+        read_image = observation_reader(space[IMAGE])
+        return lambda observation: read_image(observation[IMAGE])
+    target = input_space(space)
+    numbers = np.asarray if isinstance(space, Box) else partial(gym.spaces.flatten, space)
+    return lambda observation: np.asarray(numbers(observation), target.dtype).reshape(target.shape)
+
+
+def action_writer(space: gym.Space[Any]) -> Callable[[np.ndarray], Any]:
+    """Return a function from a network's draw to an action. A bounded dimension spans [-1, 1] for the network."""
+    if isinstance(space, Discrete):
+        return lambda choice: int(choice) + int(space.start)
+    assert isinstance(space, Box)
+    is_bounded = space.bounded_below & space.bounded_above
+    low, high = np.where(is_bounded, space.low, -1), np.where(is_bounded, space.high, 1)
+    centre, half_width = low / 2 + high / 2, high / 2 - low / 2
+    return lambda draw: (
+        (centre + half_width * draw.reshape(space.shape)).astype(space.dtype).clip(space.low, space.high)
+    )

@@ -1,0 +1,118 @@
+"""Copies of an env that are stepped together, with arrays in and out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rllib_evo.envs.agent_spaces import (
+    VISIBLE_AGENTS,
+    Agent,
+    action_writer,
+    by_agent,
+    has_key,
+    input_space,
+    observation_reader,
+)
+from rllib_evo.envs.info import InfoLog, mean_by_key
+from rllib_evo.envs.multi_agent import AgentsEnv, as_agents
+
+UNTRANSFORMED_REWARD = "untransformed_reward"
+"""If an agent's `info` has this, its return is reported from it."""
+
+
+class Step(NamedTuple):
+    """Each is [E, N], for E envs of N agents."""
+
+    acted: np.ndarray
+    """Whose step can be learned from."""
+    rewards: np.ndarray
+    raw_rewards: np.ndarray
+    """Before any transform. NaN if the env gave anything that is not finite, which ends its episode."""
+    terminated: np.ndarray
+
+
+class EnvBatch(ABC):
+    """`reset` and `step` overwrite the arrays below. An env in which nobody is present rests until it is reset."""
+
+    def __init__(self, observations: list[np.ndarray]) -> None:
+        self.size, count = len(observations[0]), len(observations)
+        self.observations = observations
+        """For each agent, [E, ...] in its `input_space`. After its last step, the final one."""
+        self.present = np.zeros((self.size, count), bool)
+        """Who acts next."""
+        self.visible = np.ones((self.size, count, count), bool)
+        """[e, i, j] tells whether agent i sees agent j."""
+        self.others = [np.delete(np.arange(count), agent) for agent in range(count)]
+
+    @abstractmethod
+    def reset(self, index: int, seed: int) -> None: ...
+
+    @abstractmethod
+    def step(self, actions: Sequence[np.ndarray]) -> Step:
+        """Take each agent's draws, [E, ...]. Those of absent agents are ignored."""
+
+    @abstractmethod
+    def info(self, index: int) -> tuple[dict[str, float], dict[str, float]]:
+        """Return the mean and the last value of each figure that an env gave in this episode."""
+
+
+def batch_of(build: Callable[[], Any], size: int) -> EnvBatch:
+    """Use the env's own batched form if it has one. A wrapper or subclass may change its rules, so theirs is not."""
+    first = as_agents(build())
+    if "batched" not in vars(type(first.env)):
+        return LoopedEnvs([first, *(as_agents(build()) for _ in range(size - 1))])
+    return first.env.batched(size, first.max_episode_steps)
+
+
+class LoopedEnvs(EnvBatch):
+    """Any envs, stepped one after another."""
+
+    def __init__(self, envs: list[AgentsEnv]) -> None:
+        self._envs, self._agents = envs, envs[0].possible_agents
+        self._index_of = {agent: index for index, agent in enumerate(self._agents)}
+        spaces = list(by_agent(envs[0].observation_space).values())
+        self._readers = [observation_reader(space) for space in spaces]
+        self._writers = [action_writer(space) for space in by_agent(envs[0].action_space).values()]
+        self._tells_visibility = [has_key(space, VISIBLE_AGENTS) for space in spaces]
+        self._logs: list[dict[Agent, InfoLog]] = [{} for _ in envs]
+        super().__init__([np.zeros((len(envs), *box.shape), box.dtype) for box in map(input_space, spaces)])
+
+    def reset(self, index: int, seed: int) -> None:
+        self._logs[index] = {agent: InfoLog() for agent in self._agents}
+        self._is_sound(index, self._envs[index].reset(seed))
+
+    def step(self, actions: Sequence[np.ndarray]) -> Step:
+        shape = self.present.shape
+        step = Step(self.present.copy(), np.zeros(shape), np.zeros(shape), np.zeros(shape, bool))
+        for index in np.flatnonzero(step.acted.any(1)).tolist():
+            env, index_of = self._envs[index], self._index_of
+            chosen = {agent: self._writers[i := index_of[agent]](actions[i][index]) for agent in env.agents}
+            result = env.step(chosen)
+            for i, agent in enumerate(self._agents):
+                info, reward = result.infos.get(agent) or {}, float(result.rewards.get(agent, 0))
+                step.rewards[index, i], step.raw_rewards[index, i] = reward, info.get(UNTRANSFORMED_REWARD, reward)
+                step.terminated[index, i] = agent in result.terminated
+                self._logs[index][agent].add(info)
+            if not (np.isfinite(step.rewards[index]).all() and self._is_sound(index, result.observations)):
+                step.acted[index] = self.present[index] = False
+                step.rewards[index], step.raw_rewards[index] = 0, np.nan
+        return step
+
+    def info(self, index: int) -> tuple[dict[str, float], dict[str, float]]:
+        logs = self._logs[index].values()
+        return mean_by_key([log.means() for log in logs]), mean_by_key([log.finals() for log in logs])
+
+    def _is_sound(self, index: int, observations: Mapping[Agent, Any]) -> bool:
+        """Take in an env's observations, unless one is not finite."""
+        arrays = {i: self._readers[i](observations[a]) for i, a in enumerate(self._agents) if a in observations}
+        if not all(array.dtype == np.uint8 or np.isfinite(array).all() for array in arrays.values()):
+            self.present[index] = False
+            return False
+        self.present[index] = [agent in self._envs[index].agents for agent in self._agents]
+        for i, array in arrays.items():
+            self.observations[i][index] = array
+            if self._tells_visibility[i]:
+                self.visible[index, i, self.others[i]] = observations[self._agents[i]][VISIBLE_AGENTS]
+        return True

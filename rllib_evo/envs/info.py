@@ -1,0 +1,32 @@
+"""The numbers in an env's `info`, gathered over an episode."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+_NUMBERS = (float, int, np.floating, np.integer, np.bool_)
+
+
+class InfoLog:
+    def __init__(self) -> None:
+        self._values: dict[str, list[Any]] = {}
+
+    def add(self, info: Mapping[str, Any]) -> None:
+        for key, value in info.items():
+            if isinstance(value, _NUMBERS):
+                self._values.setdefault(key, []).append(value)
+
+    def means(self) -> dict[str, float]:
+        return {str(key): float(np.mean(values)) for key, values in self._values.items()}
+
+    def finals(self) -> dict[str, float]:
+        return {str(key): float(values[-1]) for key, values in self._values.items()}
+
+
+def mean_by_key(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """A NaN stands for "did not happen" and is left out, as a missing key is."""
+    keys = dict.fromkeys(key for row in rows for key in row)
+    columns = {key: [row[key] for row in rows if not math.isnan(row.get(key, math.nan))] for key in keys}
+    return {key: float(np.mean(column)) if column else math.nan for key, column in columns.items()}

@@ -1,0 +1,109 @@
+"""One form for PettingZoo's parallel envs, RLlib's multi-agent envs and Gymnasium's lone agent."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+import gymnasium as gym
+from pettingzoo import AECEnv
+
+from rllib_evo.envs.agent_spaces import LONE_AGENT, Agent, PerAgent
+from rllib_evo.envs.time_limits import LONGEST_UNLIMITED_EPISODE, EndlessEpisodeError, longest_episode
+
+_ALL = "__all__"
+
+
+class JointStep(NamedTuple):
+    observations: Mapping[Agent, Any]
+    rewards: Mapping[Agent, Any]
+    terminated: set[Agent]
+    """Those whose episode ended with nothing more to earn, as opposed to being cut off."""
+    infos: Mapping[Agent, Any]
+
+
+def is_multi_agent(env: Any) -> bool:
+    return hasattr(env, "possible_agents")
+
+
+class AgentsEnv:
+    """Agents act at once, and may join late or leave early. The episode is over when `agents` is empty."""
+
+    observation_space: gym.Space[Any]
+    action_space: gym.Space[Any]
+
+    def __init__(self, env: Any, max_episode_steps: int | None = None) -> None:
+        self.env, self.max_episode_steps = env, max_episode_steps
+        self.agents: list[Agent] = []
+        """Those who act next."""
+        self._is_lone = not is_multi_agent(env)
+        self._longest = longest_episode(env) if self._is_lone else LONGEST_UNLIMITED_EPISODE
+        if self._is_lone:
+            self.observation_space, self.action_space = env.observation_space, env.action_space
+            self.possible_agents = [LONE_AGENT]
+            return
+        if isinstance(env, AECEnv):
+            raise ValueError("Its agents take turns. Use the env's `parallel_env` instead.")
+        is_rllibs = hasattr(env, "get_observation_space")
+        self.possible_agents = _rllib_agents(env) if is_rllibs else list(env.possible_agents)
+        if not self.possible_agents:
+            raise ValueError("It names no agents. Set `possible_agents` in its `__init__`.")
+        getters = [getattr(env, f"{'get_' * is_rllibs}{kind}_space") for kind in ("observation", "action")]
+        self.observation_space, self.action_space = (
+            PerAgent({agent: get(agent) for agent in self.possible_agents}) for get in getters
+        )
+
+    def reset(self, seed: int) -> Mapping[Agent, Any]:
+        observations, _ = self.env.reset(seed=seed)
+        if self._is_lone:
+            observations = {LONE_AGENT: observations}
+        self.agents = [agent for agent in self.possible_agents if agent in observations]
+        if not self.agents:
+            raise ValueError(f"The env's `reset` gave no observation for any of {self.possible_agents}.")
+        self._gone: set[Agent] = set()
+        self._time = 0
+        return observations
+
+    def step(self, actions: Mapping[Agent, Any]) -> JointStep:
+        if self._is_lone:
+            results = [{LONE_AGENT: part} for part in self.env.step(actions[LONE_AGENT])]
+        else:
+            results = self.env.step(actions)
+        observations, rewards, terminations, truncations, infos = results
+        self._time += 1
+        truncated = {agent for agent in self.possible_agents if truncations.get(agent, truncations.get(_ALL))}
+        terminated = {agent for agent in self.possible_agents if terminations.get(agent)}
+        # Some envs raise both `__all__` flags at a time limit.
+        if terminations.get(_ALL) and not truncations.get(_ALL):
+            terminated |= set(self.possible_agents) - truncated
+        self._gone |= terminated | truncated
+        if terminations.get(_ALL) or truncations.get(_ALL) or self._time == self.max_episode_steps:
+            self._gone = set(self.possible_agents)
+        if waiting := [agent for agent in self.agents if agent not in observations and agent not in self._gone]:
+            raise ValueError(
+                f"The env gave no observation for `{waiting[0]}`, and did not end its episode. "
+                "Agents must act at once: taking turns is not supported."
+            )
+        self.agents = [agent for agent in self.possible_agents if agent in observations and agent not in self._gone]
+        if self.agents and self.max_episode_steps is None and self._time >= self._longest:
+            raise EndlessEpisodeError
+        return JointStep(observations, rewards, terminated, infos)
+
+    def close(self) -> None:
+        self.env.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()
+
+
+def as_agents(env: Any) -> AgentsEnv:
+    return env if isinstance(env, AgentsEnv) else AgentsEnv(env)
+
+
+def _rllib_agents(env: Any) -> list[Agent]:
+    """RLlib may take `possible_agents` from a set, whose order differs between processes."""
+    if hasattr(env, "par_env"):
+        return list(env.par_env.possible_agents)
+    agents = list(env.possible_agents or env.observation_spaces or ())
+    return sorted(agents, key=str) if agents == list(getattr(env, "_agent_ids", ())) else agents

@@ -1,0 +1,1 @@
+"""The grid worlds Cleanup, Harvest and Switch."""

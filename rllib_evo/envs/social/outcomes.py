@@ -1,0 +1,49 @@
+"""How an episode went, and what agents are paid for a step."""
+
+import math
+
+import numpy as np
+
+SOCIAL_METRICS = (
+    *("efficiency", "equality", "sustainability", "peace"),
+    *("apples_eaten", "waste_cleaned", "fire_beams", "clean_beams", "hits"),
+)
+
+
+def social_metrics(tallies: np.ndarray, steps: int) -> dict[str, float]:
+    """After Perolat et al. 2017 (arXiv 1707.06600), from the agents' tallies [N].
+
+    Equality is of apples, since a Gini index of returns means nothing once fines make them negative.
+    """
+    apples, ate = tallies["apples"], tallies["apples"] > 0
+    gini = np.abs(apples[:, None] - apples).sum() / (2 * len(apples) * max(1, apples.sum()))
+    return {
+        "efficiency": float(tallies["reward"].sum() / steps),
+        "equality": float(1 - gini),
+        "sustainability": float(np.mean(tallies["eating_times"][ate] / apples[ate])) if ate.any() else math.nan,
+        "peace": float(len(tallies) - tallies["steps_hit"].sum() / steps),
+        "apples_eaten": float(apples.sum()),
+        "waste_cleaned": float(tallies["cleaned"].sum()),
+        "fire_beams": float(tallies["fired"].sum()),
+        "clean_beams": float(tallies["cleans"].sum()),
+        "hits": float(tallies["hits"].sum()),
+    }
+
+
+def switch_metrics(tally: np.void, switches_on: int) -> dict[str, float]:
+    first, last = (float(tally[key] - 1) if tally[key] else math.nan for key in ("first_pull", "last_pull"))
+    return {
+        "switches_on_at_termination": float(switches_on),
+        "total_pulled_on": float(tally["pulled_on"]),
+        "total_pulled_off": float(tally["pulled_off"]),
+        "timestep_first_switch_pull": first,
+        "timestep_last_switch_pull": last,
+        "total_successes": float(tally["exits"]),
+        "is_success": float(tally["exits"] > 0),
+    }
+
+
+def inequity_cost(traces: np.ndarray, *, alpha: float, beta: float) -> np.ndarray:
+    """What being behind and being ahead cost each agent (Hughes et al. 2018, arXiv 1803.08884). Shapes: [E, N]."""
+    lead = traces[:, :, None] - traces[:, None, :]
+    return (alpha * np.maximum(-lead, 0) + beta * np.maximum(lead, 0)).sum(-1) / (traces.shape[1] - 1)

@@ -1,0 +1,55 @@
+"""Advantages and value targets.
+
+Every array is [T]: stretches of episodes, laid end to end. `continues[t]` tells whether step t + 1 follows step t in
+its episode. `next_values[t]` is the value of the state after step t: 0 at a termination, but not at a time limit.
+"""
+
+import numpy as np
+
+
+def discounted_sums(terms: np.ndarray, decays: np.ndarray) -> np.ndarray:
+    """Return y with y_t = terms_t + decays_t * y_{t+1}."""
+    sums, total = [], 0.0
+    for term, decay in zip(terms[::-1].tolist(), decays[::-1].tolist(), strict=True):
+        total = term + decay * total
+        sums.append(total)
+    return np.array(sums[::-1])
+
+
+def generalised_advantages(
+    rewards: np.ndarray,
+    values: np.ndarray,
+    next_values: np.ndarray,
+    continues: np.ndarray,
+    *,
+    gamma: float,
+    lambda_: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the advantages and value targets of GAE (Schulman et al. 2016, arXiv 1506.02438)."""
+    advantages = discounted_sums(rewards + gamma * next_values - values, gamma * lambda_ * continues)
+    return advantages, advantages + values
+
+
+def vtrace(
+    rewards: np.ndarray,
+    values: np.ndarray,
+    next_values: np.ndarray,
+    continues: np.ndarray,
+    log_ratios: np.ndarray,
+    *,
+    gamma: float,
+    value_clip: float,
+    policy_clip: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the advantages and value targets of V-trace (Espeholt et al. 2018, arXiv 1802.01561).
+
+    `log_ratios` compare the policy being trained with the one that acted.
+    """
+
+    def ratios_up_to(clip: float) -> np.ndarray:
+        return np.exp(np.minimum(log_ratios, np.log(clip)))
+
+    errors = rewards + gamma * next_values - values
+    corrections = discounted_sums(ratios_up_to(value_clip) * errors, gamma * ratios_up_to(1) * continues)
+    advantages = ratios_up_to(policy_clip) * (errors + gamma * continues * np.roll(corrections, -1))
+    return advantages, values + corrections

@@ -1,0 +1,73 @@
+"""From observations [B, ...], in an agent's `input_space`, to features [B, F]."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from gymnasium.spaces import Box, Space
+from ray.rllib.models import MODEL_DEFAULTS
+from ray.rllib.models.modelv2 import ModelV2
+from torch import Tensor, nn
+
+from rllib_evo.models.layers import glorot
+
+Filter = tuple[int, int | tuple[int, int], int]
+"""Channels, kernel size and stride."""
+REQUESTED_FEATURES = 32
+"""The `num_outputs` that a user's ModelV2 is built with. It may give any number."""
+
+
+class Convolutions(nn.Module):
+    """Unpadded, with ReLU. Images stay channels-last throughout, which is faster and needs no transposed copy."""
+
+    def __init__(self, space: Box, filters: Sequence[Filter]) -> None:
+        super().__init__()
+        self._scale = _scale_of(space)
+        channels = [space.shape[-1], *(each[0] for each in filters)]
+        self.layers = nn.ModuleList(glorot(nn.Conv2d(count, *each)) for count, each in zip(channels, filters))  # noqa: B905
+
+    def forward(self, images: Tensor) -> Tensor:
+        x = images.to(torch.float32, copy=True).mul_(self._scale).permute(0, 3, 1, 2)
+        for layer in self.layers:
+            x = layer(x).relu_()
+        return x.permute(0, 2, 3, 1).flatten(1)
+
+
+class UsersEncoder(nn.Module):
+    """A class from ModelCatalog: a feed-forward TorchModelV2, or a plain module that takes the input space."""
+
+    def __init__(self, space: Box, action_space: Space[Any], kind: type, options: Mapping[str, Any]) -> None:
+        super().__init__()
+        if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
+            raise ValueError("it is not a torch module")
+        self._scale = _scale_of(space)
+        if not issubclass(kind, ModelV2):
+            self.model = kind(space, **options)
+            return
+        model_config = {**MODEL_DEFAULTS, "custom_model_config": dict(options)}
+        self.model = kind(space, action_space, REQUESTED_FEATURES, model_config, "encoder", **options)
+        if self.model.get_initial_state():  # type: ignore[operator]
+            raise ValueError("it is recurrent, but an encoder must be feed-forward")
+
+    def forward(self, observations: Tensor) -> Tensor:
+        x = observations * self._scale
+        if isinstance(self.model, ModelV2):
+            return self.model.forward({"obs": x, "obs_flat": x.flatten(1)}, [], None)[0].flatten(1)
+        return self.model(x).flatten(1)
+
+
+def build_encoder(space: Box, action_space: Space[Any], settings: Mapping[str, Any]) -> tuple[nn.Module, int]:
+    """Return the encoder that `settings` ask for, and its number of features."""
+    if settings["encoder"] is not None:
+        encoder: nn.Module = UsersEncoder(space, action_space, settings["encoder"], settings["custom_model_config"])
+    elif len(space.shape) == 3:
+        encoder = Convolutions(space, settings["conv_filters"])
+    else:
+        encoder = nn.Identity()
+    with torch.no_grad():
+        return encoder, encoder.eval()(torch.zeros(2, *space.shape)).shape[1]
+
+
+def _scale_of(space: Box) -> float:
+    """Bytes become numbers in [0, 1]."""
+    return 1 / float(space.high.max()) if space.dtype == "uint8" else 1.0

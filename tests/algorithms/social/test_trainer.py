@@ -1,0 +1,243 @@
+"""What the social algorithms and A3C promise beyond the shared contract."""
+
+import json
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from ray.rllib.models import ModelCatalog
+from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
+from ray.tune.utils import flatten_dict
+from support import SOCIAL_PAIRS, own_state, tiny_config
+from toy_envs import Structured
+from toy_teams import Meeting
+
+import rllib_evo
+from rllib_evo import MOAConfig
+from rllib_evo.cli.main import main
+from rllib_evo.core.checkpoint import CheckpointError
+from rllib_evo.registry import ALGORITHMS
+from rllib_evo.settings import ConfigError, ConfigNotice
+
+CLEANUP = {"env": "cleanup_env", "env_config": {"num_agents": 3, "episode_length": 25, "map": ["PPPAA", "HHRAA"]}}
+
+
+class Wide(TorchModelV2, torch.nn.Module):
+    def __init__(self, obs_space, action_space, num_outputs, model_config, name, width=5):
+        TorchModelV2.__init__(self, obs_space, action_space, num_outputs, model_config, name)
+        torch.nn.Module.__init__(self)
+        self.layer = torch.nn.Linear(int(np.prod(obs_space.shape)), width)
+
+    def forward(self, input_dict, state, seq_lens):
+        return self.layer(input_dict["obs_flat"]).tanh(), state
+
+
+class Recurrent(Wide):
+    def get_initial_state(self):
+        return [torch.zeros(1)]
+
+
+@pytest.fixture(autouse=True)
+def users_models(ray_address):
+    class Plain(torch.nn.Sequential):
+        def __init__(self, space, width):
+            super().__init__(torch.nn.Flatten(), torch.nn.Linear(int(np.prod(space.shape)), width))
+
+    for name, model in {"wide": Wide, "plain": Plain, "recurrent": Recurrent, "no_module": dict}.items():
+        ModelCatalog.register_custom_model(name, model)
+
+
+def test_every_iteration_tells_how_the_world_and_the_models_are_doing(build):
+    algorithm = build("SCM/PPO", **CLEANUP)
+    result = algorithm.train()
+    assert all(np.isfinite(flatten_dict(result)[key]) for key in algorithm.result_keys())
+    social, returns = result["social"], result["env_runners"]["agent_episode_returns_mean"]
+    assert list(returns) == ["agent-0", "agent-1", "agent-2"]
+    assert result["episode_reward_mean"] == pytest.approx(sum(returns.values()))
+    assert result["episode_reward_mean"] == pytest.approx(25 * social["efficiency"])
+    assert social["influence_reward"] == pytest.approx(0.001 * social["influence"], rel=1e-4)
+    assert min(social[key] for key in ("influence", "curiosity", "moa_loss", "scm_forward_loss", "waste_cleaned")) > 0
+
+
+def test_the_return_is_of_untransformed_rewards(build, tmp_path, capsys):
+    def first_result(**options):
+        algorithm = build("SocialBaseline/PPO", **CLEANUP | {"env_config": CLEANUP["env_config"] | options}, lr=0)
+        result = algorithm.train()
+        algorithm.save(tmp_path)
+        with pytest.raises(SystemExit):
+            main(["evaluate", str(tmp_path), "--json", "--episodes", "2"])
+        return result["episode_reward_mean"], json.loads(capsys.readouterr().out)[0]["returns"], result["social"]
+
+    plain, collective = first_result(), first_result(use_collective_reward=True)
+    assert plain[:2] == collective[:2]
+    assert plain[2]["vf_loss"] < collective[2]["vf_loss"]
+
+
+@pytest.mark.parametrize("case", SOCIAL_PAIRS[:3])
+def test_open_episodes_of_a_grid_world_survive_a_restore(case, build, tmp_path):
+    original, restored = build(case, **CLEANUP), build(case, **CLEANUP)
+    original.train()
+    original.save(tmp_path)
+    restored.restore(str(tmp_path))
+    for algorithm in (original, restored):
+        algorithm.train()
+    np.testing.assert_equal(own_state(restored), own_state(original))
+
+
+@pytest.mark.parametrize("case", SOCIAL_PAIRS[3:6])
+def test_schedules_go_on_after_a_restore_with_the_new_weight(case, build, tmp_path):
+    schedules = {
+        "lr": 1e-4,
+        "lr_schedule": [[0, 0.01], [144, 0]],
+        "influence_reward_schedule_steps": [0, 36],
+        "influence_reward_schedule_weights": [0, 1],
+    }
+    donor, restored = build(case, **schedules), build(case, **schedules, influence_reward_weight=7)
+    assert donor.train()["social"]["lr"] == pytest.approx(0.0075)
+    donor.save(tmp_path)
+    restored.restore(str(tmp_path))
+    social = restored.train()["social"]
+    assert (social["lr"], social["influence_reward_weight"]) == pytest.approx((0.005, 7))
+    assert social["influence_reward"] == pytest.approx(7 * social["influence"], rel=1e-4)
+
+
+def test_agents_have_their_own_networks_or_share_one(build, tmp_path):
+    apart, shared = build("MOA/PPO"), build("MOA/PPO", share_parameters=True)
+    assert (list(apart.get_weights()), list(shared.get_weights())) == (["a", "b"], ["default_policy"])
+    assert not torch.equal(*(apart.get_module(agent).network.policy.weight for agent in "ab"))
+    assert shared.train()["timesteps_total"] == apart.train()["timesteps_total"] == 36
+    shared.save(tmp_path)
+    with pytest.raises(CheckpointError, match="`share_parameters` = True"):
+        apart.restore(str(tmp_path))
+
+
+@pytest.mark.parametrize("env", ["toy_teams.Meeting", "toy_teams.RLlibMeeting"])
+@pytest.mark.parametrize("names", [(0, 1), ("red/1", "red:1")])
+def test_users_agents_may_come_and_go_under_any_name(env, names, build, tmp_path):
+    options = {"names": names, "joins_at": 1, "leaves_at": 4, "choices": (3, 4)}
+    algorithm = build("SCM/IMPALA", env=env, env_config=options, influence_agents=[names[0]])
+    runners = algorithm.train()["env_runners"]
+    assert (runners["episode_len_mean"], runners["info_final"]) == (7, {"time": 5.5})
+    algorithm.save(tmp_path)
+    observations, _ = Meeting(**options).reset(seed=0)
+    assert list(rllib_evo.load_policy(tmp_path).act(observations)) == [names[0]]
+
+
+def test_the_loaded_policy_keeps_a_memory_for_each_agent(build, tmp_path):
+    algorithm = build("MOA/PPO", model_config={"lstm_cell_size": 32})
+    algorithm.train()
+    algorithm.save(tmp_path)
+    policy, rng = rllib_evo.load_policy(tmp_path), np.random.default_rng(0)
+    seen = {agent: torch.tensor(rng.normal(size=(40, 4)), dtype=torch.float32) for agent in "ab"}
+    for _ in range(2):
+        policy.reset()
+        actions = [policy.act({agent: seen[agent][t] for agent in "ab"}, greedy=True) for t in range(40)]
+        for agent in "ab":
+            batch = {"obs": seen[agent][None], "state_in": {"memory": torch.zeros(1, 2, 32)}}
+            logits = algorithm.get_module(agent).forward_inference(batch)["action_dist_inputs"][0]
+            assert [each[agent] for each in actions] == logits.argmax(-1).tolist()
+    with pytest.raises(ValueError, match="a dict of observations by agent"):
+        policy.act(seen["a"][0])
+    with pytest.raises(ValueError, match="has a memory"):
+        algorithm.compute_single_action({"a": seen["a"][0]})
+
+
+def test_a3c_takes_structured_observations_and_any_box(build):
+    algorithm = build("A3C", env=Structured)
+    assert algorithm.train()["episode_reward_mean"] > 0  # the env checks every action
+    observation, _ = Structured().reset(seed=0)
+    assert Structured.action_space.contains(algorithm.compute_single_action(observation))
+
+
+@pytest.mark.parametrize(("name", "section"), [("wide", "custom_model_config"), ("plain", "custom_options")])
+@pytest.mark.parametrize("case", ["MOA/PPO", "SCM/A3C"])
+def test_a_users_encoder_is_trained_and_saved(case, name, section, build, tmp_path):
+    algorithm = build(case, **CLEANUP, model={"custom_model": name, section: {"width": 11, "moa_loss_weight": 2}})
+
+    def encoder_weight():
+        return next(algorithm.get_module("agent-0").network.encoder.parameters()).detach().clone()
+
+    before = encoder_weight()
+    algorithm.train()
+    assert (before.shape, algorithm.config.moa_loss_weight) == ((11, 675), 2)
+    assert not torch.equal(encoder_weight(), before)
+    algorithm.save(tmp_path)
+    observations, _ = rllib_evo.parallel_env("cleanup", **CLEANUP["env_config"]).reset(seed=0)
+    assert rllib_evo.load_policy(tmp_path).act(observations) == algorithm.get_policy().act(observations)
+
+
+def test_nan_episodes_are_counted_and_an_env_of_nothing_else_is_refused(build):
+    result = build("MOA/PPO", env_config={"poisoned_share": 0.4}).train()
+    assert result["env_runners"]["num_invalid_episodes_lifetime"] > 0
+    assert np.isfinite([result["episode_reward_mean"], result["social"]["grad_norm"]]).all()
+    with pytest.raises(FloatingPointError, match="all met a NaN"):
+        build("MOA/A3C", env_config={"poisoned_share": 1}, min_sample_timesteps_per_iteration=1000).train()
+
+
+def test_a_config_of_the_papers_code_is_understood():
+    given = {
+        "num_workers": 6,
+        "num_envs_per_worker": 32,
+        "algorithm": "PPO",
+        "num_sgd_iter": 3,
+        "ppo_sgd_minibatch_size": 24_000,
+        "lambda": 0.9,
+        "model": {
+            "custom_model": "moa_lstm",
+            "use_lstm": False,
+            "conv_filters": [[6, [3, 3], 1]],
+            "custom_options": {"cell_size": 64, "num_other_agents": 4, "influence_reward_schedule_steps": None},
+        },
+    }
+    with pytest.warns(ConfigNotice, match="num_other_agents` has no effect"):
+        config = MOAConfig().update_from_dict(given)
+    config.validate()
+    assert (config.steps_per_batch, config.num_minibatches, config.num_epochs, config.lambda_) == (192_000, 8, 3, 0.9)
+    settings = config.model_settings(Meeting().action_space("a"))
+    assert (settings["use_lstm"], settings["lstm_cell_size"]) == (True, 64)
+
+
+@pytest.mark.parametrize(
+    ("settings", "steps"),
+    [({"train_batch_size": 100}, 100), ({"train_batch_size": 100, "rollout_fragment_length": 15}, 120)],
+)
+def test_a_batch_is_rounded_up_to_whole_fragments(settings, steps, build):
+    assert build("MOA/PPO", **{"rollout_fragment_length": "auto"} | settings).train()["timesteps_total"] == steps
+
+
+def test_a_setting_of_another_rule_draws_a_notice():
+    with pytest.warns(ConfigNotice, match="`num_epochs` has no effect: `rl_algorithm` is A3C"):
+        tiny_config("MOA/A3C", num_epochs=3).validate()
+    with warnings.catch_warnings(action="error", category=ConfigNotice):
+        tiny_config("MOA/PPO", num_epochs=3).validate()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"rl_algorithm": "DQN"}, "'PPO', 'A3C' or 'IMPALA'"),
+        ({"env": "switch_env"}, "one agent"),
+        ({"env_config": {"num_agents": 11}}, "10 spawn cells"),
+        ({"num_agents": 5}, "belongs in `env_config`"),
+        ({"multiagent": {"policies": {}}}, "share_parameters"),
+        ({"model": {"custom_model": "moa_lstn"}}, "Did you mean `moa_lstm`"),
+        ({"model": {"custom_model": "baseline_lstm"}}, "MOA trains `moa_lstm`, not `baseline_lstm`"),
+        ({"model": {"custom_model": "recurrent"}}, "`recurrent` cannot encode.*feed-forward"),
+        ({"model": {"custom_model": "no_module"}}, "not a torch module"),
+        ({"model": {"custom_model_config": {"moa_los_weight": 1}}}, "Did you mean `moa_loss_weight`"),
+        ({"model": {"custom_options": {"moa_loss_weight": 2}}, "moa_loss_weight": 3}, "the same setting"),
+        ({"model": {"conv_filters": [[6, 20, 1]]}}, "`conv_filters` cannot encode"),
+        ({"influence_reward_weight": -1}, "greater than or equal to 0"),
+        ({"influence_agents": ["agent-2"]}, "names `agent-2`, but the agents are agent-0, agent-1"),
+        ({"lr_schedule_steps": [0, 5], "lr_schedule_weights": [1]}, "has 2 entries"),
+        ({"lr_schedule": [[5, 0.1], [5, 0.2]]}, "must rise"),
+        ({"minibatch_size": 9000}, "larger than the batch"),
+        ({"env": "toy_teams.Meeting", "env_config": {"choices": (3, 4)}, "share_parameters": True}, "equal spaces"),
+        ({"env": "mpe2.simple_spread_v4.env"}, "take turns"),
+        ({"env": "mpe2.simple_spread_v4.parallel_env", "env_config": {"continuous_actions": True}}, "Discrete"),
+    ],
+)
+def test_bad_input_is_refused_before_any_actor_starts(settings, message):
+    with pytest.raises(ConfigError, match=message):
+        ALGORITHMS["MOA"].default_resource_request({"env": "cleanup_env", **settings})

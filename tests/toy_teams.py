@@ -1,0 +1,81 @@
+"""Tiny multi-agent environments with known answers."""
+
+import time
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+from pettingzoo import ParallelEnv
+from ray.rllib.env.multi_agent_env import MultiAgentEnv
+
+
+class Meeting(ParallelEnv):
+    """Two agents see a random cue, and earn up to 1 a step for naming it. Options make the episode irregular."""
+
+    metadata = {}
+
+    def __init__(self, length=7, leaves_at=None, joins_at=0, poisoned_share=0.0, choices=(3, 3), names=("a", "b")):
+        self.possible_agents = list(names)
+        self.length, self.leaves_at, self.joins_at, self.poisoned_share = length, leaves_at, joins_at, poisoned_share
+        self.choices = dict(zip(names, choices, strict=True))
+
+    def observation_space(self, agent):
+        return Box(-1, 100, (4,), np.float32)
+
+    def action_space(self, agent):
+        return Discrete(self.choices[agent])
+
+    def reset(self, seed=None, options=None):
+        self.rng, self.time = np.random.default_rng(seed), 0
+        self.is_poisoned = self.rng.random() < self.poisoned_share
+        self.agents = self.possible_agents[: 1 if self.joins_at else 2]
+        return self.observe(self.agents), {}
+
+    def observe(self, agents):
+        """The last number is the time, in tenths."""
+        self.cue = int(self.rng.integers(3))
+        clock = np.nan if self.is_poisoned and self.time == 3 else self.time / 10
+        return {agent: np.array([*np.eye(3)[self.cue], clock], np.float32) for agent in agents}
+
+    def step(self, actions):
+        assert list(actions) == self.agents, actions
+        assert all(self.action_space(agent).contains(action) for agent, action in actions.items())
+        self.time += 1
+        rewards = {agent: (action == self.cue) * self.rng.uniform(0.9, 1) for agent, action in actions.items()}
+        agents = self.possible_agents if self.time == self.joins_at else self.agents
+        terminated = {agent: agent == self.possible_agents[1] and self.time == self.leaves_at for agent in agents}
+        truncated = dict.fromkeys(agents, self.time == self.length)
+        self.agents = [agent for agent in agents if not (terminated[agent] or truncated[agent])]
+        return self.observe(agents), rewards, terminated, truncated, {agent: {"time": self.time} for agent in agents}
+
+
+class Copycat(Meeting):
+    """`b` is paid for repeating what `a` did one step earlier, which it sees."""
+
+    def observe(self, agents):
+        self.cue = getattr(self, "shown", 0)
+        return {agent: np.array([*np.eye(3)[self.cue], 0], np.float32) for agent in agents}
+
+    def step(self, actions):
+        self.shown = actions["a"]
+        observations, rewards, *rest = super().step(actions)
+        return observations, rewards | {"a": 0.0}, *rest
+
+
+class RLlibMeeting(MultiAgentEnv):
+    """The same in RLlib's form. A runner whose index is in `delays` takes that long for a step."""
+
+    def __init__(self, config):
+        self.delay = config.get("delays", {}).get(getattr(config, "worker_index", 0), 0)
+        self.env = Meeting(**{key: value for key, value in config.items() if key != "delays"})
+        self.agents = self.possible_agents = self.env.possible_agents
+        self.observation_spaces = {agent: self.env.observation_space(agent) for agent in self.agents}
+        self.action_spaces = {agent: self.env.action_space(agent) for agent in self.agents}
+        super().__init__()
+
+    def reset(self, *, seed=None, options=None):
+        return self.env.reset(seed)
+
+    def step(self, actions):
+        time.sleep(self.delay)
+        observations, rewards, terminated, _, infos = self.env.step(actions)
+        return observations, rewards, terminated | {"__all__": False}, {"__all__": not self.env.agents}, infos
