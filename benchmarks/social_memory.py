@@ -1,4 +1,4 @@
-"""Peak memory of an SCM iteration on Cleanup with 5 agents, at the default batch, 10 times it, and the published one."""
+"""Peak memory of an SCM iteration on Cleanup with 5 agents, at the default batch, 10 times it, and the paper's."""
 
 from measuring import MIB, peak_bytes_of
 

@@ -58,6 +58,7 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
 
     config: Config
     env_creator: CheckedEnv
+    _discards_in_a_row = 0
     _reported_return: float | None = None  # of the published policy; it picks an experiment's best trial
 
     # What a family defines
@@ -164,7 +165,6 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
         self.learner: LearnerHandle[Any] = LearnerHandle(self.learner_group)
         self.dispatcher = Dispatcher(self.env_runner_group, self.config, self._on_runner_restart)
         self._rngs = {name: stream(self.config.seed, name) for name in ("evaluation", "reports")}
-        self._discards_in_a_row = 0
         self.start()
 
     def _on_runner_restart(self, runner: int) -> None:

@@ -17,7 +17,7 @@ class GridWorldEnv(MultiAgentEnv):
         self.metadata, self.render_mode = env.metadata, env.render_mode
         self.agents, self.possible_agents = env.possible_agents.copy(), env.possible_agents.copy()
         self.observation_spaces, self.action_spaces = env.observation_spaces, env.action_spaces
-        self.observation_space, self.action_space = Dict(env.observation_spaces), Dict(env.action_spaces)
+        self.observation_space, self.action_space = Dict({**env.observation_spaces}), Dict({**env.action_spaces})
         super().__init__()
 
     def batched(self, size: int, max_episode_steps: int | None) -> EnvBatch:

@@ -38,7 +38,7 @@ class AgentsEnv:
         self._longest = longest_episode(env) if self._is_lone else LONGEST_UNLIMITED_EPISODE
         if self._is_lone:
             self.observation_space, self.action_space = env.observation_space, env.action_space
-            self.possible_agents = [LONE_AGENT]
+            self.possible_agents: list[Agent] = [LONE_AGENT]
             return
         if isinstance(env, AECEnv):
             raise ValueError("Its agents take turns. Use the env's `parallel_env` instead.")
@@ -64,7 +64,7 @@ class AgentsEnv:
 
     def step(self, actions: Mapping[Agent, Any]) -> JointStep:
         if self._is_lone:
-            results = [{LONE_AGENT: part} for part in self.env.step(actions[LONE_AGENT])]
+            results: Any = [{LONE_AGENT: part} for part in self.env.step(actions[LONE_AGENT])]
         else:
             results = self.env.step(actions)
         observations, rewards, terminations, truncations, infos = results

@@ -20,7 +20,7 @@ class Recorder:
     def __init__(self, num_envs: int, length: int) -> None:
         self._length = length
         self._closed: list[list[np.ndarray]] = [[] for _ in range(num_envs)]
-        self._open = np.empty(0)  # [E], once the first step has shown the fields
+        self._open: np.ndarray = np.empty(0)  # [E], once the first step has shown the fields
 
     def add(
         self,

@@ -1,7 +1,7 @@
 """Independent learners without intrinsic rewards (Hughes et al. 2018, arXiv 1803.08884)."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 from rllib_evo.algorithms.social.config import ActorCriticConfig
 from rllib_evo.algorithms.social.trainer import ActorCritic
@@ -80,7 +80,7 @@ class SocialBaseline(ActorCritic):
 
     config_class = SocialBaselineConfig
     result_prefix = "social"
-    figure_names = (*SOCIAL_METRICS, *ActorCritic.figure_names, "kl", "kl_coeff")
+    figure_names: ClassVar[tuple[str, ...]] = (*SOCIAL_METRICS, *ActorCritic.figure_names, "kl", "kl_coeff")
 
     def figures(self, result: dict[str, Any]) -> dict[str, float]:
         outcomes = result["env_runners"]["info_final"]

@@ -72,7 +72,7 @@ class ActorCriticConfig(Config):
         "_rl_module_spec": "Give your own encoder as `model.custom_model`.",
     }
 
-    model_config: ModelSettings = {"custom_model": None, OPTIONS: {}, "max_seq_len": 20, **PUBLISHED}  # type: ignore[misc, typeddict-item]
+    model_config: ModelSettings = {"custom_model": None, OPTIONS: {}, "max_seq_len": 20, **PUBLISHED}  # type: ignore[misc]
     share_parameters: bool = False
     """One network for all agents, instead of one each."""
 
@@ -127,11 +127,11 @@ class ActorCriticConfig(Config):
     @classmethod
     def translate(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         """Also take our own settings out of `custom_model_config`. The rest are for a user's encoder."""
-        given, ours = dict(given), {}
+        given, ours = dict(given), dict[str, Any]()
         for section in ("model", "model_config"):
             model = given.get(section)
             if isinstance(model, Mapping) and (model.get(OPTIONS) or "custom_options" in model):
-                options = {}
+                options: dict[str, Any] = {}
                 for key in ("custom_options", OPTIONS):
                     options |= checked(f"{section}.{key}", model.get(key) or {}, TypeAdapter(dict[str, Any]))
                 known = [key for key in options if f"{OPTIONS}.{key}" in cls.aliases | cls.without_effect]
@@ -146,13 +146,19 @@ class ActorCriticConfig(Config):
     def validate(self) -> None:
         super().validate()
         for name in self.schedules:
-            points, values = self._schedule(name)
-            if len(points) != len(values):
-                raise ConfigError(
-                    f"`{name}_schedule_steps` has {len(points)} entries, but `{name}_schedule_weights` {len(values)}."
-                )
-            if any(later <= earlier for earlier, later in pairwise(points)):
-                raise ConfigError(f"`{name}_schedule_steps` must rise, but it is {points}.")
+            self._check_schedule(name)
+        self._check_model()
+
+    def _check_schedule(self, name: str) -> None:
+        points, values = self._schedule(name)
+        if len(points) != len(values):
+            raise ConfigError(
+                f"`{name}_schedule_steps` has {len(points)} entries, but `{name}_schedule_weights` {len(values)}."
+            )
+        if any(later <= earlier for earlier, later in pairwise(points)):
+            raise ConfigError(f"`{name}_schedule_steps` must rise, but it is {points}.")
+
+    def _check_model(self) -> None:
         name, options = self.model_config["custom_model"], self.model_config["custom_model_config"]
         if name in MODELS and MODELS[name].rl_module_class is not self.module_class:
             (own,) = (key for key, model in MODELS.items() if model.rl_module_class is self.module_class)

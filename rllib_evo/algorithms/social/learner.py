@@ -28,7 +28,8 @@ class ActorCriticLearner(Learner):
 
     def build(self) -> None:
         super().build()
-        self.module.eval()
+        for module in self.module.values():
+            module.eval()  # an encoder's dropout would make each pass another policy
         self._adams = {module_id: NetworkAdam(module.network) for module_id, module in self.module.items()}
         # A factor, so that a new `kl_coeff` takes effect after a restore.
         self._kl_factors = dict.fromkeys(self._adams, 1.0)

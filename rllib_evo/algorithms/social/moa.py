@@ -1,6 +1,6 @@
 """Social influence through a model of other agents (Jaques et al. 2019, arXiv 1810.08647)."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium as gym
 
@@ -65,4 +65,4 @@ class MOA(SocialBaseline):
     """Agents are also paid for their influence on what the others do next."""
 
     config_class = MOAConfig
-    figure_names = (*SocialBaseline.figure_names, *Influence.figure_names())
+    figure_names: ClassVar[tuple[str, ...]] = (*SocialBaseline.figure_names, *Influence.figure_names())

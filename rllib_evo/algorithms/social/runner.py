@@ -89,7 +89,8 @@ class ActorCriticRunner(EnvRunner):
 
     @cached_property
     def _networks(self) -> dict[Agent, BaselineNetwork]:
-        self.modules.to(self.hardware.device).eval()
+        for module in self.modules.values():
+            module.to(self.hardware.device).eval()
         agents = zip(by_agent(self.action_space), self.config.module_ids(self.action_space), strict=True)
         return {agent: self.modules[module_id].network for agent, module_id in agents}
 

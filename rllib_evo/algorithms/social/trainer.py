@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from rllib_evo.acting.episodes import EpisodeSummary
 from rllib_evo.acting.team_policy import TeamPolicy
@@ -23,7 +23,7 @@ _REPORT = "report"
 
 
 class ActorCritic(Algorithm):
-    figure_names = ("policy_loss", "vf_loss", "entropy", "grad_norm", "lr")
+    figure_names: ClassVar[tuple[str, ...]] = ("policy_loss", "vf_loss", "entropy", "grad_norm", "lr")
 
     config: ActorCriticConfig
 

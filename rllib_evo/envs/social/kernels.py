@@ -92,7 +92,7 @@ def _permutation(count: int, generator: np.ndarray) -> np.ndarray:
 
 
 @njit(cache=True, inline="always")
-def _cell(terrain: np.ndarray, row: int, column: int) -> int:
+def _cell(terrain: np.ndarray, row: int, column: int) -> np.uint8:
     """Beyond the map's edge, all is wall."""
     return terrain[row, column] if 0 <= row < terrain.shape[0] and 0 <= column < terrain.shape[1] else np.uint8(WALL)
 

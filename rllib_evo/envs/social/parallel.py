@@ -31,7 +31,9 @@ class GridWorld(ParallelEnv):
         self.possible_agents = [f"agent-{index}" for index in range(options.num_agents)]
         self.agents: list[str] = []
         self.observation_spaces = {agent: self._new_observation_space() for agent in self.possible_agents}
-        self.action_spaces = {agent: Discrete(options.num_actions) for agent in self.possible_agents}
+        self.action_spaces: dict[str, Discrete] = {
+            agent: Discrete(options.num_actions) for agent in self.possible_agents
+        }
         self._rng = np.random.default_rng()
 
     def observation_space(self, agent: str) -> Dict:
