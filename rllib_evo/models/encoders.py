@@ -1,7 +1,7 @@
 """From observations [B, ...], in an agent's `input_space`, to features [B, F]."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, cast
 
 import torch
 from gymnasium.spaces import Box, Space
@@ -9,6 +9,7 @@ from ray.rllib.models import MODEL_DEFAULTS
 from ray.rllib.models.modelv2 import ModelV2
 from torch import Tensor, nn
 
+from rllib_evo.models import narrow_convolution
 from rllib_evo.models.layers import glorot
 
 Filter = tuple[int, int | tuple[int, int], int]
@@ -18,7 +19,7 @@ REQUESTED_FEATURES = 32
 
 
 class Convolutions(nn.Module):
-    """Unpadded, with ReLU. Images stay channels-last throughout, which is faster and needs no transposed copy."""
+    """Unpadded, with ReLU, on images [B, H, W, C]."""
 
     def __init__(self, space: Box, filters: Sequence[Filter]) -> None:
         super().__init__()
@@ -27,10 +28,14 @@ class Convolutions(nn.Module):
         self.layers = nn.ModuleList(glorot(nn.Conv2d(count, *each)) for count, each in zip(channels, filters))  # noqa: B905
 
     def forward(self, images: Tensor) -> Tensor:
-        x = images.to(torch.float32, copy=True).mul_(self._scale).permute(0, 3, 1, 2)
-        for layer in self.layers:
+        first, *rest = cast(Iterable[nn.Conv2d], self.layers)
+        if narrow_convolution.suits(first, images):
+            x = narrow_convolution.convolve(first, images, self._scale)
+        else:
+            x = first(images.permute(0, 3, 1, 2) * self._scale).relu_()
+        for layer in rest:
             x = layer(x).relu_()
-        return x.permute(0, 2, 3, 1).flatten(1)
+        return x.flatten(1)
 
 
 class UsersEncoder(nn.Module):

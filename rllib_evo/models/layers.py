@@ -37,6 +37,8 @@ class Head(nn.Linear):
     """An output layer. It stays in float32 under autocast, where 500 would be rounded to the nearest 2."""
 
     def forward(self, x: Tensor) -> Tensor:
+        if not torch.is_autocast_enabled(x.device.type):
+            return super().forward(x)
         with torch.autocast(x.device.type, enabled=False):
             return super().forward(x.float())
 
@@ -57,14 +59,14 @@ class Memory(nn.Module):
     def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Map [B, L, in] to the hidden vectors [B, L, H] and the last state."""
         if x.shape[1] == 1:  # acting, where the sequence kernel's set-up costs more than the step
-            state = self.branch(x, state)
-            return state[:, :, 0], state[:, 0]
+            hidden, cell = torch.lstm_cell(x[:, 0], state.unbind(1), *self.lstm.all_weights[0])
+            return hidden[:, None], torch.stack([hidden, cell], dim=1)
         outputs, (hidden, cell) = self.lstm(x, (state[None, :, 0].contiguous(), state[None, :, 1].contiguous()))
         return outputs, torch.stack([hidden[0], cell[0]], dim=1)
 
     def branch(self, x: Tensor, state: Tensor) -> Tensor:
         """Take one step for each of K inputs [B, K, in], all from the same state. Return [B, K, 2, H]."""
-        input_weight, hidden_weight, input_bias, hidden_bias = self.lstm.parameters()
+        input_weight, hidden_weight, input_bias, hidden_bias = self.lstm.all_weights[0]
         linear = nn.functional.linear
         gates = linear(x, input_weight, input_bias) + linear(state[:, :1], hidden_weight, hidden_bias)
         write, keep, candidate, show = gates.chunk(4, dim=-1)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from gymnasium.spaces import Discrete, Space, flatdim
 from torch import Tensor, nn
+from torch.nn.functional import linear, mse_loss
 
 from rllib_evo.envs.agent_spaces import input_space
 from rllib_evo.models.encoders import Convolutions, build_encoder
@@ -125,8 +126,8 @@ class CuriosityModel(nn.Module):
             encoder = nn.Sequential(encoder, dense([num_features, CURIOSITY_HIDDEN], "relu"))
             num_features = CURIOSITY_HIDDEN
         self.encoder = encoder
-        self.forward_model = self._model(num_features + context_size + 1, num_features)
-        self.inverse_model = self._model(2 * num_features + context_size, 1)
+        self.forward_model = self._layers(num_features + context_size + 1, num_features)
+        self.inverse_model = self._layers(2 * num_features + context_size, 1)
 
     def forward(self, observations: Tensor, context: Tensor, influence: Tensor) -> tuple[Tensor, Tensor]:
         """Return both models' errors [B, L], from `observations` [B, L + 1, ...] and `influence` [B, L].
@@ -134,16 +135,20 @@ class CuriosityModel(nn.Module):
         `context` [B, L, C] holds the joint action, and the hidden vector of the model of others before it.
         """
         features = _over_time(self.encoder, observations)
-        now, then, context = features[:, :-1], features[:, 1:], context.to(features.dtype)
-        foreseen = self.forward_model(torch.cat([now, context, influence[..., None].to(features.dtype)], dim=-1))
-        inferred = self.inverse_model(torch.cat([now, then, context], dim=-1)).squeeze(-1)
-        # The target is detached, or the features would collapse to a constant.
-        return (foreseen - then.detach()).square().mean(-1) / 2, (inferred - influence).square()
+        (f_in, f_out), (g_in, g_out), width = self.forward_model, self.inverse_model, features.shape[-1]
+        # F reads [now, context, influence] and G [now, then, context]. Joining those would cost more than the layers.
+        on_features = torch.cat([f_in.weight[:, :width], g_in.weight[:, :width], g_in.weight[:, width : 2 * width]])
+        f_now, g_now, g_then = linear(features, on_features).chunk(3, dim=-1)
+        f_rest = linear(torch.cat([context, influence[..., None]], dim=-1), f_in.weight[:, width:], f_in.bias)
+        g_rest = linear(context, g_in.weight[:, 2 * width :], g_in.bias)
+        foreseen = f_out((f_now[:, :-1] + f_rest).tanh()).relu()
+        inferred = g_out((g_now[:, :-1] + g_then[:, 1:] + g_rest).tanh()).relu().squeeze(-1)
+        target = features[:, 1:].detach().float()  # with a gradient, the features would collapse to a constant
+        return mse_loss(foreseen, target, reduction="none").mean(-1) / 2, (inferred - influence).square()
 
     @staticmethod
-    def _model(inputs: int, outputs: int) -> nn.Module:
-        hidden = dense([inputs, CURIOSITY_HIDDEN], "tanh")
-        return nn.Sequential(hidden, unit_norm(Head(CURIOSITY_HIDDEN, outputs)), nn.ReLU(inplace=True))
+    def _layers(inputs: int, outputs: int) -> Any:
+        return nn.ModuleList(map(unit_norm, [nn.Linear(inputs, CURIOSITY_HIDDEN), Head(CURIOSITY_HIDDEN, outputs)]))
 
 
 class SCMNetwork(MOANetwork):

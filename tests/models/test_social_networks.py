@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rllib_evo import BaselineModule, MOAModule, SCMModule, parallel_env
+from rllib_evo.models.encoders import Convolutions
 from rllib_evo.models.social_modules import MODELS
 
 ENV = parallel_env("cleanup", num_agents=5)
@@ -51,15 +53,34 @@ def test_step_by_step_equals_the_whole_sequence_and_the_catalogs_model(kind):
     torch.testing.assert_close(logits, whole["action_dist_inputs"].flatten(0, 1))
 
 
-def test_the_convolution_equals_torchs_own():
-    encoder, images = BaselineModule(**SPACES).network.encoder, torch.randint(256, (300, 15, 15, 3), dtype=torch.uint8)
+@pytest.mark.parametrize("shape", [(301, 15, 15, 3), (1, 3, 3, 3), (6, 4, 9, 3), (6, 9, 4, 3), (2, 5, 5, 1)], ids=str)
+def test_the_convolution_equals_torchs_own(shape):
+    torch.manual_seed(0)
+    encoder = Convolutions(Box(0, 255, shape[1:], np.uint8), [(6, 3, 1)])
+    images = torch.randint(256, shape, dtype=torch.uint8)
     (layer,) = encoder.layers
     layer.bias.data.normal_(std=0.1)
-    expected = layer(images.permute(0, 3, 1, 2) / 255).relu().permute(0, 2, 3, 1).flatten(1)
+    expected = layer(images.permute(0, 3, 1, 2) / 255).relu().flatten(1)
     actual, weights = encoder(images), torch.randn_like(expected)
     torch.testing.assert_close(actual, expected)
     gradients = [torch.autograd.grad((each * weights).sum(), list(layer.parameters())) for each in (actual, expected)]
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-2)
+
+
+def test_the_curiosity_models_are_plain_layers_on_their_joined_inputs():
+    model = SCMModule(**SPACES).network.curiosity
+    model.inverse_model[1].bias.data += 1  # its one ReLU may start dead
+    images = torch.randint(256, (2, 4, 15, 15, 3), dtype=torch.uint8)
+    context, influence = torch.randn(2, 3, 45 + 128), torch.rand(2, 3)
+    features = model.encoder(images.flatten(0, 1)).view(2, 4, -1)
+    now, then = features[:, :-1], features[:, 1:]
+
+    def plainly(layers, *inputs):
+        return layers[1](layers[0](torch.cat(inputs, dim=-1)).tanh()).relu()
+
+    forward = (plainly(model.forward_model, now, context, influence[..., None]) - then).square().mean(-1) / 2
+    inverse = (plainly(model.inverse_model, now, then, context)[..., 0] - influence).square()
+    torch.testing.assert_close(model(images, context, influence), (forward, inverse))
 
 
 def test_stock_ppo_on_the_old_api_stack_trains_the_catalogs_model(ray_address):

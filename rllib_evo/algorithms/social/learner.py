@@ -1,5 +1,7 @@
 """The family's Learner: an Adam for each network, and the passes of PPO and IMPALA over a batch."""
 
+from concurrent.futures import ThreadPoolExecutor
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from rllib_evo.core.learner import Learner
 from rllib_evo.core.seeding import draw_seeds
 from rllib_evo.envs.info import mean_by_key
 from rllib_evo.learning.adam import NetworkAdam
+from rllib_evo.learning.hardware import threads_for
 from rllib_evo.learning.policy_gradient import kl_adjustment
 
 if TYPE_CHECKING:
@@ -38,8 +41,13 @@ class ActorCriticLearner(Learner):
         return {module_id: module.get_state() for module_id, module in self.module.items()}
 
     def learn_by_ppo(self, batches: dict[str, np.ndarray], lr: float) -> Figures:
-        seeds = draw_seeds(self.rng, len(batches))
-        return mean_by_key([self._ppo(*item, lr, seed) for item, seed in zip(batches.items(), seeds, strict=True)])
+        """Networks this small use several CPUs best by learning side by side."""
+        cpus, seeds = self.config.learner_cpus, draw_seeds(self.rng, len(batches))
+        jobs, at_once = (self._ppo, batches, batches.values(), repeat(lr), seeds), min(int(cpus), len(batches))
+        if at_once < 2:
+            return mean_by_key(list(map(*jobs)))
+        with threads_for(cpus / at_once), ThreadPoolExecutor(at_once) as pool:
+            return mean_by_key(list(pool.map(*jobs)))
 
     def learn_by_impala(self, batches: dict[str, np.ndarray], lr: float) -> Figures:
         rule = IMPALARule(self.config)

@@ -206,6 +206,17 @@ def test_a_batch_is_rounded_up_to_whole_fragments(settings, steps, build):
     assert build("MOA/PPO", **{"rollout_fragment_length": "auto"} | settings).train()["timesteps_total"] == steps
 
 
+def test_a_minibatch_may_be_as_large_as_the_automatic_batch():
+    request = ALGORITHMS["MOA"].default_resource_request({"env": "cleanup_env", "minibatch_size": 8000})
+    assert request.required_resources == {"CPU": 1}
+
+
+def test_agents_that_learn_side_by_side_learn_the_same(build):
+    one, two = (build("SCM/PPO", num_cpus_for_main_process=cpus, **CLEANUP) for cpus in (1, 2))
+    assert one.train()["social"] == pytest.approx(two.train()["social"], rel=1e-3, abs=1e-6)
+    torch.testing.assert_close(one.get_weights(), two.get_weights(), rtol=1e-3, atol=1e-4)
+
+
 def test_a_setting_of_another_rule_draws_a_notice():
     with pytest.warns(ConfigNotice, match="`num_epochs` has no effect: `rl_algorithm` is A3C"):
         tiny_config("MOA/A3C", num_epochs=3).validate()
