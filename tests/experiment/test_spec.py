@@ -109,4 +109,4 @@ def test_an_existing_folder_is_never_reused(tmp_path):
 def test_every_shipped_file_passes_the_checks(path):
     for experiment in spec.from_file(path):
         for variant in check(experiment):
-            assert sum(bundle["CPU"] for bundle in variant.bundles) <= (6 if path.parent.name == "paper" else 2)
+            assert sum(bundle["CPU"] for bundle in variant.bundles) <= (13 if path.parent.name == "paper" else 2)

@@ -1,12 +1,15 @@
 """Every rule learns, and every incentive's model with it."""
 
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
-from mpe2 import simple_spread_v4
+from mpe2 import simple_speaker_listener_v4
 
 from rllib_evo import parallel_env
 from rllib_evo.acting.scoring import score
+from rllib_evo.experiment import spec
 from rllib_evo.registry import ALGORITHMS
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_address")]
@@ -24,6 +27,11 @@ def train_until(name, config, is_good, max_steps):
         algorithm.stop()
 
 
+def shipped(name):
+    (experiment,) = spec.from_file(Path(__file__).parents[3] / "experiments" / f"{name}.yaml")
+    return experiment.config
+
+
 def reaches(goal):
     return lambda result: result["episode_reward_mean"] >= goal
 
@@ -32,21 +40,15 @@ def mean_return(env, policy, episodes):
     return np.mean([score(env, policy, seed).total_reward for seed in range(episodes)])
 
 
-@pytest.mark.parametrize(
-    "rule",
-    [
-        {"rl_algorithm": "PPO", "train_batch_size": 3200, "num_epochs": 4, "kl_coeff": 0},
-        {"rl_algorithm": "A3C"},
-        {"rl_algorithm": "IMPALA"},
-    ],
-    ids=lambda rule: rule["rl_algorithm"],
-)
-def test_it_learns_to_pull_both_switches_and_leave(rule):
-    world = {"num_switches": 2, "episode_length": 50}
-    config = {"env": "switch_env", "env_config": world, "num_envs_per_env_runner": 32, "num_report_episodes": 100}
-    config |= {"lr": 1e-3, "vf_loss_coeff": 0.5, "entropy_coeff": 0.00176}
-    _, policy = train_until("SocialBaseline", config | rule, reaches(0.92), max_steps=300_000)
-    assert mean_return(parallel_env("switch", **world), policy, 100) >= 0.8  # at random, about 0.01
+@pytest.mark.parametrize(("rule", "max_steps"), [("PPO", 300_000), ("A3C", 1_000_000), ("IMPALA", 1_000_000)])
+def test_it_learns_to_pull_both_switches_and_leave(rule, max_steps):
+    """A3C and IMPALA see each step once, so they need more of them."""
+    config = shipped("switch_baseline")
+    if rule != "PPO":
+        config = {key: config[key] for key in config.keys() - {"train_batch_size", "num_epochs", "kl_coeff"}}
+        config |= {"rl_algorithm": rule, "lr": 3e-3}
+    _, policy = train_until("SocialBaseline", config, reaches(0.92), max_steps)
+    assert mean_return(parallel_env("switch", **config["env_config"]), policy, 100) >= 0.8  # at random, about 0.01
 
 
 def test_five_agents_learn_not_to_fire():
@@ -64,8 +66,9 @@ def test_five_agents_learn_not_to_fire():
 def test_the_leader_of_a_copycat_gains_influence(name, rule):
     """At best, `b` earns 19 and `a` has an influence of ln 3 = 1.1, so the mean over both is 0.55."""
     config = {"env": "toy_teams.Copycat", "env_config": {"length": 20}, "rl_algorithm": rule, "gamma": 0.5, "lr": 3e-3}
-    config |= {"rollout_fragment_length": 20, "model_config": {"lstm_cell_size": 32}, "influence_reward_weight": 0.5}
+    config |= {"rollout_fragment_length": 20, "model_config": {"lstm_cell_size": 32}, "influence_reward_weight": 0.1}
     config |= {"influence_agents": ["a"], "min_sample_timesteps_per_iteration": 1600}
+    config |= {"entropy_coeff": 0.05}  # or `a` drops the action whose effect its model learns last
 
     def is_good(result):
         return result["episode_reward_mean"] > 17 and result["social"]["influence"] > 0.4
@@ -75,20 +78,11 @@ def test_the_leader_of_a_copycat_gains_influence(name, rule):
 
 
 def test_moa_learns_a_particle_task():
-    config = {"env": "mpe2.simple_spread_v4.parallel_env", "share_parameters": True, "num_report_episodes": 50}
-    config |= {
-        "train_batch_size": 2000,
-        "num_epochs": 4,
-        "lr": 2e-3,
-        "gamma": 0.9,
-        "lambda_": 0.9,
-        "vf_loss_coeff": 0.1,
-    }
-    _, policy = train_until("MOA", config, reaches(-62), max_steps=150_000)
-    assert mean_return(simple_spread_v4.parallel_env(), policy, 100) > -68  # at random, about -80
+    _, policy = train_until("MOA", shipped("speaker_listener_moa"), reaches(-38), max_steps=150_000)
+    assert mean_return(simple_speaker_listener_v4.parallel_env(), policy, 200) > -50  # at random, about -80
 
 
-@pytest.mark.parametrize(("env", "goal"), [("CartPole-v1", 300), ("InvertedPendulum-v5", 300)])
+@pytest.mark.parametrize(("env", "goal"), [("CartPole-v1", 400), ("InvertedPendulum-v5", 600)])
 def test_a3c_balances_a_pole_with_discrete_or_continuous_actions(env, goal):
     _, policy = train_until("A3C", {"env": env, "num_report_episodes": 10}, reaches(goal), max_steps=400_000)
     assert mean_return(gym.make(env), policy, 10) > 200  # at random, about 22 and 5

@@ -1,0 +1,17 @@
+# Five independent learners, in Cleanup, for 30 minutes on 2 cores.
+cleanup-baseline:
+  run: SocialBaseline
+  env: cleanup_env
+  stop:
+    time_total_s: 1800
+  checkpoint_config: {checkpoint_frequency: 10, num_to_keep: 2}
+  config:
+    env_config: {num_agents: 5}
+    num_cpus_for_main_process: 2  # two agents learn at a time
+    num_envs_per_env_runner: 32
+    train_batch_size: 4000
+    num_epochs: 3
+    lambda: 0.9  # at the published 1, so small a batch is mostly noise
+    min_sample_timesteps_per_iteration: 16_000  # each result costs 5 episodes
+    lr: 0.00126
+    entropy_coeff: 0.00176
