@@ -125,7 +125,7 @@ class Config(AlgorithmConfig):
             model_config = {
                 key: value
                 for key, value in vars(model_config).items()
-                if value != stock[key] or key in self.model_config
+                if value != stock[key] or (key in self.model_config and value is not None)
             }
         super().rl_module(**settings)
         return self if model_config is None else self.update_from_dict({"model_config": model_config})

@@ -32,7 +32,7 @@ def check_env(config: Config) -> CheckedEnv:
     name = getattr(config.env, "__name__", str(config.env))
     env_config = EnvContext(config.env_config, worker_index=0, num_workers=config.num_env_runners)
     try:
-        factory = EnvFactory(name, _source(config.env), env_config, config.max_episode_steps)
+        factory = EnvFactory(name, shared_source(config.env), env_config, config.max_episode_steps)
     except ValueError as error:
         raise ConfigError(str(error)) from error
     spaces = (config.observation_space, config.action_space)
@@ -55,7 +55,8 @@ def check_training_and_evaluation_envs(config: Config) -> None:
         raise ConfigError(f"`evaluation_config` does not fit. {error}") from None
 
 
-def _source(env: Any) -> EnvSource:
+def shared_source(env: Any) -> EnvSource:
+    """Resolve a name or a class, in a way that lets the cluster's other processes resolve it too."""
     if callable(env):
         return source_of(env)
     if not isinstance(env, str):
@@ -66,6 +67,8 @@ def _source(env: Any) -> EnvSource:
     source = ray_private.registered_env(env)
     if source is None and ray_private.in_worker():
         source = ray_private.registered_env(shared_name)
+    if source is None and env not in gym.registry and ray_private.registered_env(f"{env}_env"):
+        raise ValueError(f"Cannot find the env `{env}`. Did you mean `{env}_env`?")
     if source is None:
         source = find_source(env)
         tune.register_env(shared_name, source)

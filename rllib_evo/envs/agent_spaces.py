@@ -1,5 +1,6 @@
 """An agent's spaces, and the arrays that its network takes and gives for them."""
 
+import warnings
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any
@@ -8,8 +9,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 
+from rllib_evo.settings import ConfigNotice
+
 IMAGE, VISIBLE_AGENTS = "curr_obs", "visible_agents"
 """The grid worlds' observation keys. They mean the same in a user's env."""
+_GRID_WORLD_KEYS = {IMAGE, VISIBLE_AGENTS, "prev_visible_agents", "other_agent_actions"}
 LONE_AGENT = "default_agent"
 """The name of a Gymnasium env's one agent, as in RLlib."""
 
@@ -27,7 +31,7 @@ def by_agent(space: gym.Space[Any]) -> dict[Any, gym.Space[Any]]:
     return dict(space.spaces) if isinstance(space, PerAgent) else {LONE_AGENT: space}
 
 
-def check_agent(observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
+def check_agent(observation_space: gym.Space[Any], action_space: gym.Space[Any], num_others: int) -> None:
     is_continuous = isinstance(action_space, Box) and np.issubdtype(action_space.dtype, np.floating)
     if not (is_continuous or isinstance(action_space, Discrete)):
         raise ValueError(f"The action space must be Discrete or a Box of floats, but it is {action_space}.")
@@ -35,6 +39,24 @@ def check_agent(observation_space: gym.Space[Any], action_space: gym.Space[Any])
         raise ValueError(f"The observation space must flatten to a vector, but it is {observation_space}.")
     if isinstance(observation_space, Dict) and "action_mask" in observation_space.spaces:
         raise ValueError("Its observations have an `action_mask`, and masked actions are not supported.")
+    parts = observation_space.spaces if isinstance(observation_space, Dict) else {}
+    if VISIBLE_AGENTS in parts and (shape := parts[VISIBLE_AGENTS].shape) != (num_others,):
+        raise ValueError(f"`{VISIBLE_AGENTS}` has the shape {shape}, but needs a flag for each of {num_others} others.")
+    if doubt := _likely_misreading(observation_space):
+        warnings.warn(doubt, ConfigNotice, stacklevel=1)
+
+
+def _likely_misreading(space: gym.Space[Any]) -> str | None:
+    parts, shape = space.spaces if isinstance(space, Dict) else {}, input_space(space).shape
+    if IMAGE in parts and (unread := parts.keys() - _GRID_WORLD_KEYS):
+        return f"Beside `{IMAGE}`, the policy does not see `{min(unread)}`."
+    if IMAGE not in parts and (images := [key for key in parts if len(parts[key].shape or ()) == 3]):
+        return f"The image `{images[0]}` is flattened, unscaled. For convolutions, name it `{IMAGE}`."
+    if len(shape) == 3 and shape[0] <= 4 < min(shape[1:]):
+        return (
+            f"Images of shape {shape} are read as height, width and channels. If channels come first, transpose them."
+        )
+    return None
 
 
 def has_key(space: gym.Space[Any], key: str) -> bool:
@@ -60,7 +82,17 @@ def observation_reader(space: gym.Space[Any]) -> Callable[[Any], np.ndarray]:
         return lambda observation: read_image(observation[IMAGE])
     target = input_space(space)
     numbers = np.asarray if isinstance(space, Box) else partial(gym.spaces.flatten, space)
-    return lambda observation: np.asarray(numbers(observation), target.dtype).reshape(target.shape)
+
+    def read(observation: Any) -> np.ndarray:
+        given = np.asarray(numbers(observation))
+        if given.shape != space.shape and np.squeeze(given).shape != np.squeeze(target.low).shape:
+            raise ValueError(f"An observation has the shape {given.shape}, but its space is {space}.")
+        array = given.astype(target.dtype, copy=False)
+        if target.dtype == np.uint8 and array is not given and (array != given).any():
+            raise ValueError(f"An observation has values that are not bytes, but its space is {space}.")
+        return array.reshape(target.shape)
+
+    return read
 
 
 def action_writer(space: gym.Space[Any]) -> Callable[[np.ndarray], Any]:

@@ -1,5 +1,6 @@
 """One form for PettingZoo's parallel envs, RLlib's multi-agent envs and Gymnasium's lone agent."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
@@ -8,8 +9,10 @@ from pettingzoo import AECEnv
 
 from rllib_evo.envs.agent_spaces import LONE_AGENT, Agent, PerAgent
 from rllib_evo.envs.time_limits import LONGEST_UNLIMITED_EPISODE, EndlessEpisodeError, longest_episode
+from rllib_evo.settings import ConfigNotice
 
 _ALL = "__all__"
+_STEP_PARTS = ("observation", "reward", "terminated", "truncated", "info")
 
 
 class JointStep(NamedTuple):
@@ -25,7 +28,7 @@ def is_multi_agent(env: Any) -> bool:
 
 
 class AgentsEnv:
-    """Agents act at once, and may join late or leave early. The episode is over when `agents` is empty."""
+    """Agents act at once, and may join late, leave early or come back. The episode is over when `agents` is empty."""
 
     observation_space: gym.Space[Any]
     action_space: gym.Space[Any]
@@ -52,7 +55,7 @@ class AgentsEnv:
         )
 
     def reset(self, seed: int) -> Mapping[Agent, Any]:
-        observations, _ = self.env.reset(seed=seed)
+        observations, _ = _parts(self.env.reset(seed=seed), "reset", ("observation", "info"))
         if self._is_lone:
             observations = {LONE_AGENT: observations}
         self.agents = [agent for agent in self.possible_agents if agent in observations]
@@ -63,12 +66,15 @@ class AgentsEnv:
         return observations
 
     def step(self, actions: Mapping[Agent, Any]) -> JointStep:
+        results = _parts(self.env.step(actions[LONE_AGENT] if self._is_lone else actions), "step", _STEP_PARTS)
         if self._is_lone:
-            results: Any = [{LONE_AGENT: part} for part in self.env.step(actions[LONE_AGENT])]
-        else:
-            results = self.env.step(actions)
+            results = [{LONE_AGENT: part} for part in results]
         observations, rewards, terminations, truncations, infos = results
         self._time += 1
+        if unpaid := [agent for agent in self._gone if rewards.get(agent)]:
+            message = f"`{unpaid[0]}` gets a reward after it has left. That counts in the return, but teaches nothing."
+            warnings.warn(message, ConfigNotice, stacklevel=1)
+        self._gone -= observations.keys() & terminations.keys()  # such an agent is back, unless it is flagged again
         truncated = {agent for agent in self.possible_agents if truncations.get(agent, truncations.get(_ALL))}
         terminated = {agent for agent in self.possible_agents if terminations.get(agent)}
         # Some envs raise both `__all__` flags at a time limit.
@@ -83,6 +89,8 @@ class AgentsEnv:
                 "Agents must act at once: taking turns is not supported."
             )
         self.agents = [agent for agent in self.possible_agents if agent in observations and agent not in self._gone]
+        if not self.agents and _ALL in terminations and len(self._gone) < len(self.possible_agents):
+            raise ValueError(f"No agent is left to act, but the env did not end the episode with `{_ALL}`.")
         if self.agents and self.max_episode_steps is None and self._time >= self._longest:
             raise EndlessEpisodeError
         return JointStep(observations, rewards, terminated, infos)
@@ -99,6 +107,14 @@ class AgentsEnv:
 
 def as_agents(env: Any) -> AgentsEnv:
     return env if isinstance(env, AgentsEnv) else AgentsEnv(env)
+
+
+def _parts(result: Any, method: str, names: tuple[str, ...]) -> Any:
+    if not isinstance(result, (tuple, list)) or len(result) != len(names):
+        raise ValueError(
+            f"The env's `{method}` must return ({', '.join(names)}), as in Gymnasium and PettingZoo today."
+        )
+    return result
 
 
 def _rllib_agents(env: Any) -> list[Agent]:

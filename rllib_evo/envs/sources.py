@@ -30,6 +30,9 @@ class Constructor:
 
     function: Callable[..., Any]
 
+    def load(self) -> Callable[..., Any]:
+        return self.function
+
     def __call__(self, env_config: dict[str, Any]) -> Any:
         first = next(iter(inspect.signature(self.function).parameters.values()), None)
         takes_whole_config = (
@@ -67,9 +70,12 @@ class ImportPath:
     attribute: str
     folder: str | None = None
 
-    def __call__(self, env_config: dict[str, Any]) -> Any:
+    def load(self) -> Any:
         _make_importable(self.folder)
-        return Constructor(getattr(importlib.import_module(self.module), self.attribute))(env_config)
+        return getattr(importlib.import_module(self.module), self.attribute)
+
+    def __call__(self, env_config: dict[str, Any]) -> Any:
+        return Constructor(self.load())(env_config)
 
 
 @dataclass(frozen=True)
@@ -101,7 +107,7 @@ def find_source(name: str) -> EnvSource:
     try:
         module = importlib.import_module(module_name)
     except (ImportError, TypeError, ValueError) as error:
-        raise ValueError(f"Cannot import `{module_name}` for the env `{name}`: {error}") from error
+        raise ValueError(f"Cannot import `{module_name}` for `{name}`: {error}") from error
     if not callable(getattr(module, attribute, None)):
         if ":" in name:
             return _gymnasium_entry(attribute)

@@ -1,5 +1,6 @@
 """From observations [B, ...], in an agent's `input_space`, to features [B, F]."""
 
+import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, cast
 
@@ -39,18 +40,22 @@ class Convolutions(nn.Module):
 
 
 class UsersEncoder(nn.Module):
-    """A class from ModelCatalog: a feed-forward TorchModelV2, or a plain module that takes the input space."""
+    """A user's class: a feed-forward TorchModelV2, or a plain module that takes the input space."""
 
-    def __init__(self, space: Box, action_space: Space[Any], kind: type, options: Mapping[str, Any]) -> None:
+    def __init__(self, space: Box, action_space: Space[Any], settings: Mapping[str, Any]) -> None:
         super().__init__()
+        kind, options = settings["encoder"].load(), settings["custom_model_config"]
         if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
             raise ValueError("it is not a torch module")
         self._scale = _scale_of(space)
         if not issubclass(kind, ModelV2):
             self.model = kind(space, **options)
             return
-        model_config = {**MODEL_DEFAULTS, "custom_model_config": dict(options)}
-        self.model = kind(space, action_space, REQUESTED_FEATURES, model_config, "encoder", **options)
+        passed_on = ("conv_filters", "fcnet_hiddens", "fcnet_activation", "custom_model_config")
+        model_config = MODEL_DEFAULTS | {key: settings[key] for key in passed_on}
+        arguments = (space, action_space, REQUESTED_FEATURES, model_config, "encoder")
+        takes_options = len(inspect.signature(kind).parameters) > len(arguments)  # else it reads `model_config`
+        self.model = kind(*arguments, **(options if takes_options else {}))
         if self.model.get_initial_state():  # type: ignore[operator]
             raise ValueError("it is recurrent, but an encoder must be feed-forward")
 
@@ -64,7 +69,7 @@ class UsersEncoder(nn.Module):
 def build_encoder(space: Box, action_space: Space[Any], settings: Mapping[str, Any]) -> tuple[nn.Module, int]:
     """Return the encoder that `settings` ask for, and its number of features."""
     if settings["encoder"] is not None:
-        encoder: nn.Module = UsersEncoder(space, action_space, settings["encoder"], settings["custom_model_config"])
+        encoder: nn.Module = UsersEncoder(space, action_space, settings)
     elif len(space.shape) == 3:
         encoder = Convolutions(space, settings["conv_filters"])
     else:

@@ -61,6 +61,8 @@ class Memory(nn.Module):
         if x.shape[1] == 1:  # acting, where the sequence kernel's set-up costs more than the step
             hidden, cell = torch.lstm_cell(x[:, 0], state.unbind(1), *self.lstm.all_weights[0])
             return hidden[:, None], torch.stack([hidden, cell], dim=1)
+        if torch.is_autocast_enabled(x.device.type):  # torch picks its kernel by the type from before the cast
+            x = x.to(torch.get_autocast_dtype(x.device.type))
         outputs, (hidden, cell) = self.lstm(x, (state[None, :, 0].contiguous(), state[None, :, 1].contiguous()))
         return outputs, torch.stack([hidden[0], cell[0]], dim=1)
 

@@ -24,6 +24,7 @@ PUBLISHED: dict[str, Any] = {
     "lstm_cell_size": 128,
     "vf_share_layers": True,
 }
+SEQUENCE_LENGTH = 20
 CURIOSITY_HIDDEN = 32
 
 

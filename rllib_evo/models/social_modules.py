@@ -11,6 +11,7 @@ import torch
 from gymnasium.spaces import Discrete, Space
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.apis import ValueFunctionAPI
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.models import MODEL_DEFAULTS
 from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
@@ -18,7 +19,7 @@ from torch import Tensor, nn
 
 from rllib_evo.envs.agent_spaces import IMAGE, VISIBLE_AGENTS, has_key
 from rllib_evo.learning.hardware import to_numpy
-from rllib_evo.models.social import PUBLISHED, BaselineNetwork, MOANetwork, PolicyPass, SCMNetwork
+from rllib_evo.models.social import PUBLISHED, SEQUENCE_LENGTH, BaselineNetwork, MOANetwork, PolicyPass, SCMNetwork
 from rllib_evo.settings import ConfigError
 
 
@@ -26,9 +27,14 @@ class BaselineModule(TorchRLModule, ValueFunctionAPI):
     """`baseline_lstm`. Observations that are neither a Box nor a dict with `curr_obs` must come flattened."""
 
     network_class: ClassVar[type[BaselineNetwork]] = BaselineNetwork
+    model_config: dict[str, Any]
 
     def setup(self) -> None:
-        self.network = _network(self.network_class, self.observation_space, self.action_space, self.model_config or {})
+        given, stock = dict(self.model_config or {}), vars(DefaultModelConfig())
+        if stock.keys() <= given.keys():  # RLlib's defaults describe another network
+            given = {key: value for key, value in given.items() if key not in stock or value != stock[key]}
+        self.model_config = {"max_seq_len": SEQUENCE_LENGTH, **given}
+        self.network = _network(self.network_class, self.observation_space, self.action_space, given)
 
     def get_initial_state(self) -> dict[str, np.ndarray]:
         return {} if self.network.memory is None else {"memory": to_numpy(self.network.blank_memories(1)["memory"][0])}
@@ -74,8 +80,8 @@ class BaselineModel(TorchModelV2, nn.Module):
         nn.Module.__init__(self)
         sizes = ("conv_filters", "fcnet_hiddens", "fcnet_activation", "lstm_cell_size")
         settings = {key: model_config[key] for key in sizes if model_config.get(key) not in (None, MODEL_DEFAULTS[key])}
-        settings |= {"lstm_cell_size" if key == "cell_size" else key: value for key, value in options.items()}
-        if unknown := settings.keys() - {*PUBLISHED, "num_other_agents"}:
+        settings |= options
+        if unknown := settings.keys() - {*PUBLISHED, "cell_size", "num_other_agents"}:
             raise ConfigError(f"Under RLlib's own algorithms, this model has no option `{min(unknown)}`.")
         space = getattr(obs_space, "original_space", obs_space)
         self._input = "obs" if has_key(space, IMAGE) else "obs_flat"
@@ -112,6 +118,8 @@ def _network(
     if has_key(observation_space, VISIBLE_AGENTS):
         inferred["num_other_agents"] = observation_space[VISIBLE_AGENTS].shape[0]
     settings = {**inferred, **settings}
+    if "cell_size" in settings:  # its name in the papers' code
+        settings["lstm_cell_size"] = settings.pop("cell_size")
     if issubclass(kind, MOANetwork) and not (settings.get("num_other_agents") and settings.get("most_actions")):
         raise ConfigError("A model of other agents needs discrete actions, and `num_other_agents` of at least 1.")
     return kind(observation_space, action_space, settings)

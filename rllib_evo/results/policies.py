@@ -56,8 +56,13 @@ def evaluate(run: Run, *, episodes: int, seed: int, env: str | None = None) -> d
 
 
 def _policy_in(folder: Folder) -> Policy:
-    state = checkpoint.load(folder, checkpoint.POLICY)
-    return _KINDS[state.pop("kind")](**state)
+    try:
+        state = checkpoint.load(folder, checkpoint.POLICY)
+        return _KINDS[state.pop("kind")](**state)
+    except ImportError as error:
+        raise CheckpointError(
+            f"The model of {folder.path} cannot be imported: {error}. Run from the folder of its file."
+        ) from error
 
 
 def _build_env(folder: Folder, name: str | None, policy: Policy) -> tuple[str, AgentsEnv]:

@@ -3,6 +3,7 @@ import pytest
 import torch
 from gymnasium.spaces import Box
 from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rllib_evo import BaselineModule, MOAModule, SCMModule, parallel_env
@@ -97,10 +98,13 @@ def test_stock_ppo_on_the_old_api_stack_trains_the_catalogs_model(ray_address):
         algorithm.stop()
 
 
-def test_stock_ppo_on_the_new_api_stack_trains_the_module(ray_address):
-    spec = RLModuleSpec(BaselineModule, model_config={"max_seq_len": 20})
-    algorithm = stock_ppo().rl_module(rl_module_spec=spec).build_algo()
+@pytest.mark.parametrize(
+    ("settings", "cells"), [(None, 128), ({"cell_size": 16}, 16), (DefaultModelConfig(lstm_cell_size=8), 8)]
+)
+def test_stock_ppo_on_the_new_api_stack_trains_the_module(settings, cells, ray_address):
+    algorithm = stock_ppo().rl_module(rl_module_spec=RLModuleSpec(BaselineModule, model_config=settings)).build_algo()
     try:
+        assert algorithm.get_module("shared").network.memory_sizes == {"memory": cells}
         before = algorithm.get_module("shared").get_state()
         assert np.isfinite(algorithm.train()["env_runners"]["episode_return_mean"])
         after = algorithm.get_module("shared").get_state()

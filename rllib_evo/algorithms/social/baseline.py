@@ -49,19 +49,22 @@ class SocialBaselineConfig(ActorCriticConfig):
     def fragment_length(self) -> int:
         if self.rollout_fragment_length != "auto" or self.rl_algorithm != "PPO":
             return super().fragment_length
-        return 1000 if self.train_batch_size is None else math.ceil(self.train_batch_size / self._num_envs)
+        num_envs = max(1, self.num_env_runners) * self.num_envs_per_env_runner
+        return 1000 if self.train_batch_size is None else math.ceil(self.train_batch_size / num_envs)
+
+    @property
+    def fragments_per_batch(self) -> int:
+        if self.train_batch_size is None:
+            return max(1, self.num_env_runners)
+        return math.ceil(self.train_batch_size / (self.num_envs_per_env_runner * self.fragment_length))
 
     @property
     def steps_per_batch(self) -> int:
-        return self.train_batch_size or self._num_envs * self.fragment_length
+        return self.fragments_per_batch * self.num_envs_per_env_runner * self.fragment_length
 
     @property
     def num_minibatches(self) -> int:
         return 4 if self.minibatch_size is None else round(self.steps_per_batch / self.minibatch_size)
-
-    @property
-    def _num_envs(self) -> int:
-        return max(1, self.num_env_runners) * self.num_envs_per_env_runner
 
     def validate(self) -> None:
         super().validate()

@@ -1,6 +1,7 @@
 """What the four algorithms' configs share: the networks, who has which, and sampling."""
 
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
@@ -17,11 +18,24 @@ from typing_extensions import TypedDict
 
 from rllib_evo.core import ray_private
 from rllib_evo.core.config import Config
-from rllib_evo.envs.agent_spaces import PerAgent, by_agent, check_agent
+from rllib_evo.core.environments import shared_source
+from rllib_evo.envs.agent_spaces import PerAgent, by_agent, check_agent, input_space
+from rllib_evo.envs.social.options import WORLDS
+from rllib_evo.envs.sources import EnvSource, source_of
 from rllib_evo.learning.mlp import ActivationName
-from rllib_evo.models.social import PUBLISHED
+from rllib_evo.models.social import PUBLISHED, SEQUENCE_LENGTH
 from rllib_evo.models.social_modules import MODELS, BaselineModule
-from rllib_evo.settings import ConfigError, Count, Fraction, NonNegative, Positive, PositiveCount, checked, suggestion
+from rllib_evo.settings import (
+    ConfigError,
+    ConfigNotice,
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    PositiveCount,
+    checked,
+    suggestion,
+)
 
 if TYPE_CHECKING:
     from rllib_evo.algorithms.social.incentives import Incentive
@@ -37,7 +51,7 @@ def as_model_options(*names: str) -> dict[str, str]:
 
 
 class ModelSettings(TypedDict):
-    custom_model: str | None
+    custom_model: str | type | None
     custom_model_config: dict[str, Any]
     conv_filters: Annotated[list[_Filter], Field(min_length=1)]
     fcnet_hiddens: list[PositiveCount]
@@ -68,11 +82,11 @@ class ActorCriticConfig(Config):
     }
     advice = Config.advice | {
         **dict.fromkeys(("multiagent", "policies", "policy_mapping_fn"), _ONE_POLICY_EACH),
-        **dict.fromkeys(("num_agents", "num_switches", "use_collective_reward"), "It belongs in `env_config`."),
+        **dict.fromkeys((key for kind in WORLDS.values() for key in kind.model_fields), "It belongs in `env_config`."),
         "_rl_module_spec": "Give your own encoder as `model.custom_model`.",
     }
 
-    model_config: ModelSettings = {"custom_model": None, OPTIONS: {}, "max_seq_len": 20, **PUBLISHED}  # type: ignore[misc]
+    model_config: ModelSettings = {"custom_model": None, OPTIONS: {}, "max_seq_len": SEQUENCE_LENGTH, **PUBLISHED}  # type: ignore[misc]
     share_parameters: bool = False
     """One network for all agents, instead of one each."""
 
@@ -135,10 +149,16 @@ class ActorCriticConfig(Config):
                 for key in ("custom_options", OPTIONS):
                     options |= checked(f"{section}.{key}", model.get(key) or {}, TypeAdapter(dict[str, Any]))
                 known = [key for key in options if f"{OPTIONS}.{key}" in cls.aliases | cls.without_effect]
+                if model.get("custom_model") not in (None, *MODELS):  # then sizes are the encoder's own
+                    known = [key for key in known if key not in (*PUBLISHED, "cell_size")]
                 ours |= {f"{OPTIONS}.{key}": options.pop(key) for key in known}
                 given[section] = {key: item for key, item in model.items() if key != "custom_options"}
                 given[section][OPTIONS] = options
+        if isinstance(given.get("lr"), list):
+            raise ConfigError("`lr` takes one number. Give pairs of step and rate as `lr_schedule`.")
         if pairs := given.pop("lr_schedule", None):
+            if given.get("lr_schedule_steps") or given.get("lr_schedule_weights"):
+                raise ConfigError("Give `lr_schedule`, or `lr_schedule_steps` and `lr_schedule_weights`, not both.")
             pairs = checked("lr_schedule", pairs, TypeAdapter(list[tuple[Count, NonNegative]]))
             given |= {"lr_schedule_steps": [at for at, _ in pairs], "lr_schedule_weights": [lr for _, lr in pairs]}
         return super().translate(given | ours)
@@ -180,8 +200,11 @@ class ActorCriticConfig(Config):
         if self.share_parameters and len(distinct) > 1:
             raise ValueError(f"`share_parameters` needs equal spaces, but it has {distinct[0]} and {distinct[1]}.")
         settings = self.model_settings(action_space)
+        has_images = any(len(input_space(seen).shape) == 3 for seen, _ in distinct if seen.is_np_flattenable)
+        if settings["conv_filters"] != PUBLISHED["conv_filters"] and not has_images:
+            warnings.warn("`conv_filters` has no effect: no agent sees an image.", ConfigNotice, stacklevel=1)
         for pair in distinct:
-            check_agent(*pair)
+            check_agent(*pair, num_others=len(pairs) - 1)
             try:
                 with torch.random.fork_rng(devices=[]):
                     self.module_class.network_class(*pair, settings)
@@ -200,7 +223,8 @@ class ActorCriticConfig(Config):
 
     def network_shape(self) -> dict[str, Any]:
         settings = ActorCriticConfig.model_settings(self, gym.Space())
-        encoder = self.model_config["custom_model"] if settings["encoder"] else None
+        given = self.model_config["custom_model"]
+        encoder = getattr(given, "__name__", given) if settings["encoder"] else None
         sizes = {f"model_config.{key}": settings[key] for key in PUBLISHED}
         return {**sizes, "model_config.custom_model": encoder, "share_parameters": self.share_parameters}
 
@@ -226,14 +250,22 @@ class ActorCriticConfig(Config):
         }
         return MultiRLModuleSpec(rl_module_specs=specs)
 
-    def _encoder(self) -> type | None:
+    def _encoder(self) -> EnvSource | None:
+        """A user's class travels as an env's does: with the folder in which it was found."""
         name = self.model_config["custom_model"]
         if name is None or name in MODELS:
             return None
-        if (encoder := ray_private.registered_model(name)) is None:
-            hint = suggestion(name, MODELS) or " Register your own with `ModelCatalog.register_custom_model`."
+        if not isinstance(name, str):
+            return source_of(name)
+        if (registered := ray_private.registered_model(name)) is not None:
+            return source_of(registered)
+        if "." not in name:
+            hint = suggestion(name, MODELS) or " Give `my_module.MyClass`, or register it with `ModelCatalog`."
             raise ConfigError(f"Unknown model `{name}`.{hint}")
-        return encoder
+        try:
+            return shared_source(name)
+        except ValueError as error:
+            raise ConfigError(str(error)) from error
 
     def _schedule(self, name: str) -> tuple[Sequence[int], Sequence[float]]:
         return getattr(self, f"{name}_schedule_steps") or [], getattr(self, f"{name}_schedule_weights") or []

@@ -61,7 +61,7 @@ class Influence(Incentive):
     """Pays an agent for changing what it expects the others to do next."""
 
     name = "influence"
-    loss_names = ("moa_loss",)
+    loss_names = ("moa_loss", "moa_visible_share")
     config: "MOAConfig"
 
     def pays(self, agent: Agent) -> bool:
@@ -73,9 +73,8 @@ class Influence(Incentive):
             step["features"], actions, step["others_memory"], num_actions=logits.shape[1]
         )
         counted = step["visible"] if self.config.influence_only_when_visible else actions[:, 1:] != ABSENT
-        return (influence(predictions, logits, actions[:, 0], self.config.influence_divergence_measure) * counted).sum(
-            1
-        )
+        on_each = influence(predictions, logits, actions[:, 0], self.config.influence_divergence_measure)
+        return (on_each * counted).sum(1)
 
     def labels(self, sequences: np.ndarray) -> dict[str, np.ndarray]:
         """A step's labels are the others' actions in the next one."""
@@ -95,8 +94,11 @@ class Influence(Incentive):
         )
         log_probabilities = logits.log_softmax(-1).gather(-1, batch["next_actions"].clamp(min=0)[..., None])
         num_labels = (whole["next_actions"] != ABSENT).sum().clamp(min=1)  # those out of sight count as zeros
-        loss = -(log_probabilities.squeeze(-1) * batch["next_counted"]).sum() / num_labels
-        return {"moa_loss": Term(self.config.moa_loss_weight, loss)}
+        total = -(log_probabilities.squeeze(-1) * batch["next_counted"]).sum()
+        return {
+            "moa_loss": Term(self.config.moa_loss_weight, total / num_labels),
+            "moa_visible_share": Term(0, batch["next_counted"].sum() / num_labels),  # only reported
+        }
 
 
 class Curiosity(Incentive):

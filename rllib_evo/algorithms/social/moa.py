@@ -10,7 +10,7 @@ from rllib_evo.algorithms.social.incentives import Incentive, Influence
 from rllib_evo.envs.agent_spaces import by_agent
 from rllib_evo.learning.influence import Divergence
 from rllib_evo.models.social_modules import MOAModule
-from rllib_evo.settings import Count, NonNegative, Positive
+from rllib_evo.settings import ConfigError, Count, NonNegative, Positive
 
 
 class MOAConfig(SocialBaselineConfig):
@@ -43,6 +43,14 @@ class MOAConfig(SocialBaselineConfig):
     def incentives(self) -> list[Incentive]:
         return [Influence(self)]
 
+    def validate(self) -> None:
+        super().validate()
+        if self.fragment_length < 2 and not self.in_evaluation:
+            raise ConfigError(
+                "A model of other agents learns from the next step, so fragments need at least 2. "
+                "Raise `rollout_fragment_length` or `train_batch_size`."
+            )
+
     def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
         spaces = by_agent(action_space)
         if len(spaces) < 2:
@@ -65,4 +73,14 @@ class MOA(SocialBaseline):
     """Agents are also paid for their influence on what the others do next."""
 
     config_class = MOAConfig
-    figure_names: ClassVar[tuple[str, ...]] = (*SocialBaseline.figure_names, *Influence.figure_names())
+    figure_names: ClassVar[tuple[str, ...]] = (
+        *SocialBaseline.figure_names,
+        *Influence.figure_names(),
+        "moa_cross_entropy",
+    )
+
+    def figures(self, result: dict[str, Any]) -> dict[str, float]:
+        """The loss also falls when agents merely move apart, so give it for each visible agent too."""
+        recorded = result.get(self.result_prefix, {})
+        share = recorded.get("moa_visible_share")
+        return super().figures(result) | ({"moa_cross_entropy": recorded["moa_loss"] / share} if share else {})

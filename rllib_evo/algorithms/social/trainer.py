@@ -1,6 +1,5 @@
 """The one trainer: any incentives, on PPO, A3C or IMPALA."""
 
-import math
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -90,8 +89,7 @@ class ActorCritic(Algorithm):
 
     @property
     def _fragments_per_batch(self) -> int:
-        config = cast("SocialBaselineConfig", self.config)
-        return math.ceil(config.steps_per_batch / (config.num_envs_per_env_runner * config.fragment_length))
+        return cast("SocialBaselineConfig", self.config).fragments_per_batch
 
     # What the base asks of a family
 

@@ -1,5 +1,6 @@
 """The worlds' maps (Hughes et al. 2018; Heemskerk 2020), their symbols, and reading one that a user drew."""
 
+import textwrap
 from collections.abc import Sequence
 
 import numpy as np
@@ -69,8 +70,9 @@ def switch_map(num_switches: int) -> list[str]:
 
 def read_map(drawing: str | Sequence[str], symbols: str) -> np.ndarray:
     """Return a map, given as text or as a list of rows, as [H, W] character codes."""
-    rows = [row.strip() for row in (drawing.strip().splitlines() if isinstance(drawing, str) else drawing)]
-    if not any(rows):
+    lines = drawing.removeprefix("\ufeff").splitlines() if isinstance(drawing, str) else drawing
+    rows = textwrap.dedent("\n".join(line.rstrip() for line in lines)).strip("\n").splitlines()
+    if not rows:
         raise ConfigError("The map is empty.")
     for index, row in enumerate(rows):
         if len(row) != len(rows[0]):
@@ -79,6 +81,6 @@ def read_map(drawing: str | Sequence[str], symbols: str) -> np.ndarray:
             if symbol not in symbols:
                 raise ConfigError(
                     f"The map has the unknown symbol {symbol!r} in row {index}, column {column}. "
-                    f"This world has {' '.join(symbols)}, and `.` is an empty cell."
+                    f"This world has {' '.join(symbols)}, where `.` is an empty cell and `#` a wall."
                 )
     return np.array([list(row.encode()) for row in rows], np.uint8)

@@ -1,12 +1,22 @@
 """What `env_config` may hold for each world."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from rllib_evo.envs.social import maps
-from rllib_evo.settings import ConfigError, Count, Fraction, NonNegative, PositiveCount, checked, suggestion
+from rllib_evo.settings import (
+    ConfigError,
+    ConfigNotice,
+    Count,
+    Fraction,
+    NonNegative,
+    PositiveCount,
+    checked,
+    suggestion,
+)
 
 
 class Options(BaseModel):
@@ -92,9 +102,18 @@ def options_for(world: str, given: Mapping[str, Any]) -> Options:
     for key in given:
         if key not in kind.model_fields:
             raise ConfigError(f"The {kind.world} world has no option `{key}`.{suggestion(str(key), kind.model_fields)}")
+    drawing = given.get("map", "")
+    if drawing is None or (isinstance(drawing, list) and None in drawing):
+        raise ConfigError(
+            "`map` is empty, or has an empty row. In YAML `#` starts a comment: write `map: |`, or quote the rows. "
+            "For the published map, leave the key out."
+        )
     options: Options = checked("env_config", dict(given), TypeAdapter(kind))
     if options.inequity_averse_reward and options.num_agents < 2:
         raise ConfigError("`inequity_averse_reward` needs at least 2 agents.")
+    for key in ("alpha", "beta", "inequity_trace_decay"):
+        if getattr(options, key) != kind.model_fields[key].default and not options.inequity_averse_reward:
+            warnings.warn(f"`{key}` has no effect without `inequity_averse_reward`.", ConfigNotice, stacklevel=1)
     if options.map is not None and "num_switches" in given:
         raise ConfigError("Give `map` or `num_switches`, not both: a map has its own switches.")
     return options

@@ -6,10 +6,11 @@ import warnings
 import numpy as np
 import pytest
 import torch
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.models import ModelCatalog
 from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
 from ray.tune.utils import flatten_dict
-from support import SOCIAL_PAIRS, own_state, tiny_config
+from support import SOCIAL_PAIRS, own_state, run_python, tiny_config
 from toy_envs import Structured
 from toy_teams import Meeting
 
@@ -167,6 +168,29 @@ def test_a_users_encoder_is_trained_and_saved(case, name, section, build, tmp_pa
     assert rllib_evo.load_policy(tmp_path).act(observations) == algorithm.get_policy().act(observations)
 
 
+def test_an_encoder_gets_its_own_sizes_in_the_way_that_it_asks_for(build):
+    class Classic(Wide):
+        def __init__(self, obs_space, action_space, num_outputs, model_config, name):
+            width = model_config["custom_model_config"]["cell_size"] + model_config["fcnet_hiddens"][0]
+            super().__init__(obs_space, action_space, num_outputs, model_config, name, width)
+
+    algorithm = build("MOA/PPO", model={"custom_model": Classic, "custom_model_config": {"cell_size": 3}})
+    network = algorithm.get_module("a").network
+    assert (network.num_features, network.memory_sizes["memory"]) == (3 + 8, 8)
+
+
+def test_an_encoder_in_the_users_own_file_reaches_a_runner_and_a_later_process(build, tmp_path, monkeypatch):
+    (tmp_path / "my_encoder.py").write_text(
+        "import torch\nclass Mine(torch.nn.Linear):\n    def __init__(self, space):\n        super().__init__(4, 9)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    algorithm = build("MOA/PPO", model={"custom_model": "my_encoder.Mine"}, num_env_runners=1)
+    algorithm.train()
+    algorithm.save_to_path(tmp_path / "saved")
+    finished = run_python("-m", "rllib_evo", "evaluate", tmp_path / "saved", "--json", "--episodes", 2)
+    assert json.loads(finished.stdout)[0]["lengths"] == [7, 7], finished.stderr
+
+
 def test_nan_episodes_are_counted_and_an_env_of_nothing_else_is_refused(build):
     result = build("MOA/PPO", env_config={"poisoned_share": 0.4}).train()
     assert result["env_runners"]["num_invalid_episodes_lifetime"] > 0
@@ -206,6 +230,29 @@ def test_a_batch_is_rounded_up_to_whole_fragments(settings, steps, build):
     assert build("MOA/PPO", **{"rollout_fragment_length": "auto"} | settings).train()["timesteps_total"] == steps
 
 
+def test_minibatches_keep_their_size_when_the_batch_is_rounded_up():
+    config = MOAConfig().training(rollout_fragment_length=60, train_batch_size=120, minibatch_size=60)
+    assert (config.steps_per_batch, config.num_minibatches) == (480, 8)
+
+
+def test_rllibs_model_dataclass_is_taken_as_it_stands():
+    config = tiny_config("MOA/PPO").rl_module(model_config=DefaultModelConfig(use_lstm=True, lstm_cell_size=12))
+    config.validate()
+    assert (config.model_config["lstm_cell_size"], config.model_config["conv_filters"]) == (12, [(6, (3, 3), 1)])
+
+
+def test_bfloat16_needs_no_dense_layer_before_the_memory(build):
+    result = build("SCM/PPO", precision="bfloat16", model_config={"fcnet_hiddens": []}).train()
+    assert result["social"]["grad_norm"] > 0
+
+
+def test_an_untrained_model_of_others_looks_untrained_however_few_it_sees(build):
+    world = {"num_agents": 5, "episode_length": 25}
+    social = build("MOA/PPO", env="harvest_env", env_config=world, lr=0).train()["social"]
+    assert social["moa_cross_entropy"] == pytest.approx(np.log(8), abs=0.15)
+    assert social["moa_loss"] < 1.5
+
+
 def test_a_minibatch_may_be_as_large_as_the_automatic_batch():
     request = ALGORITHMS["MOA"].default_resource_request({"env": "cleanup_env", "minibatch_size": 8000})
     assert request.required_resources == {"CPU": 1}
@@ -243,6 +290,11 @@ def test_a_setting_of_another_rule_draws_a_notice():
         ({"influence_agents": ["agent-2"]}, "names `agent-2`, but the agents are agent-0, agent-1"),
         ({"lr_schedule_steps": [0, 5], "lr_schedule_weights": [1]}, "has 2 entries"),
         ({"lr_schedule": [[5, 0.1], [5, 0.2]]}, "must rise"),
+        ({"lr_schedule": [[0, 0.1]], "lr_schedule_steps": [0]}, "not both"),
+        ({"lr": [[0, 0.1], [5, 0.2]]}, "as `lr_schedule`"),
+        ({"env": "cleanup"}, "Did you mean `cleanup_env`"),
+        ({"model": {"custom_model": "no_such_file.Encoder"}}, "Cannot import `no_such_file`"),
+        ({"rollout_fragment_length": 1}, "fragments need at least 2"),
         ({"minibatch_size": 9000}, "larger than the batch"),
         ({"env": "toy_teams.Meeting", "env_config": {"choices": (3, 4)}, "share_parameters": True}, "equal spaces"),
         ({"env": "mpe2.simple_spread_v4.env"}, "take turns"),

@@ -1,7 +1,9 @@
 import copy
+import re
 
 import numpy as np
 import pytest
+import yaml
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 from rllib_evo import parallel_env
@@ -18,7 +20,7 @@ GREEN, YELLOW = [0, 255, 0], [255, 255, 0]
 
 
 def arranged(terrain, positions, facings, world="harvest", **options):
-    drawing = ["P" * len(terrain[0])] * len(terrain)
+    drawing = [re.sub("[^D]", "P", row) for row in terrain]
     env = parallel_env(world, map=drawing, num_agents=len(positions), spawning=False, **options)
     state = {"terrain": terrain, "positions": positions, "facings": facings}
     return env, env.reset(seed=0, options={"state": state})[0]
@@ -179,7 +181,7 @@ def test_many_agents_have_their_own_colours_and_keep_their_order():
 
 
 def test_a_map_may_be_typed_in_any_usual_way():
-    drawings = (["#PA#", "#P.#"], "#PA#\n#P.#", "\r\n    #PA#  \r\n    #P.#\r\n\r\n")
+    drawings = (["#PA#", "#P.#"], ["#PA#\n", "#P.#\n", ""], "\ufeff#PA#\n#P.#", "\r\n    #PA#  \r\n    #P.#\r\n\r\n")
     starts = [started("harvest", 1, map=drawing).rules.start for drawing in drawings]
     np.testing.assert_equal(starts[1:], starts[:-1])
 
@@ -190,6 +192,10 @@ def test_a_map_may_be_typed_in_any_usual_way():
         ("harvest", {"map": ["PP.", "PP"]}, "ragged: row 1 has 2 cells, but row 0 has 3"),
         ("harvest", {"map": ["PPH"]}, "unknown symbol 'H' in row 0, column 2"),
         ("harvest", {"map": ""}, "empty"),
+        ("harvest", {"map": ["  P.P", "..A  "]}, "unknown symbol ' ' in row 0"),
+        ("harvest", yaml.safe_load("map:\n  ####\n  #PP#"), "In YAML `#` starts a comment"),
+        ("harvest", yaml.safe_load("map:\n- ####\n- .PP."), "In YAML `#` starts a comment"),
+        ("switch", {"map": ["wP."]}, "no door"),
         ("cleanup", {"num_agents": 11}, "`num_agents` is 11, but the map has 10 spawn cells"),
         ("cleanup", {"num_agent": 3}, "Did you mean `num_agents`"),
         ("cleanup", {"num_agents": 1, "inequity_averse_reward": True}, "at least 2 agents"),
