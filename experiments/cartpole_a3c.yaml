@@ -1,4 +1,4 @@
-# A3C on its defaults. Two runners send their gradients to a main process that needs little CPU.
+# A3C on its defaults. Two runners share a core, and send their gradients to the main process.
 cartpole-a3c:
   run: A3C
   env: CartPole-v1
@@ -7,5 +7,4 @@ cartpole-a3c:
     episode_reward_mean: 475
   config:
     num_env_runners: 2
-    num_cpus_per_env_runner: 0.75
-    num_cpus_for_main_process: 0.5
+    num_cpus_per_env_runner: 0.5

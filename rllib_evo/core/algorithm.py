@@ -13,7 +13,7 @@ import ray
 from gymnasium.spaces import flatdim
 from ray.rllib.algorithms.algorithm import Algorithm as RLlibAlgorithm
 from ray.rllib.callbacks.utils import make_callback
-from ray.rllib.core import COMPONENT_RL_MODULE
+from ray.rllib.core import COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
 from ray.tune import Checkpoint, PlacementGroupFactory
 
 from rllib_evo.acting.episodes import EpisodeSummary
@@ -75,8 +75,7 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
         """Play an episode for each seed with the published policy."""
         raise NotImplementedError
 
-    def get_policy(self, policy_id: Any = None) -> Policy:
-        """Return the published policy, as `load_policy` would from a checkpoint made now."""
+    def published_policy(self) -> Policy:
         raise NotImplementedError
 
     def adopt_weights(self) -> None:
@@ -227,6 +226,12 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
         result = dict(super().evaluate(*args, **kwargs))
         _on_living_actors([actor.raise_failure.remote() for actor in actors])
         return result
+
+    def get_policy(self, policy_id: Any = DEFAULT_MODULE_ID) -> Policy:
+        """Return the published policy, as `load_policy` would from a checkpoint made now."""
+        if policy_id != DEFAULT_MODULE_ID:
+            raise ValueError(f"There is no policy {policy_id!r}. `get_policy()` returns one that acts for every agent.")
+        return self.published_policy()
 
     def compute_single_action(self, observation: Any, *, explore: Literal[False] = False) -> Any:
         """For older scripts. `get_policy().act` is faster when the policy is kept."""

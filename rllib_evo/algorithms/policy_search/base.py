@@ -57,7 +57,7 @@ class PolicySearch(Algorithm):
     def adopt_weights(self) -> None:
         self.start_from(self._published_genome)
 
-    def get_policy(self, policy_id: Any = None) -> MLPPolicy:
+    def published_policy(self) -> MLPPolicy:
         env = self.env_creator
         return self.config.make_policy(env.observation_space, env.action_space, self._published_genome)
 

@@ -156,6 +156,8 @@ class ActorCriticConfig(Config):
                 given[section][OPTIONS] = options
         if isinstance(given.get("lr"), list):
             raise ConfigError("`lr` takes one number. Give pairs of step and rate as `lr_schedule`.")
+        if "lr_schedule" in given and not given["lr_schedule"]:
+            given = {"lr_schedule_steps": None, "lr_schedule_weights": None} | given
         if pairs := given.pop("lr_schedule", None):
             if given.get("lr_schedule_steps") or given.get("lr_schedule_weights"):
                 raise ConfigError("Give `lr_schedule`, or `lr_schedule_steps` and `lr_schedule_weights`, not both.")

@@ -111,7 +111,7 @@ class ActorCritic(Algorithm):
                     return cast(list[EpisodeSummary], result)
                 self._arrived.append(result)
 
-    def get_policy(self, policy_id: Any = None) -> TeamPolicy:
+    def published_policy(self) -> TeamPolicy:
         config, env = self.config, self.env_creator
         weights = {
             module_id: {name.removeprefix("network."): array for name, array in arrays.items()}

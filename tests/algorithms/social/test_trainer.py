@@ -103,8 +103,15 @@ def test_schedules_go_on_after_a_restore_with_the_new_weight(case, build, tmp_pa
     assert social["influence_reward"] == pytest.approx(7 * social["influence"], rel=1e-4)
 
 
+def test_a_schedule_of_none_clears_an_earlier_one():
+    config = rllib_evo.MOAConfig().training(lr_schedule=[[0, 0.1], [5, 0.2]]).training(lr_schedule=None)
+    assert (config.lr_schedule_steps, config.lr_schedule_weights) == (None, None)
+
+
 def test_agents_have_their_own_networks_or_share_one(build, tmp_path):
     apart, shared = build("MOA/PPO"), build("MOA/PPO", share_parameters=True)
+    with pytest.raises(ValueError, match="acts for every agent"):
+        apart.get_policy("a")
     assert (list(apart.get_weights()), list(shared.get_weights())) == (["a", "b"], ["default_policy"])
     assert not torch.equal(*(apart.get_module(agent).network.policy.weight for agent in "ab"))
     assert shared.train()["timesteps_total"] == apart.train()["timesteps_total"] == 36
