@@ -46,6 +46,7 @@ class TeamPolicy(Policy):
         agents = zip(self._readers, self._module_ids, strict=True)
         self._players = {agent: Player(self._networks[module_id], 1) for agent, module_id in agents}
 
+    @threads_for(1)  # one observation gains nothing from more, and on a busy machine they wait for each other
     def act(self, observation: Any, *, greedy: bool = False) -> Any:
         if not isinstance(self.action_space, PerAgent):
             return self._act(LONE_AGENT, observation, greedy)

@@ -18,6 +18,7 @@ import rllib_evo
 from rllib_evo import MOAConfig
 from rllib_evo.cli.main import main
 from rllib_evo.core.checkpoint import CheckpointError
+from rllib_evo.learning.hardware import threads_for
 from rllib_evo.registry import ALGORITHMS
 from rllib_evo.settings import ConfigError, ConfigNotice
 
@@ -130,6 +131,14 @@ def test_users_agents_may_come_and_go_under_any_name(env, names, build, tmp_path
     algorithm.save(tmp_path)
     observations, _ = Meeting(**options).reset(seed=0)
     assert list(rllib_evo.load_policy(tmp_path).act(observations)) == [names[0]]
+
+
+def test_a_policy_acts_on_one_thread_and_gives_the_others_back(build):
+    policy, threads = build("MOA/PPO").get_policy(), set()
+    record = torch.nn.modules.module.register_module_forward_hook(lambda *_: threads.add(torch.get_num_threads()))
+    with record, threads_for(2):
+        policy.act({"a": np.zeros(4, np.float32)})
+        assert (threads, torch.get_num_threads()) == ({1}, 2)
 
 
 def test_the_loaded_policy_keeps_a_memory_for_each_agent(build, tmp_path):
