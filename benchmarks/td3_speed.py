@@ -28,6 +28,7 @@ def ours(precision: Precision) -> Callable[[], object]:
             critic_activation="relu",
             critic_layer_norm=False,
             normalize_rewards=False,
+            saturation_penalty=0,
             lr=1e-3,
             tau=0.005,
             train_batch_size=BATCH,

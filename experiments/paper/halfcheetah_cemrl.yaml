@@ -11,6 +11,7 @@ halfcheetah-cemrl-paper:
     critic_activation: leaky_relu
     critic_layer_norm: false
     normalize_rewards: false
+    saturation_penalty: 0
     precision: float32
     gamma: 0.99
     lr: 1e-3

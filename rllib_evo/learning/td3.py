@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import softshrink
 
 from rllib_evo.learning.adam import Adam
 from rllib_evo.learning.hardware import Hardware, assign, to_numpy
 from rllib_evo.learning.mlp import MLP, Layout
 from rllib_evo.learning.replay import Columns
+
+SATURATED = 2.0
+"""tanh is at 96% of its bound here, and at 7% of its slope."""
 
 
 class TwinCritics:
@@ -82,13 +86,19 @@ class ActorTrainer:
         self._network = MLP(layout, self.parameters, self._adam.gradient, dtype=hardware.dtype)
 
     @torch.inference_mode()
-    def update(self, observation: Tensor, critic: MLP, *, lr: float) -> None:
-        """Take one step on -mean Q(s, pi(s)). The critic does not change."""
-        action = self._network.forward(observation).tanh_()  # [B, A]
+    def update(self, observation: Tensor, critic: MLP, *, lr: float, saturation_penalty: float = 0.0) -> None:
+        """Take one step on mean(-Q(s, tanh(u)) + saturation_penalty * sum max(|u| - SATURATED, 0)^2), u = MLP(s).
+
+        The critic does not change. Far out on tanh, only the penalty has a gradient.
+        """
+        output = self._network.forward(observation)  # [B, A]
+        action = output.tanh()
         value = critic.forward(torch.cat([observation, action], dim=1))  # [B, 1]
         action_columns = slice(observation.shape[1], None)
         action_grad = critic.backward_to_input(torch.full_like(value, -1 / value.shape[0]), action_columns)
-        self._network.backward_to_parameters(action_grad * (1 - action * action))
+        output_grad = action_grad * (1 - action * action)
+        output_grad.add_(softshrink(output, SATURATED), alpha=2 * saturation_penalty / len(output))
+        self._network.backward_to_parameters(output_grad)
         self._adam.step(lr)
 
     def get_state(self) -> dict[str, Any]:

@@ -103,6 +103,31 @@ def test_twenty_updates_match_a_plain_td3(layer_norm, device):
         torch.testing.assert_close(ours.flatten(), parameters_to_vector(plain.parameters()), atol=2e-5, rtol=0)
 
 
+@pytest.mark.parametrize("penalty", [0, 0.3])
+def test_the_saturation_penalty_matches_autograd(penalty):
+    rng, hardware = np.random.default_rng(0), Hardware()
+    layout, critic_layout = Layout((3, 8, 2), "relu"), Layout((5, 8, 1), "tanh")
+    critics = TwinCritics(critic_layout, rng, hardware)
+    actor = ActorTrainer(layout, 3 * layout.initial_parameters(rng), hardware)
+    plain_actor = plain_network(layout, actor.parameters)
+    plain_critic = plain_network(critic_layout, critics.parameters[0])
+    adam = torch.optim.Adam(plain_actor.parameters())
+
+    for _ in range(20):
+        observation = hardware.tensor(rng.normal(size=(32, 3)))
+        actor.update(observation, critics.first, lr=1e-3, saturation_penalty=penalty)
+        output = plain_actor(observation)
+        excess = (output.abs() - 2).relu()
+        assert excess.any()
+        assert not excess.all()
+        value = plain_critic(torch.cat([observation, output.tanh()], 1))
+        adam.zero_grad()
+        (penalty * excess.square().sum(1).mean() - value.mean()).backward()
+        adam.step()
+
+    torch.testing.assert_close(actor.parameters, parameters_to_vector(plain_actor.parameters()), atol=2e-5, rtol=0)
+
+
 def test_each_side_leaves_the_other_bit_identical():
     rng, hardware, layout = np.random.default_rng(0), Hardware(), Layout((3, 8, 2), "relu")
     critics = TwinCritics(Layout((5, 8, 1), "relu"), rng, hardware)

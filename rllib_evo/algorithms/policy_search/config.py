@@ -57,6 +57,8 @@ class PolicySearchConfig(Config):
     """None uses `lr`."""
     critic_lr: NonNegative | None = None
     """None uses `lr`."""
+    saturation_penalty: NonNegative = 0.01
+    """Pulls the actor back from far out on its tanh, where neither gradients nor weight noise change the action."""
     tau: PositiveFraction = 0.01
     """How far a target network moves towards its original at each update."""
     target_noise: NonNegative = 0.2

@@ -141,10 +141,11 @@ class TD3Learner(TwinCriticLearner):
     def train(self, updates: int) -> tuple[np.ndarray, int, float]:
         """Make at least one critic update. Return the actor, its number of updates and the last loss."""
         config, actor_updates = self.config, 0
+        lr, penalty = config.actor_learning_rate, config.saturation_penalty
         for _ in range(updates):
             batch, errors = self._update_critics()
             if self.num_updates % config.policy_delay == 0:
-                self.actor.update(batch.observation, self.critics.first, lr=config.actor_learning_rate)
+                self.actor.update(batch.observation, self.critics.first, lr=lr, saturation_penalty=penalty)
                 self.critics.move_targets(config.tau)
                 self.target_genome.lerp_(self.actor.parameters, config.tau)
                 actor_updates += 1

@@ -57,9 +57,11 @@ class PolicySearchRunner(EnvRunner):
         critic = MLP(config.critic_layout(layout), hardware.tensor(lesson.critic), dtype=hardware.dtype)
         actor = ActorTrainer(layout, genome, hardware)
         rng = np.random.default_rng(lesson.seed)
+        lr, penalty = config.actor_learning_rate, config.saturation_penalty
         for _ in range(lesson.updates):
             rows = rng.integers(len(lesson.observations), size=config.train_batch_size)
-            actor.update(hardware.tensor(lesson.observations.take(rows, axis=0)), critic, lr=config.actor_learning_rate)
+            observations = hardware.tensor(lesson.observations.take(rows, axis=0))
+            actor.update(observations, critic, lr=lr, saturation_penalty=penalty)
         return to_numpy(actor.parameters)
 
     def roll_out(self, genome: np.ndarray, seed: int, lesson: Lesson | None = None) -> Rollout:

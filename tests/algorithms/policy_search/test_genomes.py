@@ -59,6 +59,17 @@ def test_the_reported_return_is_that_of_the_checkpoints_policy(name, build, tmp_
     assert reported == json.loads((tmp_path / "rllib_evo.json").read_text())["episode_return_mean"]
 
 
+def test_the_penalty_pulls_a_saturated_actor_back(name, build):
+    def genome_after(**settings):
+        algorithm = build(name, **settings)
+        weights = {key: value + 3 for key, value in algorithm.get_weights()["default_policy"].items()}
+        algorithm.set_weights({"default_policy": weights})
+        algorithm.train()
+        return algorithm.genome
+
+    assert genome_after().sum() < genome_after(saturation_penalty=0).sum()
+
+
 def test_the_search_goes_on_from_a_genome_that_was_set(name, build):
     algorithm, donor = build(name, env="toy_envs.Counting"), build(name, env="toy_envs.Counting")
     weights = {"default_policy": {key: value + 3 for key, value in donor.get_weights()["default_policy"].items()}}

@@ -25,7 +25,12 @@ def train_until(name, config, *, goal, max_steps):
 
 
 @pytest.mark.parametrize(
-    ("name", "settings"), [*((name, {}) for name in FAMILY), ("P-CEM-RL", {"parallel_critic": True})]
+    ("name", "settings"),
+    [
+        *((name, {}) for name in FAMILY),
+        ("P-CEM-RL", {"parallel_critic": True}),
+        *(("AES-RL", {"seed": seed}) for seed in (100, 103)),  # without `saturation_penalty`, these get stuck
+    ],
 )
 def test_it_swings_the_pendulum_up(name, settings):
     policy = train_until(name, {"env": "Pendulum-v1", **settings}, goal=-220, max_steps=300_000)
