@@ -9,7 +9,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rllib_evo import BaselineModule, MOAConfig, SCMConfig, SocialBaselineConfig
 from rllib_evo.cli.terminal import print_table
-from rllib_evo.experiment.running import quiet_ray
+from rllib_evo.experiment.connection import quiet_ray
 from rllib_evo.learning.hardware import has_native_bfloat16
 
 AGENTS, BATCH = 5, 8000

@@ -10,7 +10,9 @@ from rllib_evo.algorithms.social.a3c import A3CConfig
 from rllib_evo.algorithms.social.baseline import SocialBaselineConfig
 from rllib_evo.algorithms.social.moa import MOAConfig
 from rllib_evo.algorithms.social.scm import SCMConfig
+from rllib_evo.cli.launch import TrainingError, run
 from rllib_evo.envs.social.parallel import parallel_env
+from rllib_evo.experiment.pbt import pbt
 from rllib_evo.models.social_modules import BaselineModule, MOAModule, SCMModule
 from rllib_evo.registry import register
 from rllib_evo.results.policies import load_policy
@@ -30,9 +32,12 @@ __all__ = [
     "SCMModule",
     "SocialBaselineConfig",
     "TD3Config",
+    "TrainingError",
     "load_policy",
     "parallel_env",
+    "pbt",
     "register",
+    "run",
 ]
 
 register()

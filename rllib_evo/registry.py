@@ -14,7 +14,8 @@ from rllib_evo.algorithms.social.a3c import A3C
 from rllib_evo.algorithms.social.baseline import SocialBaseline
 from rllib_evo.algorithms.social.moa import MOA
 from rllib_evo.algorithms.social.scm import SCM
-from rllib_evo.core import ray_private
+from rllib_evo.algorithms.stock.trainable import STOCK, StockTrainable
+from rllib_evo.core import cluster, ray_private
 from rllib_evo.core.algorithm import Algorithm
 from rllib_evo.core.grid_worlds import GridWorldEnv
 from rllib_evo.envs.social.options import WORLDS
@@ -27,21 +28,47 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     for algorithm in (AESRL, CEMRL, PCEMRL, ACEMRL, OnePlusOneES, TD3, SocialBaseline, MOA, SCM, A3C)
 }
 ENVIRONMENTS: dict[str, EnvSource] = {f"{world}_env": partial(GridWorldEnv, world) for world in WORLDS}
+ALTERNATIVES = {
+    **dict.fromkeys(("A2C", "PG"), "A3C or PPO"),
+    **dict.fromkeys(("DDPG", "APEX_DDPG"), "TD3"),
+    **dict.fromkeys(("ES", "ARS"), "CEM-RL with `gradient_share: 0`, which is pure evolution"),
+    **dict.fromkeys(("APEX", "APEX_DQN", "SimpleQ", "Rainbow"), "DQN"),
+    **dict.fromkeys(("R2D2", "RNNSAC"), "PPO or IMPALA with `model_config.use_lstm`"),
+    **dict.fromkeys(("QMIX", "MADDPG", "AlphaStar"), "SocialBaseline, or PPO with `multiagent`"),
+    **dict.fromkeys(("Dreamer", "DREAMER", "MBMPO"), "DreamerV3"),
+    **dict.fromkeys(("CRR", "DT"), "CQL, IQL or MARWIL"),
+    "DDPPO": "PPO with `num_learners`",
+}
+"""For algorithms that RLlib dropped and we lack."""
+
+Trainable = type[Algorithm] | type[StockTrainable]
 
 
 def register() -> None:
     """Register every name with Tune. Importing `rllib_evo` does this; calling it again is harmless."""
     for name, algorithm in ALGORITHMS.items():
         tune.register_trainable(name, algorithm)
+    for stock in STOCK.values():
+        tune.register_trainable(stock.__name__, stock)
     for name, source in ENVIRONMENTS.items():
         tune.register_env(name, source)
     for name, model in MODELS.items():
         ModelCatalog.register_custom_model(name, model)
+    cluster.announce_version()
     ray_private.call_after_every_init(register)  # `ray.shutdown()` empties Tune's registry
 
 
-def algorithm_named(name: str) -> type[Algorithm]:
-    if name not in ALGORITHMS:
-        hint = suggestion(name, ALGORITHMS) or f" There are {', '.join(ALGORITHMS)}."
+def algorithm_named(name: str) -> Trainable:
+    """Return one of ours, or one of RLlib's in its wrapper."""
+    known: dict[str, Trainable] = {**ALGORITHMS, **STOCK}
+    if alternative := ALTERNATIVES.get(name.removeprefix("contrib/")):
+        raise ConfigError(f"Neither RLlib nor rllib_evo has `{name}` today. Use {alternative}.")
+    if name not in known:
+        hint = suggestion(name, known) or f" There are {', '.join(known)}."
         raise ConfigError(f"Unknown algorithm `{name}`.{hint}")
-    return ALGORITHMS[name]
+    return known[name]
+
+
+def tune_name(name: str) -> str:
+    """RLlib's own names stay RLlib's, so their wrappers are registered under others."""
+    return STOCK[name].__name__ if name in STOCK else name

@@ -3,10 +3,14 @@
 import atexit
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
 import pytest
+import yaml
+
+pytest_plugins = ["servers"]
 
 TESTS = Path(__file__).parent
 
@@ -14,7 +18,8 @@ TESTS = Path(__file__).parent
 _HOME = Path(tempfile.mkdtemp(prefix="rllib-evo-home-"))
 atexit.register(shutil.rmtree, _HOME, ignore_errors=True)
 (_HOME / "ray_bootstrap_config.yaml").write_text("{}")  # with it, Ray asks no cloud metadata address
-os.environ.pop("RAY_ADDRESS", None)
+for _name in [name for name in os.environ if name.startswith(("AWS_", "RAY_ADDRESS"))]:
+    del os.environ[_name]
 os.environ.update(
     HOME=str(_HOME),
     PYTHONPATH=os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")])),
@@ -50,6 +55,27 @@ def build(ray_address):
     yield build_algorithm
     for algorithm in built:
         algorithm.stop()
+
+
+@pytest.fixture
+def rllib(capsys, monkeypatch, tmp_path):
+    """Run the command in this process, from a folder with `tiny.yaml`. Return status, output and errors."""
+    from support import TINY
+
+    from rllib_evo.cli.main import main
+
+    experiment = {"run": "AES-RL", "stop": {"training_iteration": 2}, "storage_path": "out", "config": TINY}
+    (tmp_path / "tiny.yaml").write_text(yaml.safe_dump({"[bold]tiny": experiment}))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", os.environ["PYTHONPATH"])  # the command extends both paths
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+
+    def call(*arguments):
+        with pytest.raises(SystemExit) as stopped:
+            main(arguments)
+        return stopped.value.code, *capsys.readouterr()
+
+    return call
 
 
 @pytest.fixture(scope="session")

@@ -6,8 +6,12 @@ import sys
 import textwrap
 
 import numpy as np
+from ray.rllib.callbacks.callbacks import RLlibCallback
 
+from rllib_evo.learning.adam import Adam
 from rllib_evo.registry import ALGORITHMS
+
+_ADAM_STEP = Adam.step
 
 TINY = {
     "env": "Pendulum-v1",
@@ -45,6 +49,10 @@ def tiny_config(case, **settings):
     return algorithm_of(case).get_default_config().update_from_dict(tiny | chosen).update_from_dict(settings)
 
 
+def weights(algorithm):
+    return np.concatenate([array.ravel() for module in algorithm.get_weights().values() for array in module.values()])
+
+
 def learner_of(algorithm):
     """The local Learner itself."""
     return algorithm.learner.call(lambda learner: learner)
@@ -67,3 +75,24 @@ def run_python(*arguments, cwd=None, timeout=400, **variables):
         arguments = ("-c", textwrap.dedent(arguments[0]))
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, cwd=cwd, env=os.environ | variables, capture_output=True, text=True, timeout=timeout)
+
+
+class Witness(RLlibCallback):
+    """Adds to each result the learning rates that Adam was called with, and the weights before and after."""
+
+    def on_algorithm_init(self, *, algorithm, **details):
+        self.rates, self.weights = set(), None
+
+        def step(adam, lr):
+            self.rates.add(lr)
+            _ADAM_STEP(adam, lr)
+
+        Adam.step = step
+
+    def on_checkpoint_loaded(self, *, algorithm, **details):
+        self.weights = float(weights(algorithm).sum())
+
+    def on_train_result(self, *, algorithm, result, **details):
+        before, self.weights = self.weights, float(weights(algorithm).sum())
+        result["witness"] = {"rates": sorted(self.rates), "before": before, "after": self.weights}
+        self.rates.clear()

@@ -2,16 +2,28 @@
 
 import json
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
 from ray.tune.registry import get_trainable_cls
 from ray.tune.utils import flatten_dict
-from support import CASES, POLICY_SEARCH, algorithm_of, own_state, run_python, tiny_config
+from support import (
+    CASES,
+    POLICY_SEARCH,
+    algorithm_of,
+    learner_of,
+    own_state,
+    replay_rows,
+    run_python,
+    tiny_config,
+    weights,
+)
 
 import rllib_evo
 from rllib_evo.acting.scoring import score
 from rllib_evo.envs.social.outcomes import SOCIAL_METRICS
+from rllib_evo.learning.adam import Adam
 
 pytestmark = pytest.mark.parametrize("name", CASES)
 
@@ -24,13 +36,9 @@ from support import own_state
 ray.init()
 for folder in pathlib.Path().iterdir():
     algorithm = Algorithm.from_checkpoint(str(folder.resolve()))
-    result = algorithm.train()
+    result = [algorithm.train() for _ in range(3)][-1]
     (folder / "continued.pkl").write_bytes(pickle.dumps((result, own_state(algorithm))))
 """
-
-
-def weights(algorithm):
-    return np.concatenate([array.ravel() for module in algorithm.get_weights().values() for array in module.values()])
 
 
 def small_replay(name):
@@ -40,14 +48,14 @@ def small_replay(name):
 
 @pytest.fixture(scope="module")
 def continued(ray_address, tmp_path_factory):
-    """By name: the result and state after a third iteration, here and in a new process."""
+    """By name: the result and state after six iterations, and after three here and three in a new process."""
     root, here = tmp_path_factory.mktemp("checkpoints"), {}
     for name in CASES:
         algorithm = tiny_config(name, **small_replay(name)).build_algo()
-        algorithm.train()
-        algorithm.train()
+        for _ in range(3):
+            algorithm.train()
         algorithm.save(root / name.replace("/", "-"))
-        here[name] = algorithm.train(), own_state(algorithm)
+        here[name] = [algorithm.train() for _ in range(3)][-1], own_state(algorithm)
         algorithm.stop()
     process = run_python(CONTINUE_ELSEWHERE, cwd=root, RAY_ADDRESS=ray_address)
     assert process.returncode == 0, process.stderr
@@ -109,17 +117,44 @@ def test_its_own_state_is_plain_data(name, build):
     assert all(isinstance(leaf, (np.ndarray, int, float, str, type(None))) for leaf in leaves(own_state(algorithm)))
 
 
-def test_a_changed_learning_rate_takes_effect_after_a_restore(name, build, tmp_path):
+def test_after_an_exploit_it_trains_on_from_the_donors_weights_with_the_mutated_values(name, build, tmp_path):
+    donor, loser = build(name), build(name, seed=1)
+    donor.train()
+    donor.save(tmp_path)
+    space = {"lr": {"loguniform": [1e-4, 0.1]}, **donor.config.search_space}
+    mutated = rllib_evo.pbt(str(donor), space, seed=0).mutated(donor.config.to_dict())
+    wanted = {key: mutated[key] for key in space}
+    assert all(value != donor.config[key] for key, value in wanted.items())
+
+    assert loser.reset(mutated)  # what Tune does to an actor that it reuses
+    loser.restore(str(tmp_path))
+    assert np.array_equal(weights(loser), weights(donor))
+    for part in (loser, learner_of(loser), loser.env_runner):
+        assert {key: part.config[key] for key in space} == wanted
+    with mock.patch.object(Adam, "step", autospec=True, side_effect=Adam.step) as step:
+        assert loser.train()["training_iteration"] == 2
+    assert {call.args[1] for call in step.call_args_list} == {wanted["lr"]}
+
+    born_with_them = build(name, **wanted)
+    born_with_them.restore(str(tmp_path))
+    born_with_them.train()
+    np.testing.assert_equal(own_state(loser), own_state(born_with_them))
+
+
+@pytest.mark.slow
+def test_each_setting_of_its_search_space_changes_what_it_learns_after_a_restore(name, build, tmp_path):
+    def weights_with(**settings):
+        algorithm = build(name, **settings)
+        algorithm.restore(str(tmp_path))
+        algorithm.train()
+        return np.concatenate([weights(algorithm), replay_rows(algorithm).ravel() if name in POLICY_SEARCH else []])
+
     donor = build(name)
     donor.train()
     donor.save(tmp_path)
-    same, slower = build(name), build(name, lr=donor.config.lr / 2)
-    for restored in (same, slower):
-        restored.restore(str(tmp_path))
-    for algorithm in (donor, same, slower):
-        algorithm.train()
-    assert np.array_equal(weights(same), weights(donor))
-    assert not np.array_equal(weights(slower), weights(donor))
+    unchanged = weights_with()
+    for key in donor.config.search_space:
+        assert not np.array_equal(weights_with(**{key: donor.config[key] / 5}), unchanged), key
 
 
 def test_the_loaded_policy_is_the_trained_one_and_scores_as_reported(name, build, tmp_path):
@@ -144,17 +179,19 @@ def test_training_goes_on_from_weights_that_were_set(name, build):
     assert weights(algorithm).mean() == pytest.approx(3, abs=0.3)
 
 
-def test_a_seed_repeats_exactly_and_another_differs(name, build):
+def test_a_seed_repeats_exactly_and_another_differs(name, build, tmp_path):
     def state_after_training(**settings):
         algorithm = build(name, **settings)
         algorithm.train()
+        if "evaluation_interval" in settings:
+            algorithm.save(tmp_path)
         algorithm.train()
         return weights(algorithm), own_state(algorithm)
 
     first = state_after_training(seed=5)
     np.testing.assert_equal(state_after_training(seed=5), first)
     assert not np.array_equal(state_after_training(seed=6)[0], first[0])
-    # Watching must not change what is watched.
+    # Watching and saving must not change what is watched.
     assert np.array_equal(state_after_training(seed=5, num_report_episodes=7, evaluation_interval=1)[0], first[0])
 
 

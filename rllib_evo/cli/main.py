@@ -1,4 +1,4 @@
-"""The entry point. Exit status: 0 on success, 1 for a failed run, 2 for bad input, 130 if interrupted."""
+"""The entry point. Exit status: 0 on success, 1 for a failed run, 2 for bad input, 128 + n on signal n."""
 
 import inspect
 import os
@@ -7,10 +7,12 @@ from collections.abc import Sequence
 
 import typer
 
+from rllib_evo.algorithms.stock.trainable import STOCK
 from rllib_evo.cli.evaluate import evaluate
 from rllib_evo.cli.terminal import err, print_table, warnings_as_notes
 from rllib_evo.cli.train import train
 from rllib_evo.core.checkpoint import CheckpointError
+from rllib_evo.experiment.redaction import redact
 from rllib_evo.registry import ALGORITHMS
 from rllib_evo.settings import ConfigError
 
@@ -30,7 +32,8 @@ app.command()(evaluate)
 @app.command("list")
 def list_algorithms() -> None:
     """List the algorithms that can be trained."""
-    print_table(["algorithm", "idea"], [[name, inspect.getdoc(cls) or ""] for name, cls in ALGORITHMS.items()])
+    ours = [[name, inspect.getdoc(cls) or ""] for name, cls in ALGORITHMS.items()]
+    print_table(["algorithm", "idea"], [*ours, *([name, "RLlib's own."] for name in STOCK)])
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -41,5 +44,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (ConfigError, CheckpointError) as error:
         if "--debug" in (sys.argv if arguments is None else arguments) and error.__cause__ is not None:
             raise
-        err.print(f"Error: {error}", style="red")
+        err.print(f"Error: {redact(str(error))}", style="red")
         sys.exit(BAD_INPUT)

@@ -9,7 +9,7 @@ from typing import Any
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
 from rllib_evo.cli.terminal import number, out
-from rllib_evo.experiment.running import OnResult
+from rllib_evo.experiment.supervisor import OnResult
 
 _COUNTER_ENDINGS = ("_steps", "_lifetime", "_total", "_total_s", "_iteration", "_updates", "individuals")
 SECONDS_BETWEEN_LINES = 5

@@ -26,6 +26,10 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
+def note(message: str) -> None:
+    err.print(f"Note: {message}", style="yellow")
+
+
 @contextmanager
 def warnings_as_notes() -> Iterator[None]:
     """Show each warning once, as one line."""
@@ -34,7 +38,7 @@ def warnings_as_notes() -> Iterator[None]:
     def show(message: Warning | str, category: type[Warning], *details: Any, **more: Any) -> None:
         if str(message) not in shown and not issubclass(category, (DeprecationWarning, FutureWarning)):
             shown.add(str(message))
-            err.print(f"Note: {message}", style="yellow")
+            note(str(message))
 
     with warnings.catch_warnings():
         warnings.showwarning = show

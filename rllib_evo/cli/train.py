@@ -1,66 +1,121 @@
-"""`rllib train`."""
+"""`rllib train`, with the flags that Ray's own command had."""
 
 import shlex
-from dataclasses import replace
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-import yaml
 from typer import Option
 
-from rllib_evo.cli.progress import show_progress
-from rllib_evo.cli.terminal import err, number, out
-from rllib_evo.core import resources
-from rllib_evo.experiment import running, spec, storage, yaml_text
-from rllib_evo.experiment.checks import Variant, check
+from rllib_evo.cli.launch import Options, TrainingError, launch
+from rllib_evo.experiment import files, nested, resuming, spec, yaml_text
 from rllib_evo.experiment.spec import Experiment
-from rllib_evo.settings import ConfigError
+from rllib_evo.experiment.storage import Location
+from rllib_evo.settings import ConfigError, ConfigNotice
 
-FAILED, INTERRUPTED = 1, 130
+FAILED = 1
+
+OldText = Annotated[str | None, Option(hidden=True)]
+OldSwitch = Annotated[bool | None, Option(hidden=True)]
+_TORCH = "everything runs on torch"
+_WITHOUT_EFFECT = {
+    **dict.fromkeys(("framework", "torch", "eager", "trace"), _TORCH),
+    "ray_ui": "the command starts no dashboard. Start a cluster with one, and give --ray-address",
+    "ray_num_nodes": "the command starts one node. Start a cluster, and give --ray-address",
+    "sync_on_checkpoint": "logs are stored with each checkpoint",
+}
 
 
 def train(
+    context: typer.Context,
     words: Annotated[list[str] | None, typer.Argument(metavar="[file FILE]", help="The same as -f FILE.")] = None,
-    file: Annotated[Path | None, Option("--config-file", "-f", help="An experiment file, in YAML.")] = None,
-    run: Annotated[str | None, Option(help="The algorithm, instead of a file. See `rllib list`.")] = None,
-    env: Annotated[str | None, Option(help="A Gymnasium id, or the import path of an env.")] = None,
-    config: Annotated[str | None, Option(metavar="JSON", help="Settings to merge into the config.")] = None,
-    stop: Annotated[str | None, Option(metavar="JSON", help="A stop rule that replaces the file's.")] = None,
+    file: Annotated[Path | None, Option("--config-file", "-f", help="An experiment: YAML, JSON or Python.")] = None,
+    run: Annotated[str | None, Option("--run", "--algo", "-r", "-a", help="The algorithm, instead of a file.")] = None,
+    env: Annotated[str | None, Option("--env", "-e", help="A Gymnasium id, or the import path of an env.")] = None,
+    config: Annotated[str | None, Option("--config", "-c", metavar="JSON", help="Merged into the config.")] = None,
+    stop: Annotated[str | None, Option("--stop", "-s", metavar="JSON", help="Replaces the stop rule.")] = None,
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting. Dots go into dicts.")
     ] = None,
-    storage_path: Annotated[str | None, Option(help="Where results go. By default, ~/ray_results.")] = None,
+    name: Annotated[str | None, Option("--experiment-name", "-n", help="Names the results' folder.")] = None,
+    num_samples: Annotated[int | None, Option(help="Repeats of each trial, each with its own seed.")] = None,
+    scheduler: Annotated[str | None, Option(help="pbt, asha, hyperband or median_stopping_rule.")] = None,
+    scheduler_config: Annotated[str | None, Option(metavar="JSON", help="The scheduler's options.")] = None,
+    storage_path: Annotated[str | None, Option(help="A folder or an S3 URI. By default, ~/ray_results.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Continue the latest run, or the one in a folder or URI.")] = False,
+    restore: Annotated[str | None, Option(metavar="RUN", help="Start a new run from this checkpoint.")] = None,
+    checkpoint_freq: Annotated[int | None, Option(help="Iterations between checkpoints.")] = None,
+    keep_checkpoints_num: Annotated[int | None, Option(help="How many each trial keeps. By default, 3.")] = None,
+    max_failures: Annotated[int | None, Option(help="Retries of a trial that fails. By default, 2.")] = None,
+    ray_address: Annotated[str | None, Option(help="Join a running cluster: HOST:PORT, or auto.")] = None,
+    queue_trials: Annotated[bool, Option("--queue-trials", help="Wait for nodes that are yet to come.")] = False,
+    ray_num_cpus: Annotated[int | None, Option(min=1, help="CPUs of the command's own Ray.")] = None,
+    ray_num_gpus: Annotated[int | None, Option(min=0, help="GPUs of the command's own Ray.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Check and print the experiment, without training.")] = False,
-    debug: Annotated[bool, Option("--debug", help="Run one trial in this process, for breakpoints.")] = False,
+    debug: Annotated[bool, Option("--debug", "--local-mode", help="Run one trial here, for breakpoints.")] = False,
+    verbosity: Annotated[int, Option("-v", "--v", count=True, hidden=True)] = 0,
+    ray_object_store_memory: Annotated[int | None, Option(min=80 * 2**20, hidden=True)] = None,
+    vv: OldSwitch = None,
+    checkpoint_at_end: OldSwitch = None,
+    checkpoint_score_attr: OldText = None,
+    local_dir: OldText = None,
+    upload_dir: OldText = None,
+    resources_per_trial: OldText = None,
+    export_formats: OldText = None,
+    framework: OldText = None,
+    torch: OldSwitch = None,
+    eager: OldSwitch = None,
+    trace: OldSwitch = None,
+    ray_ui: OldSwitch = None,
+    ray_num_nodes: OldText = None,
+    sync_on_checkpoint: OldSwitch = None,
+    wandb: Annotated[str | None, Option("--wandb-key", "--wandb-project", "--wandb-run-name", hidden=True)] = None,
 ) -> None:
     """Train an algorithm, from an experiment file or from flags."""
-    experiments = []
-    for experiment in _experiments(words, file, run):
-        if env is not None:
-            experiment = experiment.with_config({"env": env})
-        if config is not None:
-            experiment = experiment.with_config(yaml_text.parse(config, "--config"), "--config")
-        for assignment in assignments or []:
-            experiment = experiment.with_config(_setting(assignment))
-        if stop is not None:
-            experiment = experiment.with_stop(yaml_text.parse(stop, "--stop"), "--stop")
-        if storage_path is not None:
-            experiment = replace(experiment, storage_path=storage_path)
-        experiments.append(running.without_workers(experiment) if debug else experiment)
-    plans = [(experiment, check(experiment)) for experiment in experiments]
+    if wandb is not None:
+        raise ConfigError("There are no --wandb flags. Give Tune's `WandbLoggerCallback` to `tune.run` from Python.")
+    for flag, reason in _WITHOUT_EFFECT.items():
+        if context.params[flag] is not None:
+            warnings.warn(f"--{flag.replace('_', '-')} has no effect: {reason}.", ConfigNotice, stacklevel=1)
 
-    if dry_run:
-        described = {experiment.name: _describe(experiment, variants) for experiment, variants in plans}
-        out.print(yaml.safe_dump(described, sort_keys=False, default_flow_style=None, allow_unicode=True), end="")
-        return
-    with running.quiet_ray():
-        for _, variants in plans:
-            for variant in variants:
-                resources.check_fits(variant.bundles)
-        succeeded = [_run(*plan, debug=debug) for plan in (plans[:1] if debug else plans)]
-    if not all(succeeded):
-        raise typer.Exit(FAILED)
+    resumed: bool | Location = resume
+    if resume and file is None and run is None and len(words or []) < 2:
+        if not (words or storage_path):
+            raise ConfigError("Say what to resume: its experiment file (-f FILE), or its folder or URI.")
+        resumed = resuming.find_only_run(words[0] if words else str(storage_path))
+        experiments = [resuming.stored_at(resumed)[0]]
+    else:
+        experiments = _experiments(words, file, run)
+    if name is not None and len(experiments) > 1:
+        raise ConfigError("--experiment-name cannot name several experiments.")
+
+    saving = {
+        "checkpoint_frequency": checkpoint_freq,
+        "num_to_keep": keep_checkpoints_num,
+        "checkpoint_at_end": checkpoint_at_end,
+        "checkpoint_score_attribute": checkpoint_score_attr,
+    }
+    as_in_a_file = ("name", "env", "num_samples", "restore", "max_failures", "resources_per_trial", "export_formats")
+    entries = {key: context.params[key] for key in (*as_in_a_file, "storage_path", "local_dir", "upload_dir")}
+    entries["checkpoint_config"] = _given(saving)
+    settings = [_setting(assignment) for assignment in assignments or []]
+    settings += [{"log_level": "DEBUG" if vv or verbosity > 1 else "INFO"}] if vv or verbosity else []
+
+    def with_flags(experiment: Experiment) -> Experiment:
+        section = dict(experiment.scheduler) if scheduler is None else {"type": scheduler}
+        if scheduler_config is not None:
+            section |= _mapping(scheduler_config, "--scheduler-config")
+        experiment = experiment.with_entries(entries | {"scheduler": section})
+        for changes in settings if config is None else [_mapping(config, "--config"), *settings]:
+            experiment = experiment.with_config(changes)
+        return experiment if stop is None else experiment.with_stop(_mapping(stop, "--stop"), "--stop")
+
+    local = _given({"num_cpus": ray_num_cpus, "num_gpus": ray_num_gpus, "object_store_memory": ray_object_store_memory})
+    try:
+        launch(list(map(with_flags, experiments)), Options(resumed, dry_run, debug, ray_address, queue_trials, local))
+    except TrainingError:
+        raise typer.Exit(FAILED) from None
 
 
 def _experiments(words: list[str] | None, file: Path | None, run: str | None) -> list[Experiment]:
@@ -68,11 +123,20 @@ def _experiments(words: list[str] | None, file: Path | None, run: str | None) ->
         raise ConfigError(f"Unexpected `{shlex.join(words)}`. Give an experiment file as -f FILE.")
     file = Path(words[1]) if words else file
     if file is not None and run is None:
-        running.look_for_modules_in(file.resolve().parent)  # the user's env may lie beside the file
-        return spec.from_file(file)
+        return files.from_file(file)
     if file is None and run is not None:
         return [spec.from_dict(run, {"run": run})]
     raise ConfigError("Give either an experiment file (-f FILE), or --run NAME with --env ENV.")
+
+
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _mapping(text: str, flag: str) -> dict[str, Any]:
+    if not isinstance(value := yaml_text.parse(text, flag), dict):
+        raise ConfigError(f"`{flag}` cannot be {value!r}: it should be a JSON object.")
+    return value
 
 
 def _setting(assignment: str) -> dict[str, Any]:
@@ -80,65 +144,4 @@ def _setting(assignment: str) -> dict[str, Any]:
     path, equals, text = assignment.partition("=")
     if not (equals and text.strip()):
         raise ConfigError(f"--set takes KEY=VALUE, got `{assignment}`.")
-    *outer_keys, key = path.strip().split(".")
-    setting = {key: yaml_text.parse(text, f"--set {path}")}
-    for outer in reversed(outer_keys):
-        setting = {outer: setting}
-    return setting
-
-
-def _describe(experiment: Experiment, variants: list[Variant]) -> dict[str, Any]:
-    """Every setting's value. One that differs between trials shows as a grid."""
-
-    def across_variants(values: list[Any]) -> Any:
-        distinct = [value for index, value in enumerate(values) if value not in values[:index]]
-        return distinct[0] if len(distinct) == 1 else {"grid_search": distinct}
-
-    settings = [variant.config.settings() for variant in variants]
-    return {
-        "run": experiment.run,
-        "stop": {key: int(limit) if limit.is_integer() else limit for key, limit in experiment.stop.items()},
-        "trials": len(variants) * experiment.num_samples,
-        "resources_per_trial": across_variants([resources.total(variant.bundles) for variant in variants]),
-        "bundles": across_variants([variant.bundles for variant in variants]),
-        "storage_path": experiment.storage_path,
-        "checkpoint_config": experiment.checkpoint_config,
-        "config": experiment.config | {key: across_variants([each[key] for each in settings]) for key in settings[0]},
-    }
-
-
-def _run(experiment: Experiment, variants: list[Variant], *, debug: bool) -> bool:
-    """Train, report how it went, and return whether every trial succeeded."""
-    location = storage.reserve(experiment)
-    num_trials = 1 if debug else len(variants) * experiment.num_samples
-    envs = ", ".join(dict.fromkeys(str(variant.config.env) for variant in variants))
-    rule = " or ".join(f"{key} reaches {limit:,.10g}" for key, limit in experiment.stop.items()) or "interrupted"
-    out.print(f"Training {experiment.run} on {envs} until {rule}.", style="bold")
-    if debug:
-        out.print("One trial runs in this process, with no remote workers.")
-
-    with show_progress(experiment.stop, num_trials=num_trials, live=out.is_terminal and not debug) as on_result:
-        if debug:
-            outcomes = running.run_in_process(experiment, variants[0].config, location, on_result)
-        else:
-            outcomes = running.run_with_tune(experiment, location, on_result)
-
-    for outcome in outcomes:
-        subject = f"Trial {outcome.label}" if num_trials > 1 else "Training"
-        if outcome.error is not None:
-            err.print(f"{subject} failed:", style="red")
-            err.print(outcome.error)
-        elif outcome.is_finished:
-            result = outcome.result
-            out.print(
-                f"{subject} ended with a return of {number(result['episode_reward_mean'])} "
-                f"after {result['timesteps_total']:,} steps.",
-                style="bold",
-            )
-    out.print(f"Results are in {location}")
-    if any(outcome.is_finished for outcome in outcomes) and experiment.checkpoint_config["checkpoint_at_end"]:
-        out.print(f"Score the policy with: rllib evaluate {shlex.quote(str(location))}")
-    if not outcomes or any(not outcome.is_finished and outcome.error is None for outcome in outcomes):
-        err.print("Interrupted.")
-        raise typer.Exit(INTERRUPTED)
-    return all(outcome.is_finished for outcome in outcomes)
+    return nested.tree_of({tuple(path.strip().split(".")): yaml_text.parse(text, f"--set {path}")})

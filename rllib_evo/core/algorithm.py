@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import pickle
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -18,7 +19,7 @@ from ray.tune import Checkpoint, PlacementGroupFactory
 
 from rllib_evo.acting.episodes import EpisodeSummary
 from rllib_evo.acting.policy import Policy
-from rllib_evo.core import checkpoint, ray_private, resources
+from rllib_evo.core import checkpoint, cluster, gpu_shares, ray_private, resources
 from rllib_evo.core.checkpoint import REPLAY, CheckpointError, Folder
 from rllib_evo.core.config import Config
 from rllib_evo.core.dispatcher import Dispatcher
@@ -58,8 +59,7 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
 
     config: Config
     env_creator: CheckedEnv
-    _discards_in_a_row = 0
-    _reported_return: float | None = None  # of the published policy; it picks an experiment's best trial
+    _discards_in_a_row: int
 
     # What a family defines
 
@@ -141,15 +141,26 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
     @classmethod
     def default_resource_request(cls, config: Any) -> PlacementGroupFactory:
         """Tune calls this on the driver before it starts a trial, so bad input stops here."""
-        resolved = cls.get_default_config().update_from_dict(config)
-        resolved.validate()
+        return resources.check_request(cls.unchecked_resource_request(config))
+
+    @classmethod
+    def unchecked_resource_request(cls, config: Any) -> PlacementGroupFactory:
+        """Check the config and the env, but not whether the cluster has room."""
+        resolved = cls.config_class.resolved(config)
         check_training_and_evaluation_envs(resolved)
         request = super().default_resource_request(resolved)
-        if ray.is_initialized():
-            resources.check_fits(request.bundles)
+        gpu_shares.warn_if_crowded(request.bundles)
         return request
 
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        """Start afresh in this process, as Tune asks of an actor that it reuses. A restore may follow."""
+        config = self.config_class.resolved(new_config)
+        self.cleanup()
+        self.set_up_again(config)
+        return True
+
     def setup(self, config: Config) -> None:
+        cluster.check_own_version()
         check_training_and_evaluation_envs(config)
         if not ray.is_initialized():
             ray.init()
@@ -158,9 +169,12 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
             bundles = super().default_resource_request(config).bundles[1:]
             resources.check_fits(bundles)
             resources.warn_if_taken(bundles)
-        super().setup(config)
+        with ray_private.learner_without_nccl():
+            super().setup(config)
 
     def finish_setup(self) -> None:
+        self._discards_in_a_row = 0
+        self._reported_return: float | None = None  # of the published policy; it picks an experiment's best trial
         self.learner: LearnerHandle[Any] = LearnerHandle(self.learner_group)
         self.dispatcher = Dispatcher(self.env_runner_group, self.config, self._on_runner_restart)
         self._rngs = {name: stream(self.config.seed, name) for name in ("evaluation", "reports")}
@@ -307,6 +321,11 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
     def from_checkpoint(cls, path: str | os.PathLike[str] | Checkpoint, filesystem: Any = None, **kwargs: Any) -> Any:
         folder = Folder(path.filesystem, path.path) if isinstance(path, Checkpoint) else Folder.at(path, filesystem)
         checkpoint.verify(folder)
+        (saved,), _ = pickle.loads(folder.read(cls.CLASS_AND_CTOR_ARGS_FILE_NAME))["ctor_args_and_kwargs"]
+        if "config" not in kwargs and any(saved[name] for name in gpu_shares.SHARES):
+            ray.init(ignore_reinit_error=True)
+            if not ray.cluster_resources().get("GPU"):
+                kwargs["config"] = saved | dict.fromkeys(gpu_shares.SHARES, 0)
         return super().from_checkpoint(folder.path, folder.filesystem, **kwargs)
 
     def _shape(self) -> dict[str, Any]:

@@ -3,6 +3,8 @@
 import json
 import os
 import pickle
+import posixpath
+import re
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -17,11 +19,17 @@ MANIFEST = "rllib_evo.json"
 POLICY = "policy.pkl"
 ENV = "env.pkl"
 REPLAY = "replay"
+TRIAL_RECORD = "trial.pkl"
+"""Added by `rllib train` once a checkpoint has arrived in its store."""
 _CONTENTS = {POLICY, ENV, REPLAY, "algorithm_state.pkl", "class_and_ctor_args.pkl", "learner_group"}
 
 
 class CheckpointError(ValueError):
     """A checkpoint is missing, incomplete, or not one that this version can read."""
+
+
+class CutShortError(CheckpointError):
+    """Some of a checkpoint's files are missing or incomplete."""
 
 
 @dataclass(frozen=True)
@@ -57,12 +65,34 @@ class Folder:
         with self.filesystem.open_output_stream((self / name).path) as stream:
             stream.write(content)
 
+    def subfolders(self) -> list[str]:
+        entries = self.filesystem.get_file_info(pyarrow.fs.FileSelector(self.path, allow_not_found=True))
+        return sorted(entry.base_name for entry in entries if entry.type == pyarrow.fs.FileType.Directory)
+
     def file_sizes(self) -> dict[str, int]:
         """Return the size of every file at any depth, by relative path. A missing folder has none."""
         if self.filesystem.get_file_info(self.path).type != pyarrow.fs.FileType.Directory:
             return {}
         entries = self.filesystem.get_file_info(pyarrow.fs.FileSelector(self.path, recursive=True))
         return {entry.path.removeprefix(self.path).lstrip("/"): entry.size for entry in entries if entry.is_file}
+
+
+def checkpoint_number(path: str) -> int:
+    """Return the number in a name that Tune gave, or -1."""
+    match = re.fullmatch(r"checkpoint_(\d+)", posixpath.basename(path))
+    return int(match[1]) if match else -1
+
+
+def copy(source: Folder, destination: Folder) -> None:
+    """The copy counts as incomplete until its last file is there."""
+    begin(destination)
+    names = sorted(source.file_sizes().keys() - {TRIAL_RECORD}, key=lambda name: name == MANIFEST)
+    if not names:
+        raise FileNotFoundError(f"{source.path} is gone.")
+    for parent in {posixpath.dirname((destination / name).path) for name in names}:
+        destination.filesystem.create_dir(parent)
+    for name in names:
+        destination.write(name, source.read(name))
 
 
 def begin(folder: Folder) -> None:
@@ -96,7 +126,7 @@ def read_manifest(folder: Folder) -> dict[str, Any]:
     try:
         manifest: dict[str, Any] = json.loads(folder.read(MANIFEST))
     except ValueError:
-        raise CheckpointError(f"The checkpoint {folder.path} was cut short: {MANIFEST} is damaged.") from None
+        raise CutShortError(f"The checkpoint {folder.path} was cut short: {MANIFEST} is damaged.") from None
     if manifest["format"] > FORMAT:
         raise CheckpointError(
             f"The checkpoint {folder.path} has format {manifest['format']}, and this version reads up to {FORMAT}. "
@@ -111,7 +141,7 @@ def verify(folder: Folder, only: str | None = None) -> dict[str, Any]:
     for name, size in manifest["files"].items():
         if only in (None, name) and sizes.get(name) != size:
             fault = f"has {sizes[name]} of {size} bytes" if name in sizes else "is missing"
-            raise CheckpointError(f"The checkpoint {folder.path} is incomplete: {name} {fault}.")
+            raise CutShortError(f"The checkpoint {folder.path} is incomplete: {name} {fault}.")
     return manifest
 
 

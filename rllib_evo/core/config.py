@@ -14,7 +14,7 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.models import MODEL_DEFAULTS
 from ray.rllib.utils import force_list
 
-from rllib_evo.core import ray_private, rllib_keys
+from rllib_evo.core import gpu_shares, ray_private, rllib_keys
 from rllib_evo.core.translation import Vocabulary, same
 from rllib_evo.learning.hardware import Precision
 from rllib_evo.settings import (
@@ -40,6 +40,11 @@ class Config(AlgorithmConfig):
     aliases: ClassVar[dict[str, str]] = rllib_keys.ALIASES
     without_effect: ClassVar[dict[str, str]] = rllib_keys.WITHOUT_EFFECT
     advice: ClassVar[dict[str, str]] = rllib_keys.ADVICE
+    fixed: ClassVar[Mapping[str, tuple[Any, ...]]] = rllib_keys.FIXED
+    search_space: ClassVar[dict[str, Any]]
+    """What PBT tunes by default, written as in an experiment file."""
+    first_values: ClassVar[tuple[str, ...]] = ("seed",)
+    """Settings that only say how training starts, so that a restore overrides them."""
 
     env_config: dict[str, Any] = {}
     max_episode_steps: PositiveCount | None = None
@@ -68,6 +73,8 @@ class Config(AlgorithmConfig):
     num_cpus_per_learner: NonNegative | Literal["auto"] = "auto"
     num_gpus_per_learner: NonNegative = 0
     custom_resources_per_learner: dict[str, NonNegative] = {}
+    num_gpus_per_trial: NonNegative = 0
+    """Divided among the Learner and the runners by `validate`, which leaves the shares in its place."""
     num_cpus_for_main_process: Positive = 1
     custom_resources_for_main_process: dict[str, NonNegative] = {}
     placement_strategy: Literal["PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD"] = "PACK"
@@ -82,7 +89,7 @@ class Config(AlgorithmConfig):
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class=algo_class)
-        for name in self._declared():
+        for name in self.declared():
             setattr(self, name, copy.deepcopy(getattr(type(self), name)))
         # Blank, so that a user's value is seen even when it equals RLlib's default.
         self.model: dict[str, Any] = self.model | {
@@ -97,13 +104,20 @@ class Config(AlgorithmConfig):
         """Return a config dict with current names only."""
         return cls._vocabulary().translate({key: value for key, value in given.items() if not _is_rays_own(key)})
 
+    @classmethod
+    def resolved(cls, given: Mapping[str, Any]) -> Self:
+        """Return the validated config for a dict."""
+        config = cls().update_from_dict(given)
+        config.validate()
+        return config
+
     def update_from_dict(self, config_dict: Mapping[str, Any]) -> Self:
         from_tune = {key: value for key, value in config_dict.items() if _is_from_tune(key)}
         for_rllib = {}
         for name, value in self.translate(config_dict).items():
             if name == "evaluation_config" and not isinstance(value, (Mapping, AlgorithmConfig, type(None))):
                 raise ConfigError(f"`{name}` cannot be {value!r}: it should be a dict.")
-            if name not in self._declared():
+            if name not in self.declared():
                 for_rllib[name] = value
             elif isinstance(value, Mapping) and isinstance(getattr(self, name), dict):
                 setattr(self, name, {**getattr(self, name), **value})
@@ -132,13 +146,14 @@ class Config(AlgorithmConfig):
 
     def validate(self) -> None:
         self._adopt_stray_attributes()
-        for name, kind in self._declared().items():
+        for name, kind in self.declared().items():
             self.__dict__[name] = checked(name, getattr(self, name), kind)  # works on a frozen config too
         if self.num_learners > 1:
             raise ConfigError(
                 f"`num_learners` cannot be {self.num_learners}: {self.algorithm_name} trains in one "
                 "Learner. Use 0 (in the main process) or 1."
             )
+        self.__dict__.update(gpu_shares.settled(self.settings()), num_gpus_per_trial=0)
         for name in rllib_keys.FUNCTIONS:
             if not all(callable(each) for each in force_list(getattr(self, name))):
                 raise ConfigError(f"`{name}` cannot be {getattr(self, name)!r}: it should be a function.")
@@ -169,7 +184,7 @@ class Config(AlgorithmConfig):
 
     def settings(self) -> dict[str, Any]:
         """Return the value of every declared setting."""
-        return {name: getattr(self, name) for name in self._declared()}
+        return {name: getattr(self, name) for name in self.declared()}
 
     @property
     def learner_cpus(self) -> float:
@@ -185,7 +200,7 @@ class Config(AlgorithmConfig):
 
     @classmethod
     @cache
-    def _declared(cls) -> dict[str, TypeAdapter[Any]]:
+    def declared(cls) -> dict[str, TypeAdapter[Any]]:
         return declared_settings(cls)
 
     @classmethod
@@ -205,6 +220,7 @@ class Config(AlgorithmConfig):
             aliases=cls.aliases,
             without_effect=cls.without_effect,
             advice=cls.advice,
+            fixed=dict(cls.fixed),
             inert=[{key: value for key, value in form.items() if key not in sections} for form in forms],
         )
 

@@ -12,7 +12,7 @@ from ray.rllib.env.env_runner import EnvRunner as RLlibEnvRunner
 from ray.rllib.utils.checkpoints import Checkpointable
 
 from rllib_evo.acting.episodes import EpisodeSummary
-from rllib_evo.core import ray_private
+from rllib_evo.core import cluster, ray_private
 from rllib_evo.core.config import Config
 from rllib_evo.core.environments import CheckedEnv
 from rllib_evo.core.episode_metrics import AGENT_RETURNS
@@ -45,6 +45,7 @@ class EnvRunner(KeepsFailures, RLlibEnvRunner, Checkpointable):
     _env: gym.Env[Any, Any] | None
 
     def __init__(self, *, config: Config, env_creator: CheckedEnv, **kwargs: Any) -> None:
+        cluster.check_own_version()
         super().__init__(config=config, **kwargs)
         ray_private.mute_needless_warnings(config.algo_class)
         self._env_creator = env_creator

@@ -11,7 +11,7 @@ import torch
 from ray.rllib.core.learner.learner_group import LearnerGroup
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 
-from rllib_evo.core import ray_private
+from rllib_evo.core import cluster, ray_private
 from rllib_evo.core.config import Config
 from rllib_evo.core.failures import KeepsFailures
 from rllib_evo.core.seeding import draw_seeds, stream
@@ -32,6 +32,7 @@ class Learner(KeepsFailures, TorchLearner):
     replay: Replay | None = None
 
     def build(self) -> None:
+        cluster.check_own_version()
         self.hardware = Hardware.choose(use_gpu=self.config.num_gpus_per_learner > 0, precision=self.config.precision)
         if self.config.num_gpus_per_learner > 0 and self.hardware.device == "cpu":
             warnings.warn("The Learner was given a GPU, but torch finds no CUDA device. It uses the CPU.", stacklevel=1)

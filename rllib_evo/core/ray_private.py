@@ -1,16 +1,30 @@
 """Every use of Ray's private API. Check this file first when the Ray version changes."""
 
+import csv
+import logging
 import os
-from collections.abc import Callable
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import ray
-from ray._private import node, ray_constants, worker
+from ray._private import node, ray_constants, services, utils, worker
 from ray.actor import ActorHandle
+from ray.rllib.core.learner import learner_group
 from ray.rllib.core.learner.learner_group import LearnerGroup
 from ray.rllib.env.env_runner_group import EnvRunnerGroup
+from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
+from ray.train._internal.session import _TrainingResult
+from ray.tune import Checkpoint
+from ray.tune.experiment import Trial
+from ray.tune.logger import CSVLoggerCallback, LoggerCallback
 from ray.tune.registry import ENV_CREATOR, RLLIB_MODEL, _global_registry
+from ray.tune.schedulers import PopulationBasedTraining
 from ray.util import log_once
 
 CONFIG_INTERNALS = {"_is_atari", "_is_frozen", "_per_module_overrides", "algo_class", "class", "simple_optimizer"}
@@ -50,6 +64,10 @@ def only_learner(group: LearnerGroup) -> Any:
     return group._learner if group.is_local else group._workers[0]
 
 
+def set_iteration(trainable: Any, iteration: int) -> None:
+    trainable._iteration = iteration
+
+
 def stop_syncing_runner_states(config: Any) -> None:
     """RLlib would otherwise wait for every runner, busy or not, after each iteration."""
     config._dont_auto_sync_env_runner_states = True
@@ -59,6 +77,11 @@ def mute_needless_warnings(algorithm: type) -> None:
     """RLlib advises on an old API stack that ours never had, and warns of a class that it uses itself."""
     log_once("RLModule(config=[RLModuleConfig object])")
     log_once(f"{algorithm.__name__}_on_new_api_stack")
+    logging.getLogger("ray.rllib.algorithms.sac.sac").addFilter(_is_not_about_the_api_stack)
+
+
+def _is_not_about_the_api_stack(record: logging.LogRecord) -> bool:
+    return "on the new API stack" not in record.getMessage()
 
 
 def init_on_loopback(**options: Any) -> None:
@@ -71,6 +94,24 @@ def init_on_loopback(**options: Any) -> None:
     # addresses where it is running. Tune does not need it.
     with mock.patch.object(node.Node, "start_api_server"):
         ray.init(address="local", include_dashboard=False, **options)
+
+
+@contextmanager
+def signals_left_to_us() -> Iterator[None]:
+    """Around `ray.init`: keep our SIGTERM handler, and Ray's processes out of reach of the terminal's signals.
+
+    On Linux they die with this process however it ends. Elsewhere that relies on the process group.
+    """
+    popen = partial(services.ConsolePopen, start_new_session=sys.platform == "linux")
+    with mock.patch.object(utils, "set_sigterm_handler"), mock.patch.object(services, "ConsolePopen", popen):
+        yield
+
+
+def learner_without_nccl() -> AbstractContextManager[Any]:
+    """One Learner talks to no other, and NCCL would refuse a GPU that is only logical."""
+    backend = learner_group._get_backend_config(mock.Mock(framework="torch"))
+    backend.backend = "gloo"
+    return mock.patch.object(learner_group, "_get_backend_config", return_value=backend)
 
 
 def hide_worker_lines(containing: str) -> None:
@@ -112,6 +153,15 @@ class AlgorithmHooks:
     def _create_local_replay_buffer_if_necessary(self, config: Any) -> None:
         """`replay_buffer_config` describes the Learner's replay, so RLlib must not build its own."""
 
+    def set_up_again(self: Any, config: Any) -> None:
+        """Repeat the part of `__init__` that depends on the config."""
+        config.freeze()
+        self.config = config
+        self._env_id, self.env_creator = self._get_env_id_and_creator(config.env, config)
+        self.metrics = MetricsLogger(root=True, stats_cls_lookup=config.stats_cls_lookup)
+        self._counters.clear()
+        self.setup(config.copy())
+
     def _set_up_metrics(self) -> None:
         super()._set_up_metrics()  # type: ignore[misc]
         self.finish_setup()
@@ -120,3 +170,140 @@ class AlgorithmHooks:
         result, context = super()._run_one_training_iteration()  # type: ignore[misc]
         self.finish_iteration(result)
         return result, context
+
+
+# Tune's trials
+
+_download_log = LoggerCallback._restore_from_remote
+
+
+def keep_newer_local_logs() -> None:
+    """Whenever a trial restarts, Tune would replace its logs with the last uploaded ones, which lack results."""
+
+    def download_if_absent(logger: LoggerCallback, name: str, trial: Trial) -> None:
+        if not Path(trial.local_path, name).exists():
+            _download_log(logger, name, trial)
+
+    LoggerCallback._restore_from_remote = download_if_absent
+
+
+class SteadyCSVLogger(CSVLoggerCallback):
+    """Tune would append to a resumed trial's CSV file with the columns of its next result, not of the heading."""
+
+    def _setup_trial(self, trial: Trial) -> None:
+        super()._setup_trial(trial)
+        with Path(trial.local_path, "progress.csv").open(newline="") as file:
+            if heading := next(csv.reader(file), None):
+                self._trial_csv[trial] = csv.DictWriter(self._trial_files[trial], heading)
+
+
+def keep_in_folder(trial: Trial, name: str) -> None:
+    trial.relative_logdir = trial.storage.trial_dir_name = name
+    trial.init_local_path()
+
+
+def set_last_checkpoint_number(trial: Trial, number: int) -> None:
+    trial.storage.current_checkpoint_index = number
+
+
+def add_checkpoint(trial: Trial, checkpoint: Checkpoint, result: dict[str, Any]) -> None:
+    """Make it the one from which the trial continues. It may be pruned later."""
+    trial.run_metadata.checkpoint_manager.register_checkpoint(_TrainingResult(checkpoint, result))
+
+
+def own_checkpoint(trial: Trial) -> Checkpoint | None:
+    latest = trial.run_metadata.checkpoint_manager.latest_checkpoint_result
+    return latest and latest.checkpoint
+
+
+def start_from(trial: Trial, checkpoint: Checkpoint) -> None:
+    """For a checkpoint of another run, which is never pruned."""
+    trial._restore_checkpoint_result = _TrainingResult(checkpoint, {})
+
+
+def forgive_failure(trial: Trial) -> None:
+    trial.run_metadata.num_failures -= 1
+
+
+class PopulationHooks(PopulationBasedTraining):
+    """Tune's PBT, with public hooks and without the ways in which an exploit gets lost."""
+
+    _hyperparam_mutations: dict[str, Any]
+
+    def explore(self, trial: Trial, donor: Trial) -> dict[str, Any]:
+        """Return the config with which `trial` goes on from the donor's state."""
+        raise NotImplementedError
+
+    def copy_checkpoint(self, source: Checkpoint, destination: Checkpoint) -> None:
+        raise NotImplementedError
+
+    def choose_donor(self, donors: list[Trial]) -> Trial:
+        raise NotImplementedError
+
+    def on_exploit(self, trial: Trial, donor: Trial, result: dict[str, Any]) -> None:
+        """Called once `trial` has its new config. `result` is the one at which the donor was saved."""
+        raise NotImplementedError
+
+    def score(self, result: dict[str, Any]) -> float:
+        """Higher is better. `result` has slashes in its keys."""
+        return float(self._metric_op * result.get(self._metric, float("nan")))
+
+    def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
+        # Tune passes a wrapper, or after a failure the controller itself.
+        self._controller = getattr(tune_controller, "_tune_controller", tune_controller)
+        self._controller._reuse_actors = True
+        keep_newer_local_logs()
+        mutations, self._hyperparam_mutations = self._hyperparam_mutations, {}  # first values are ours to draw
+        try:
+            super().on_trial_add(tune_controller, trial)
+        finally:
+            self._hyperparam_mutations = mutations
+        state, time = self._trial_state[trial], trial.run_metadata.last_result.get(self._time_attr, 0)
+        state.last_perturbation_time = time - time % self._perturbation_interval
+        state.last_train_time = state.last_perturbation_time
+        if not trial.is_finished():
+            next_sync = state.last_perturbation_time + self._perturbation_interval
+            self._next_perturbation_sync: float = max(self._next_perturbation_sync, next_sync)
+
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+        decision = super().on_trial_result(tune_controller, trial, result)
+        for staged in [each for each in self._controller._staged_trials if each.status == Trial.PAUSED]:
+            self._controller._set_trial_status(staged, Trial.PENDING)
+        return str(decision)
+
+    def _checkpoint_or_exploit(self, trial: Trial, _: Any, upper: list[Trial], lower: list[Trial]) -> None:
+        if trial in lower and (donors := [each for each in upper if each.is_saving or each.has_checkpoint()]):
+            self._take_over(trial, self.choose_donor(donors))
+        elif trial.status == Trial.RUNNING and not trial.is_saving:
+            # Tune saves only the leaders, but any trial may be one by the time that another is compared.
+            self._controller._schedule_trial_save(trial)
+
+    def _take_over(self, trial: Trial, donor: Trial) -> None:
+        controller, saving = self._controller, donor.temporary_state.saving_to
+        source = saving.resolve() if saving else donor.latest_checkpoint_result
+        if source is None:  # the donor died while saving
+            return
+        if trial.is_saving and (own := trial.temporary_state.saving_to.resolve()):
+            controller._process_trial_save(trial, own)
+        # A copy, since the donor's may be pruned before this trial gets its turn.
+        number = trial.storage.current_checkpoint_index + 1
+        copy = Checkpoint(f"{trial.storage.trial_fs_path}/checkpoint_{number:06d}", trial.storage.storage_filesystem)
+        try:
+            self.copy_checkpoint(source.checkpoint, copy)
+        except OSError as error:
+            warnings.warn(f"An exploit was left out, since its checkpoint could not be copied: {error}", stacklevel=1)
+            return
+        if trial.status == Trial.RUNNING:
+            if not controller._staged_trials:  # Tune keeps an actor only for a trial that is waiting for one
+                controller._staged_trials.add(trial)
+                controller._actor_cache.increase_max(trial.placement_group_factory)
+            controller.pause_trial(trial, should_checkpoint=False)
+        trial.set_config(self.explore(trial, donor))
+        self.on_exploit(trial, donor, source.metrics)
+        trial.run_metadata.last_result = source.metrics
+        controller._process_trial_save(trial, _TrainingResult(copy, source.metrics))
+        state, donors_state = self._trial_state[trial], self._trial_state[donor]
+        state.last_perturbation_time = donors_state.last_perturbation_time
+        state.last_train_time = donors_state.last_train_time
+        state.last_score = None  # its old one says nothing of the weights that it has now
+        self._num_perturbations += 1

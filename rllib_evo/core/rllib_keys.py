@@ -70,15 +70,45 @@ NO_RUNNER_CALLBACKS = (
     "reported under `env_runners/info_mean` and `env_runners/info_final`"
 )
 
-_REASONS = {
+_OBSOLETE = {
     "everything runs on torch": (
+        "eager",
         "eager_max_retraces",
         "eager_tracing",
         "framework",
         "framework_str",
         "local_tf_session_args",
         "tf_session_args",
+        "use_pytorch",
     ),
+    "it chose among RLlib's older inner workings": (
+        "_disable_action_flattening",
+        "_disable_execution_plan_api",
+        "_disable_preprocessor_api",
+        "_enable_learner_api",
+        "_enable_new_api_stack",
+        "_enable_rl_module_api",
+        "_fake_gpus",
+        "_use_trajectory_view_api",
+        "always_attach_evaluation_results",
+        "auto_wrap_old_gym_envs",
+        "collect_metrics_timeout",
+        "enable_async_evaluation",
+        "enable_connectors",
+        "enable_env_runner_and_connector_v2",
+        "enable_rl_module_and_learner",
+        "preprocessor_pref",
+        "sample_async",
+        "synchronize_filters",
+        "use_exec_api",
+    ),
+    "training draws and records no frames": ("monitor", "record_env", "render_env"),
+    "a time limit is never taken for a real end, and a real end always is": ("no_done_at_end",),
+}
+OBSOLETE = {key: reason for reason, keys in _OBSOLETE.items() for key in keys}
+"""Keys that have no effect in any algorithm, RLlib's own included."""
+
+_REASONS = {
     "the policy always acts within the action space": ("clip_actions", "normalize_actions"),
     "evaluation acts as the loaded policy does, and training explores as the algorithm does": ("explore",),
     "each iteration's return is over `num_report_episodes` new episodes": (
@@ -101,15 +131,29 @@ _REASONS = {
         "create_env_on_driver",
         "create_env_on_local_worker",
         "disable_env_checking",
-        "enable_connectors",
-        "render_env",
     ),
     NO_RUNNER_CALLBACKS: tuple(f"callbacks_{name}" for name in RUNNER_CALLBACKS),
 }
-WITHOUT_EFFECT = {key: reason for reason, keys in _REASONS.items() for key in keys}
+WITHOUT_EFFECT = OBSOLETE | {key: reason for reason, keys in _REASONS.items() for key in keys}
 """Keys that are accepted with a notice, unless an algorithm has a setting of that name."""
 
+FIXED = {"soft_horizon": (False,), "clip_rewards": (False,)}
+"""Keys that are accepted, with a notice, only at a value that describes what is done anyway."""
+
+RESOURCE_PREFIXES = (
+    "custom_resources_",
+    "evaluation_num_env_runners",
+    "num_aggregator_actors",
+    "num_cpus_",
+    "num_env_runners",
+    "num_gpus_",
+    "num_learners",
+    "placement_strategy",
+)
+"""How the names begin of the settings that decide a trial's resource request."""
+
 ADVICE = {
+    "soft_horizon": "Give `max_episode_steps`, after which the env is reset.",
     "clip_rewards": "Wrap the env in `gymnasium.wrappers.ClipReward`.",
     "observation_filter": "Scale the observations in the env, with `gymnasium.wrappers.TransformObservation`.",
     "lr_schedule": "`lr` takes one number.",

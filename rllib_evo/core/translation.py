@@ -2,12 +2,31 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
 from rllib_evo.settings import ConfigError, ConfigNotice, suggestion
 
 _ABSENT = object()
+_renamed: ContextVar[dict[str, str]] = ContextVar("renamed")
+
+
+@contextmanager
+def recording_renames() -> Iterator[dict[str, str]]:
+    """Yield a dict that gathers each old name met in the block, with its current one."""
+    renamed: dict[str, str] = {}
+    token = _renamed.set(renamed)
+    try:
+        yield renamed
+    finally:
+        _renamed.reset(token)
+
+
+def record_rename(old: str, current: str) -> None:
+    if old != current.removesuffix("_"):  # `lambda` is how a file spells `lambda_`
+        _renamed.get({})[old] = current
 
 
 @dataclass(frozen=True)
@@ -21,6 +40,8 @@ class Vocabulary:
     aliases: dict[str, str]
     without_effect: dict[str, str] = field(default_factory=dict)
     advice: dict[str, str] = field(default_factory=dict)
+    fixed: dict[str, tuple[Any, ...]] = field(default_factory=dict)
+    """Keys that cannot be changed, with the values that describe what is done anyway."""
     inert: list[dict[str, Any]] = field(default_factory=list)
     """RLlib's other keys at their defaults, as `to_dict` and as attributes hold them."""
 
@@ -33,8 +54,11 @@ class Vocabulary:
         for key, value in self._leaves(given):
             name = self.aliases.get(key, key)
             if name not in self.defaults:
-                self._dismiss(key, name)
-            elif name not in values or (is_full and same(values[name], self.defaults[name])):
+                self._dismiss(key, name, value)
+                continue
+            if key != name:
+                record_rename(key, name)
+            if name not in values or (is_full and same(values[name], self.defaults[name])):
                 values[name], given_as[name] = value, key
             elif not same(value, values[name]) and not (is_full and same(value, self.defaults[name])):
                 raise ConfigError(
@@ -47,7 +71,7 @@ class Vocabulary:
         return nested
 
     def _leaves(self, given: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-        sections = {key.partition(".")[0] for key in (*self.defaults, *self.aliases) if "." in key}
+        sections = {key.partition(".")[0] for key in (*self.defaults, *self.aliases, *self.fixed) if "." in key}
         for key, value in given.items():
             if key not in self.aliases and any(same(value, form.get(key, _ABSENT)) for form in self.inert):
                 continue
@@ -63,8 +87,13 @@ class Vocabulary:
                     if not same(item, unchanged.get(inner, _ABSENT)):
                         yield f"{key}.{inner}", item
 
-    def _dismiss(self, key: str, name: str) -> None:
-        if name in self.without_effect:
+    def _dismiss(self, key: str, name: str, value: Any) -> None:
+        if name in self.fixed:
+            if not any(same(value, accepted) for accepted in self.fixed[name]):
+                cause = f"{self.owner} works only as with {self.fixed[name][0]!r}"
+                raise ConfigError(f"`{key}` cannot be {value!r}: {cause}. {self.advice.get(name, 'Remove the key.')}")
+            warnings.warn(f"`{key}` has no effect: {self.owner} always works so.", ConfigNotice, stacklevel=1)
+        elif name in self.without_effect:
             warnings.warn(f"`{key}` has no effect: {self.without_effect[name]}.", ConfigNotice, stacklevel=1)
         elif name in self.advice or any(name in form for form in self.inert):
             raise ConfigError(f"{self.owner} does not support `{key}`. {self.advice.get(name, '')}".strip())

@@ -15,6 +15,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from rllib_evo.envs.multi_agent import AgentsEnv, is_multi_agent
+from rllib_evo.envs.retired import current_id
 
 logger = logging.getLogger(__name__)
 
@@ -101,6 +102,7 @@ class EnvFactory:
 
 def find_source(name: str) -> EnvSource:
     """Resolve a Gymnasium id, `module:Id`, `module:Class` or `module.Class`."""
+    name = current_id(name)
     if name in gym.registry or not any(separator in name for separator in ":."):
         return _gymnasium_entry(name)
     module_name, _, attribute = name.rpartition(":" if ":" in name else ".")

@@ -1,58 +1,80 @@
 """Everything about an experiment that can be checked without a cluster."""
 
+import warnings
 from dataclasses import dataclass
+from typing import Any
 
-from ray.tune.search.variant_generator import generate_variants
+from ray.tune import PlacementGroupFactory
 
+from rllib_evo.algorithms.stock.config import StockConfig
 from rllib_evo.core.config import Config
 from rllib_evo.core.env_runner import EVALUATION_KEYS
 from rllib_evo.core.episode_metrics import AGENT_RETURNS
+from rllib_evo.experiment import nested, redaction, schedulers, trials
+from rllib_evo.experiment.pbt import Population
 from rllib_evo.experiment.spec import Experiment
-from rllib_evo.settings import ConfigError, suggestion
+from rllib_evo.experiment.trials import PlannedTrial
+from rllib_evo.settings import ConfigError, ConfigNotice, suggestion
 
 _KEYS_FROM_TUNE = ("training_iteration", "time_total_s", "time_this_iter_s", "time_since_restore")
 _KEYS_FROM_THE_ENV = ("env_runners/info_mean/", "env_runners/info_final/", f"env_runners/{AGENT_RETURNS}/")
+_KEYS_FROM_RLLIB = ("env_runners/", "learners/", "timers/", "num_")
 
 
 @dataclass(frozen=True)
 class Variant:
-    """One point of an experiment's grid."""
+    """The trials that differ only in their seed."""
 
-    config: Config
-    bundles: list[dict[str, float]]
+    config: Config | StockConfig
+    request: PlacementGroupFactory
 
 
-def check(experiment: Experiment) -> list[Variant]:
+def check(experiment: Experiment, planned: list[PlannedTrial]) -> list[Variant]:
     """Return the experiment's variants, or raise ConfigError."""
-    algorithm, variants = experiment.algorithm, []
-    try:
-        points = [point["config"] for _, point in generate_variants({"config": experiment.config})]
-    except (TypeError, ValueError) as error:
-        raise ConfigError(f"`grid_search` takes a list: {error}") from None
-    for point in points:
-        bundles = algorithm.default_resource_request(point).bundles
-        config = algorithm.get_default_config().update_from_dict(point)
-        config.validate()
-        _check_stop_keys(experiment, config)
-        variants.append(Variant(config, bundles))
-    if not variants:
-        raise ConfigError("A `grid_search` has no values.")
-    if not experiment.stop and not experiment.checkpoint_config.get("checkpoint_frequency"):
-        raise ConfigError(
-            "Without a stop rule this run would never end, and never save. Give one, "
-            """such as --stop '{"timesteps_total": 100000}'."""
-        )
+    algorithm, variants = experiment.algorithm, list[Variant]()
+    with experiment.origin.blamed():
+        scheduler = schedulers.build(experiment.scheduler, experiment.run, seed=0)
+        for own in {repr(trial.own | {"seed": 0}): trial.own for trial in planned[::-1]}.values():
+            point = trials.config_of(experiment, own)
+            config = algorithm.config_class.resolved(point)
+            _check_result_keys(experiment, config)
+            if isinstance(scheduler, Population):
+                scheduler.first_values(point, keep=set())
+            variants.insert(0, Variant(config, algorithm.unchecked_resource_request(point)))
+    _give_notices(experiment, len(planned))
     return variants
 
 
-def _check_stop_keys(experiment: Experiment, config: Config) -> None:
+def _check_result_keys(experiment: Experiment, config: Config | StockConfig) -> None:
     if config.has_result_callbacks:  # they may add any key
         return
     reported = [*experiment.algorithm.result_keys(), *_KEYS_FROM_TUNE]
-    evaluated = [f"evaluation/env_runners/{key}" for key in EVALUATION_KEYS]
-    for key in experiment.stop:
+    reported += [f"evaluation/env_runners/{key}" for key in EVALUATION_KEYS]
+    open_ended = _KEYS_FROM_RLLIB if isinstance(config, StockConfig) else _KEYS_FROM_THE_ENV
+    purposes: dict[Any, str] = {
+        experiment.checkpoint_config.get("checkpoint_score_attribute"): "rank checkpoints",
+        **{experiment.scheduler.get(option): "guide the `scheduler`" for option in ("metric", "time_attr")},
+        **dict.fromkeys(experiment.stop, "stop the run"),
+    }
+    for key in filter(None, purposes):
         if key.startswith("evaluation/") and not config.evaluation_interval:
-            raise ConfigError(f"The stop key `{key}` needs `evaluation_interval` in the config.")
-        if key not in (*reported, *evaluated) and not key.removeprefix("evaluation/").startswith(_KEYS_FROM_THE_ENV):
-            hint = suggestion(key, [*reported, *evaluated])
-            raise ConfigError(f"{experiment.run} never reports `{key}`, so it could not stop the run.{hint}")
+            raise ConfigError(f"The key `{key}` needs `evaluation_interval` in the config.")
+        if key not in reported and not key.removeprefix("evaluation/").startswith(open_ended):
+            hint = suggestion(key, reported)
+            raise ConfigError(f"{experiment.run} never reports `{key}`, so it could not {purposes[key]}.{hint}")
+
+
+def _give_notices(experiment: Experiment, num_trials: int) -> None:
+    notices = []
+    if not experiment.stop:
+        notices.append("There is no stop rule, so the run goes on until it is interrupted.")
+    if experiment.scheduler["type"] != "fifo" and num_trials < 2:
+        notices.append("The `scheduler` has no effect on a single trial. Raise `num_samples`.")
+    for path, value in nested.leaves(experiment.config).items():
+        if redaction.redacted({path[-1]: value}) != redaction.plain({path[-1]: value}):
+            notices.append(
+                f"`{nested.dotted(path)}` looks like a credential, and Tune stores the config with the results. "
+                "Let your code read it from an environment variable instead."
+            )
+    for notice in notices:
+        warnings.warn(notice, ConfigNotice, stacklevel=1)

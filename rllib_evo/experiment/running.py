@@ -1,36 +1,32 @@
 """Running a checked experiment: through Tune, or in this process for a debugger."""
 
 import json
-import logging
 import os
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import posixpath
+import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
-import ray
 from ray import tune
 from ray.tune.experiment import Trial
+from ray.tune.search import BasicVariantGenerator
 from ray.tune.utils import flatten_dict
 from ray.tune.utils.util import SafeFallbackEncoder
 
-from rllib_evo.core import ray_private
+from rllib_evo.core import checkpoint, ray_private
 from rllib_evo.core.checkpoint import Folder
-from rllib_evo.core.config import Config
+from rllib_evo.experiment import journal, schedulers, trials
+from rllib_evo.experiment.pbt import SCHEDULE
+from rllib_evo.experiment.resuming import Standing, meets
+from rllib_evo.experiment.signals import Interruption
 from rllib_evo.experiment.spec import Experiment
 from rllib_evo.experiment.storage import Location
-
-OnResult = Callable[[str, dict[str, Any]], None]
-"""Gets a trial's label and its result, with slashes in the keys."""
-
-_QUIET_RAY = {
-    "PYTHONWARNINGS": "ignore",  # workers would repeat the notices that this process has shown
-    "RAY_AIR_NEW_OUTPUT": "0",
-    "RAY_COLOR_PREFIX": "0",
-    "RAY_LOGGER_LEVEL": "error",
-}
+from rllib_evo.experiment.supervisor import OnResult, Supervisor, error_of
+from rllib_evo.registry import tune_name
+from rllib_evo.results.runs import find_checkpoint
 
 
 @dataclass(frozen=True)
@@ -38,62 +34,114 @@ class Outcome:
     """How one trial ended."""
 
     label: str
+    path: str
+    """The trial's folder, as a path or URI."""
+    config: dict[str, Any]
     result: dict[str, Any]
+    """The last one, with slashes in the keys."""
+    checkpoint: str | None
+    """The latest one, as a path or URI."""
     is_finished: bool
     error: str | None = None
 
 
-def look_for_modules_in(folder: Path) -> None:
-    """Extend the import path here, and in the workers of a Ray that is started afterwards."""
-    sys.path.append(str(folder))
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(folder)]))
-
-
-@contextmanager
-def quiet_ray() -> Iterator[None]:
-    """Join the cluster in RAY_ADDRESS, or start a private one. A Ray that is running is left as it is."""
-    if ray.is_initialized():
-        yield
-        return
-    for name, value in _QUIET_RAY.items():
-        os.environ.setdefault(name, value)
-    start = ray.init if os.environ.get("RAY_ADDRESS") else ray_private.init_on_loopback
-    start(logging_level=logging.CRITICAL)
-    # Ray says this of every RLlib runner. The runner group keeps those arguments alive.
-    ray_private.hide_worker_lines("has constructor arguments in the object store")
+def run_with_tune(
+    experiment: Experiment, standings: list[Standing], location: Location, supervisor: Supervisor
+) -> list[Outcome]:
+    source = _Trials(experiment, standings)
+    # A resume must not repeat the draws of the start.
+    seed = standings[0].planned.own["seed"] + sum(standing.history.last_number + 1 for standing in standings)
+    ray_private.keep_newer_local_logs()
     try:
-        yield
-    finally:
-        ray.shutdown()
-
-
-def run_with_tune(experiment: Experiment, location: Location, on_result: OnResult) -> list[Outcome]:
-    class Forward(tune.Callback):
-        def on_trial_result(self, *, trial: Trial, result: dict[str, Any], **info: Any) -> None:
-            on_result(_label(trial), flatten_dict(result))
-
-    analysis = tune.run(
-        experiment.run,
-        name=location.name,
-        storage_path=location.root,
-        config=experiment.config,
-        stop=experiment.stop,
-        num_samples=experiment.num_samples,
-        checkpoint_config=tune.CheckpointConfig(**experiment.checkpoint_config),
-        callbacks=[Forward()],
-        raise_on_failed_trial=False,
-        verbose=0,
-    )
+        with mock.patch.dict(os.environ, TUNE_DISABLE_SIGINT_HANDLER="1"):
+            tune.run(
+                tune_name(experiment.run),
+                name=posixpath.basename(location.folder.path),
+                storage_path=posixpath.dirname(location.folder.path),
+                storage_filesystem=location.folder.filesystem,
+                search_alg=source,
+                scheduler=schedulers.build(experiment.scheduler, experiment.run, seed),
+                stop=supervisor.brake,
+                callbacks=[supervisor, ray_private.SteadyCSVLogger()],
+                raise_on_failed_trial=False,
+                verbose=0,
+            )
+    except (OSError, ValueError):
+        if supervisor.failure is None:  # else Tune has merely failed to read its results back from the lost store
+            raise
     return [
         Outcome(
-            _label(trial),
-            flatten_dict(trial.last_result),
-            # An interrupt leaves trials TERMINATED too, but not "done".
-            is_finished=trial.status == Trial.TERMINATED and bool(trial.last_result.get("done")),
-            error=str(trial.get_error()) if trial.status == Trial.ERROR else None,
+            trial.experiment_tag,
+            str(folder := location / trial.experiment_tag),
+            trial.config,
+            flatten_dict({key: value for key, value in trial.run_metadata.last_result.items() if key != "config"}),
+            str(folder / posixpath.basename(latest.path)) if (latest := ray_private.own_checkpoint(trial)) else None,
+            is_finished=standing.is_finished or trial in supervisor.finished,
+            error=error_of(trial) if trial.status == Trial.ERROR else None,
         )
-        for trial in analysis.trials
+        for standing, trial in zip(standings, source.made, strict=False)
     ]
+
+
+class _Trials(BasicVariantGenerator):
+    """Gives Tune the planned trials, each where it stands. For any other class Tune would queue only one at a time."""
+
+    def __init__(self, experiment: Experiment, standings: list[Standing]) -> None:
+        super().__init__()
+        self._experiment, self._standings = experiment, standings
+        self._start = None if experiment.restore is None else find_checkpoint(experiment.restore)
+        self._waiting: Iterator[Trial] = iter(())
+        self.made: list[Trial] = []
+
+    @property
+    def total_samples(self) -> int:
+        return len(self._standings)
+
+    def add_configurations(self, experiments: list[Any]) -> None:
+        self._waiting = (self._make(standing, experiments[0].storage) for standing in self._standings)
+
+    def next_trial(self) -> Trial | None:
+        if self.is_finished():
+            return None
+        self.made.append(next(self._waiting))
+        if len(self.made) == self.total_samples:
+            self.set_finished()
+        return self.made[-1]
+
+    def save_to_dir(self, dirpath: str, **details: Any) -> None:
+        """The journal has all that a resume needs."""
+
+    def _make(self, standing: Standing, storage: Any) -> Trial:
+        experiment, planned, record = self._experiment, standing.planned, standing.record
+        # The supervisor decides when to save. Tune decides which to keep.
+        keeping = {**experiment.checkpoint_config, "checkpoint_frequency": 0, "checkpoint_at_end": False}
+        trial = Trial(
+            tune_name(experiment.run),
+            config=trials.config_of(experiment, record.own if record else planned.own),
+            trial_id=f"{len(self.made):05d}",
+            experiment_tag=planned.label,
+            evaluated_params=flatten_dict(planned.own),
+            stopping_criterion=experiment.stop,
+            checkpoint_config=tune.CheckpointConfig(**keeping),
+            max_failures=experiment.max_failures,
+            storage=storage,
+        )
+        ray_private.keep_in_folder(trial, planned.label)
+        ray_private.set_last_checkpoint_number(trial, standing.history.last_number)
+        for folder, saved in standing.history.checkpoints:
+            ray_private.add_checkpoint(trial, tune.Checkpoint(folder.path, folder.filesystem), saved.result)
+        stored = Folder(storage.storage_filesystem, trial.storage.trial_fs_path)
+        if record is not None:
+            journal.download_logs(stored, record, Path(trial.local_path))
+            trial.run_metadata.last_result = record.result | {"config": trial.config}
+            setattr(trial, SCHEDULE, record.schedule)
+        elif self._start is not None:
+            ray_private.start_from(trial, tune.Checkpoint(self._start.path, self._start.filesystem))
+        if standing.is_finished:
+            trial.set_status(Trial.TERMINATED)
+        elif standing.history.end is not None:  # a new stop rule lets it go on
+            stored.filesystem.delete_file((stored / journal.FINISHED).path)
+        return trial
 
 
 def without_workers(experiment: Experiment) -> Experiment:
@@ -102,28 +150,29 @@ def without_workers(experiment: Experiment) -> Experiment:
     return experiment.with_config(workers | {"evaluation_parallel_to_training": False})
 
 
-def run_in_process(experiment: Experiment, config: Config, location: Location, on_result: OnResult) -> list[Outcome]:
+def run_in_process(
+    experiment: Experiment, standing: Standing, location: Location, interruption: Interruption, on_result: OnResult
+) -> list[Outcome]:
     """Run one trial without Tune. Exceptions pass through, for a debugger to catch."""
-    folder, lines, saving = Folder.at(str(location)) / "debug", [], experiment.checkpoint_config
-    folder.filesystem.create_dir(folder.path)
-    algorithm = config.build_algo()
+    config, saving = trials.config_of(experiment, standing.planned.own), experiment.checkpoint_config
+    folder, lines, saved, is_finished = location / "debug", list[str](), None, False
+    folder.folder.filesystem.create_dir(folder.folder.path)
+    algorithm = experiment.algorithm(config=dict(config))
     try:
-        is_finished = False
-        while not is_finished:
+        if experiment.restore is not None:
+            start = find_checkpoint(experiment.restore)
+            algorithm.restore(tune.Checkpoint(start.path, start.filesystem))
+        while not lines or not (is_finished or interruption.number):
             result = algorithm.train()
             lines.append(json.dumps(result, cls=SafeFallbackEncoder) + "\n")
-            flat = flatten_dict(result)
+            flat, is_finished = flatten_dict(result), meets(experiment.stop, result)
             on_result("debug", flat)
-            is_finished = any(key in flat and flat[key] >= limit for key, limit in experiment.stop.items())
-            frequency = saving.get("checkpoint_frequency")
+            frequency = saving["checkpoint_frequency"]
             if (is_finished and saving["checkpoint_at_end"]) or (frequency and len(lines) % frequency == 0):
-                algorithm.save_to_path((folder / "checkpoint_000000").path, filesystem=folder.filesystem)
+                with tempfile.TemporaryDirectory() as scratch:
+                    algorithm.save(scratch)
+                    checkpoint.copy(Folder.at(scratch), (saved := folder / "checkpoint_000000").folder)
     finally:
-        folder.write("result.json", "".join(lines).encode())
+        folder.folder.write("result.json", "".join(lines).encode())
         algorithm.stop()
-    return [Outcome("debug", flat, is_finished=True)]
-
-
-def _label(trial: Trial) -> str:
-    """Tune's tag, such as `0_lr=0.0010`."""
-    return str(trial.experiment_tag)
+    return [Outcome("debug", str(folder), config, flat, str(saved) if saved else None, is_finished)]

@@ -1,46 +1,45 @@
 """An experiment: an algorithm, its config, when to stop and where to store the results."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import TypeAdapter
 from ray.tune.utils import flatten_dict
 from typing_extensions import TypedDict
 
-from rllib_evo.core.algorithm import Algorithm
-from rllib_evo.core.translation import Vocabulary
-from rllib_evo.experiment import yaml_text
-from rllib_evo.registry import algorithm_named
-from rllib_evo.settings import ConfigError, Count, Number, PositiveCount, checked
-
-_VOCABULARY = Vocabulary(
-    owner="An experiment",
-    defaults={
-        "run": None,
-        "env": None,
-        "config": None,
-        "stop": None,
-        "num_samples": 1,
-        "storage_path": None,
-        "checkpoint_config.checkpoint_at_end": True,
-        "checkpoint_config.checkpoint_frequency": 0,
-        "checkpoint_config.num_to_keep": None,
-    },
-    aliases={
-        "checkpoint_at_end": "checkpoint_config.checkpoint_at_end",
-        "checkpoint_freq": "checkpoint_config.checkpoint_frequency",
-        "keep_checkpoints_num": "checkpoint_config.num_to_keep",
-        "local_dir": "storage_path",
-    },
-)
+from rllib_evo.core import ray_private
+from rllib_evo.core.translation import recording_renames
+from rllib_evo.envs.retired import current_id
+from rllib_evo.experiment import nested, old_keys, schedulers
+from rllib_evo.experiment.origin import Origin
+from rllib_evo.registry import Trainable, algorithm_named
+from rllib_evo.settings import ConfigError, ConfigNotice, Count, Number, PositiveCount, checked
 
 
 class CheckpointSettings(TypedDict, total=False):
     checkpoint_at_end: bool
     checkpoint_frequency: Count
+    """In iterations. 0 saves by the clock."""
     num_to_keep: PositiveCount | None
+    checkpoint_score_attribute: str | None
+    checkpoint_score_order: Literal["min", "max"]
+
+
+_CHECKPOINTS = CheckpointSettings(checkpoint_at_end=True, checkpoint_frequency=0, num_to_keep=3)
+_PLAIN_KEYS: dict[str, Any] = {
+    "name": str,
+    "num_samples": PositiveCount,
+    "storage_path": str,
+    "timezone": str,
+    "max_failures": Count,
+    "restore": str,
+}
+_VOCABULARY = old_keys.vocabulary(
+    ["run", "env", "config", "stop", "scheduler", *_PLAIN_KEYS]
+    + [f"checkpoint_config.{key}" for key in CheckpointSettings.__annotations__]
+)
 
 
 @dataclass(frozen=True)
@@ -48,15 +47,27 @@ class Experiment:
     name: str
     run: str
     config: dict[str, Any] = field(default_factory=dict)
-    """In current names, with `env`. Values may be `{grid_search: [...]}`."""
+    """In current names, with `env`. A value may be a grid or a distribution."""
     stop: dict[str, float] = field(default_factory=dict)
     """A trial ends when any of these result keys reaches its value."""
     num_samples: int = 1
+    scheduler: dict[str, Any] = field(default_factory=lambda: {"type": "fifo"})
     storage_path: str = "~/ray_results"
-    checkpoint_config: CheckpointSettings = field(default_factory=lambda: CheckpointSettings(checkpoint_at_end=True))
+    timezone: str = "UTC"
+    """Of `{date}` in `storage_path`."""
+    checkpoint_config: CheckpointSettings = field(default_factory=_CHECKPOINTS.copy)
+    max_failures: int = 2
+    restore: str | None = None
+    """Another run, from whose checkpoint each trial starts."""
+
+    module_folders: tuple[str, ...] = field(default=(), compare=False)
+    """Where the user's own modules may lie."""
+    origin: Origin = field(default_factory=Origin, compare=False)
+    renamed: dict[str, str] = field(default_factory=dict, compare=False)
+    """Each old name that was given, with its current one."""
 
     @property
-    def algorithm(self) -> type[Algorithm]:
+    def algorithm(self) -> Trainable:
         return algorithm_named(self.run)
 
     def with_config(self, changes: Any, origin: str = "config") -> "Experiment":
@@ -64,61 +75,67 @@ class Experiment:
         changes = checked(origin, changes, TypeAdapter(dict[str, Any]))
         # A grid over whole dicts is translated later, point by point.
         grids = {key: value for key, value in changes.items() if _is_grid_of_dicts(value)}
-        translated = self.algorithm.config_class.translate({k: v for k, v in changes.items() if k not in grids})
-        return replace(self, config=_merged(self.config, translated | grids))
+        with recording_renames() as renamed:
+            translated = self.algorithm.config_class.translate({k: v for k, v in changes.items() if k not in grids})
+        if isinstance(env := translated.get("env"), str) and not ray_private.registered_env(env):
+            translated["env"] = current_id(env)
+        changed = [f"config.{nested.dotted(path)}" for path in nested.leaves(translated)]
+        return replace(
+            self,
+            config=nested.merged(self.config, translated | grids),
+            renamed=self.renamed | renamed,
+            origin=self.origin.without(changed + ["env"] * ("env" in translated)),
+        )
 
     def with_stop(self, stop: Any, origin: str = "stop") -> "Experiment":
         """Replace the stop rule. Keys may be nested, or joined with slashes."""
         flat = flatten_dict(checked(origin, stop, TypeAdapter(dict[str, Any])))
-        return replace(self, stop=checked(origin, flat, TypeAdapter(dict[str, Number])))
+        limits = checked(origin, flat, TypeAdapter(dict[str, Number]))
+        names = {key: old_keys.result_key(key) for key in limits}
+        rule = {name: min(limits[key] for key in names if names[key] == name) for name in names.values()}
+        renamed = self.renamed | {key: name for key, name in names.items() if key != name}
+        return replace(self, stop=rule, renamed=renamed, origin=self.origin.without(["stop"]))
+
+    def with_entries(self, given: Mapping[str, Any]) -> "Experiment":
+        """Apply the keys of a file's entry. An empty one counts as absent."""
+        with recording_renames() as renamed:
+            entries = _VOCABULARY.translate(old_keys.prepared(given))
+        plain = {
+            key: checked(key, entries[key], TypeAdapter(kind)) for key, kind in _PLAIN_KEYS.items() if key in entries
+        }
+        saving = {**self.checkpoint_config, **entries.get("checkpoint_config", {})}
+        if str(saving.get("checkpoint_score_attribute")).startswith("min-"):
+            saving |= {
+                "checkpoint_score_attribute": str(saving["checkpoint_score_attribute"])[4:],
+                "checkpoint_score_order": "min",
+            }
+        experiment = replace(
+            self,
+            **plain,
+            checkpoint_config=checked("checkpoint_config", saving, TypeAdapter(CheckpointSettings)),
+            scheduler=schedulers.read_section(entries.get("scheduler", self.scheduler)),
+            renamed=self.renamed | renamed,
+        )
+        config = checked("config", entries.get("config", {}), TypeAdapter(dict[str, Any]))
+        if "env" in entries and config.setdefault("env", entries["env"]) != entries["env"]:
+            raise ConfigError(f"`env` is {entries['env']}, but `config.env` is {config['env']}. Give one.")
+        experiment = experiment.with_config(config)
+        return experiment.with_stop(entries["stop"]) if "stop" in entries else experiment
 
 
-def from_dict(name: str, given: Mapping[str, Any]) -> Experiment:
-    """Build an experiment from one entry of a file. An empty section counts as absent."""
-    entries = _VOCABULARY.translate({key: value for key, value in given.items() if value is not None})
-    if "run" not in entries:
-        raise ConfigError("`run` is missing: name an algorithm, such as AES-RL.")
-    experiment = Experiment(name, checked("run", entries["run"], TypeAdapter(str)))
-    experiment = replace(
-        experiment,
-        num_samples=checked("num_samples", entries.get("num_samples", 1), TypeAdapter(PositiveCount)),
-        storage_path=checked("storage_path", entries.get("storage_path", experiment.storage_path), TypeAdapter(str)),
-        checkpoint_config=checked(
-            "checkpoint_config",
-            experiment.checkpoint_config | entries.get("checkpoint_config", {}),
-            TypeAdapter(CheckpointSettings),
-        ),
-    )
-    experiment = experiment.with_config(entries.get("config", {})).with_stop(entries.get("stop", {}))
-    if "env" not in entries:
-        return experiment
-    if experiment.config.get("env", entries["env"]) != entries["env"]:
-        raise ConfigError(f"`env` is {entries['env']}, but `config.env` is {experiment.config['env']}. Give one.")
-    return experiment.with_config({"env": entries["env"]})
-
-
-def from_file(path: Path) -> list[Experiment]:
-    """Read a file of the form `{name: {run, env, stop, config, ...}, ...}`."""
-    try:
-        document = yaml_text.parse(path.read_bytes(), str(path))
-    except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
-    if not (isinstance(document, dict) and document and all(isinstance(each, dict) for each in document.values())):
-        raise ConfigError(f"{path} should hold an experiment's name, and indented under it `run`, `env` and `stop`.")
-    try:
-        return [from_dict(str(name), entries) for name, entries in document.items()]
-    except ConfigError as error:
-        raise ConfigError(f"{path}: {error}") from None
+def from_dict(name: str, given: Mapping[str, Any], origin: Origin | None = None) -> Experiment:
+    """Build an experiment from one entry of a file."""
+    origin = origin or Origin()
+    with origin.blamed():
+        if given.get("run") is None:
+            _VOCABULARY.translate(old_keys.prepared(given))  # it may be there, misspelt
+            raise ConfigError("`run` is missing: name an algorithm, such as AES-RL.")
+        experiment = Experiment(name, checked("run", given["run"], TypeAdapter(str))).with_entries(given)
+    if experiment.timezone != "UTC" and "{date}" not in experiment.storage_path:
+        warnings.warn("`timezone` has no effect: `storage_path` has no {date}.", ConfigNotice, stacklevel=1)
+    return replace(experiment, origin=origin.with_names(experiment.renamed))
 
 
 def _is_grid_of_dicts(value: Any) -> bool:
     points = value.get("grid_search") if isinstance(value, dict) else None
     return isinstance(points, list) and any(isinstance(point, dict) for point in points)
-
-
-def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in changes.items():
-        both_are_sections = all(isinstance(each, dict) and "grid_search" not in each for each in (base.get(key), value))
-        merged[key] = _merged(base[key], value) if both_are_sections else value
-    return merged

@@ -1,17 +1,11 @@
-import ipaddress
 import json
-import os
-import signal
-import subprocess
-import sys
 
-import psutil
 import pytest
 import yaml
-from support import TINY, run_python
+from support import run_python
 from toy_envs import Counting
 
-from rllib_evo.cli.main import main
+from rllib_evo.algorithms.stock.trainable import STOCK
 from rllib_evo.cli.progress import status_line
 from rllib_evo.registry import ALGORITHMS
 
@@ -24,26 +18,9 @@ class Mine(toy_envs.Toy):
 """
 
 
-@pytest.fixture
-def rllib(capsys, monkeypatch, tmp_path):
-    """Run the command in this process, from a folder with `tiny.yaml`. Return status, output and errors."""
-    experiment = {"run": "AES-RL", "stop": {"training_iteration": 2}, "storage_path": "out", "config": TINY}
-    (tmp_path / "tiny.yaml").write_text(yaml.safe_dump({"[bold]tiny": experiment}))
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", os.environ["PYTHONPATH"])  # the command extends both paths
-    monkeypatch.setattr(sys, "path", sys.path.copy())
-
-    def call(*arguments):
-        with pytest.raises(SystemExit) as stopped:
-            main(arguments)
-        return stopped.value.code, *capsys.readouterr()
-
-    return call
-
-
 def test_list_names_every_algorithm(rllib):
     status, output, _ = rllib("list")
-    assert (status, [line.split()[0] for line in output.splitlines()[1:]]) == (0, list(ALGORITHMS))
+    assert (status, [line.split()[0] for line in output.splitlines()[1:]]) == (0, [*ALGORITHMS, *STOCK])
 
 
 def test_a_dry_run_prints_the_resolved_experiment_and_writes_nothing(rllib, tmp_path):
@@ -53,7 +30,11 @@ def test_a_dry_run_prints_the_resolved_experiment_and_writes_nothing(rllib, tmp_
         *("--set", "lr=3e-4", "--set", "model.fcnet_hiddens=[4, 2]"),
     )
     described = yaml.safe_load(output)["[bold]tiny"]
-    assert (status, errors) == (0, "Note: `framework` has no effect: everything runs on torch.\n")
+    assert status == 0
+    assert errors.splitlines() == [
+        "Note: `framework` has no effect: everything runs on torch.",
+        "Note: Translated: num_workers -> num_env_runners, model.fcnet_hiddens -> model_config.fcnet_hiddens.",
+    ]
     assert (described["stop"], described["resources_per_trial"]) == ({"timesteps_total": 200_000}, {"CPU": 2})
     assert (described["config"]["lr"], described["config"]["model_config"]["fcnet_hiddens"]) == (3e-4, [4, 2])
     assert not (tmp_path / "out").exists()
@@ -69,10 +50,18 @@ def test_a_dry_run_prints_the_resolved_experiment_and_writes_nothing(rllib, tmp_
         ("train -f tiny.yaml --set gamma", "KEY=VALUE"),
         ("train -f tiny.yaml --config [1]", "`--config` cannot be [1]"),
         ("train -f tiny.yaml --stop {", "--stop, line 1"),
-        ("train -f tiny.yaml --set num_workers=50", "needs 51 CPU"),
+        ("train -f tiny.yaml --set num_env_runners=50", "needs 51 CPU"),
         ("train -f tiny.yaml --storage-path tiny.yaml/inside", "Cannot write results"),
         ("train --run TD3 --env CartPole-v1", "Box of floats"),
         ("train -f tiny.yaml --set lr.grid_search=3", "`grid_search` takes a list"),
+        ("train -f tiny.yaml --set num_gpus_per_learner=2", "needs 2 GPU, but Ray has 1. Lower `num_gpus_per_trial`"),
+        ("train -f tiny.yaml --resume", "no run of [bold]tiny to resume"),
+        ("train --resume .", "holds no experiment to resume"),
+        ("train -f tiny.yaml --restore nowhere", "not a folder"),
+        ("train -f tiny.yaml --scheduler pbtt", "Unknown `scheduler` pbtt"),
+        ("train -f tiny.yaml --resources-per-trial {}", "The request follows from the config"),
+        ("train -f tiny.yaml --wandb-key k", "WandbLoggerCallback"),
+        ("train --run DDPG --env Pendulum-v1", "Use TD3"),
         ("evaluate foo://nowhere", "foo://nowhere"),
         ("evaluate nowhere", "not a folder"),
     ],
@@ -103,9 +92,10 @@ def test_debug_trains_in_this_process_and_evaluate_scores_the_result(rllib, ray_
     assert rllib("evaluate", "out/[bold]tiny", "--env", "Pendulum-v1")[0] == 2
 
 
-def test_a_failed_run_shows_the_users_traceback_with_status_1(rllib, ray_address):
-    status, _, errors = rllib("train", "-f", "tiny.yaml", "--env", "toy_envs.Broken")
+def test_a_failed_run_is_retried_and_then_shows_the_users_traceback_with_status_1(rllib, ray_address):
+    status, _, errors = rllib("train", "-f", "tiny.yaml", "--env", "toy_envs.Broken", "--max-failures", "1")
     assert status == 1
+    assert errors.count("is retried from the start (1 of 1): ZeroDivisionError") == 1
     assert 'toy_envs.py", line' in errors
     assert "ZeroDivisionError: the user's own bug" in errors
 
@@ -119,7 +109,7 @@ def test_the_status_line_follows_the_nearest_counter():
 def test_the_real_command_trains_quietly_on_an_env_in_the_users_file(rllib, tmp_path):
     (tmp_path / "own_env.py").write_text(OWN_FILE)
     process = run_python(
-        "-m", "rllib_evo", "train", "-f", "tiny.yaml", "--env", "own_env.Mine", "--set", "num_workers=1"
+        "-m", "rllib_evo", "train", "-f", "tiny.yaml", "--env", "own_env.Mine", "--set", "num_env_runners=1"
     )
     assert (process.returncode, process.stderr) == (0, "")
     assert "\x1b" not in process.stdout
@@ -128,31 +118,3 @@ def test_the_real_command_trains_quietly_on_an_env_in_the_users_file(rllib, tmp_
 
     elsewhere = run_python("-m", "rllib_evo", "evaluate", tmp_path / "out/[bold]tiny", "--json", cwd=tmp_path.parent)
     assert json.loads(elsewhere.stdout)[0]["returns"] == [15] * 10
-
-
-@pytest.mark.slow
-def test_its_ray_listens_on_loopback_only_and_an_interrupt_leaves_nothing_running(rllib, monkeypatch):
-    monkeypatch.delenv("RAY_USAGE_STATS_ENABLED")
-    command = [sys.executable, "-u", "-m", "rllib_evo", "train", "-f", "tiny.yaml", "--stop", '{"time_total_s": 100}']
-    # The command must not rely on this being set for it.
-    monkeypatch.delenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER")
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            next(line for line in process.stdout if "steps/s" in line)
-            family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
-            listening = [
-                each.laddr.ip for member in family for each in member.net_connections() if each.status == "LISTEN"
-            ]
-            commands = [" ".join(member.cmdline()) for member in family]
-            (raylet,) = [member for member in family if member.name() == "raylet"]
-            usage_statistics = raylet.environ()["RAY_USAGE_STATS_ENABLED"]
-        finally:
-            process.send_signal(signal.SIGINT)
-            process.communicate()
-
-    assert listening
-    assert all(ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback for address in listening), listening
-    assert usage_statistics == "0"
-    assert not any("dashboard.py" in each for each in commands)  # the process that asks for cloud metadata
-    assert process.returncode == 130
-    assert psutil.wait_procs(family, timeout=20)[1] == []

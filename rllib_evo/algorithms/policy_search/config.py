@@ -1,6 +1,6 @@
 """The settings that the family shares. Each algorithm adds its own beside its training step."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import gymnasium as gym
 from pydantic import Field
@@ -36,10 +36,15 @@ class PolicySearchConfig(Config):
         "actor_hiddens": "model_config.fcnet_hiddens",
         "buffer_size": "replay_buffer_config.capacity",
         "critic_hidden_activation": "critic_activation",
+        "num_actor_worker": "num_env_runners",
         "learning_starts": "num_steps_sampled_before_learning_starts",
-        "replay_buffer_config.learning_starts": "num_steps_sampled_before_learning_starts",
+        **{
+            f"replay_buffer_config.{key}": "num_steps_sampled_before_learning_starts"
+            for key in ("learning_starts", "min_size_for_sampling", "num_steps_sampled_before_learning_starts")
+        },
     }
     advice = Config.advice | {"model.custom_model": _ONLY_MLPS, "_rl_module_spec": _ONLY_MLPS}
+    search_space = {"lr": {"loguniform": [3e-4, 5e-3]}, "tau": {"loguniform": [2e-3, 0.05]}}
 
     model_config: ActorSettings = {"fcnet_hiddens": [128, 128], "fcnet_activation": "relu"}
     """The actor's hidden layers."""
@@ -111,6 +116,12 @@ class PolicySearchConfig(Config):
 
 class PopulationConfig(PolicySearchConfig):
     """What every algorithm with a search distribution has."""
+
+    search_space = PolicySearchConfig.search_space | {
+        "gradient_share": {"uniform": [0.1, 0.9]},
+        "actor_update_ratio": {"loguniform": [0.01, 0.1]},
+    }
+    first_values: ClassVar[tuple[str, ...]] = (*Config.first_values, "initial_variance", "initial_extra_variance")
 
     gradient_share: Fraction = 0.5
     """The share of individuals that are trained by gradient. 0 is pure evolution; 1 trains them all."""

@@ -1,16 +1,20 @@
 """TD3 (Fujimoto, van Hoof & Meger 2018, arXiv 1802.09477): the family's pure gradient baseline."""
 
+import warnings
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from rllib_evo.algorithms.policy_search.base import Counts, PolicySearch
 from rllib_evo.algorithms.policy_search.config import PolicySearchConfig
 from rllib_evo.algorithms.policy_search.learners import TD3Learner
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner, Stretch
 from rllib_evo.core.seeding import draw_seeds
-from rllib_evo.settings import Count, NonNegative, Positive, PositiveCount
+from rllib_evo.core.translation import record_rename
+from rllib_evo.settings import ConfigNotice, Count, NonNegative, Positive, PositiveCount, checked
 
 
 class TD3Config(PolicySearchConfig):
@@ -20,7 +24,41 @@ class TD3Config(PolicySearchConfig):
     aliases = PolicySearchConfig.aliases | {
         "exploration_config.random_timesteps": "num_steps_sampled_before_learning_starts",
         "exploration_config.stddev": "exploration_noise",
+        "exploration_gaussian_sigma": "exploration_noise",
+        "pure_exploration_steps": "num_steps_sampled_before_learning_starts",
+        "sample_batch_size": "rollout_fragment_length",
     }
+    without_effect = PolicySearchConfig.without_effect | {
+        "exploration_config.scale_timesteps": "the noise is constant",
+        "huber_threshold": "the critics' loss is the squared error",
+        "replay_buffer_config.no_local_replay_buffer": "the replay is in the Learner",
+        "store_buffer_in_checkpoints": "checkpoints always hold the replay",
+        **{
+            f"{section}prioritized_replay_{key}": "the replay is uniform"
+            for section in ("", "replay_buffer_config.")
+            for key in ("alpha", "beta", "eps")
+        },
+    }
+    fixed = {
+        **PolicySearchConfig.fixed,
+        **dict.fromkeys(("twin_q", "smooth_target_policy"), (True,)),
+        **dict.fromkeys(("use_huber", "use_state_preprocessor", "parameter_noise"), (False,)),
+        **dict.fromkeys(("prioritized_replay", "replay_buffer_config.prioritized_replay"), (False, -1)),
+        **dict.fromkeys(("worker_side_prioritization", "replay_buffer_config.worker_side_prioritization"), (False,)),
+        **dict.fromkeys(("exploration_config.initial_scale", "exploration_config.final_scale", "n_step"), (1,)),
+        **dict.fromkeys(("grad_norm_clipping", "training_intensity"), (None,)),
+        "exploration_config.type": ("GaussianNoise",),
+        "l2_reg": (0,),
+        "replay_buffer_config.type": ("ReplayBuffer", "MultiAgentReplayBuffer"),
+        "target_network_update_freq": (0, 1),
+    }
+    advice = PolicySearchConfig.advice | {
+        **dict.fromkeys(("n_step", "prioritized_replay", "replay_buffer_config.type"), "RLlib's SAC has it."),
+        "exploration_config.type": "Set the size of the Gaussian noise with `exploration_noise`.",
+        "target_network_update_freq": "Slow the targets with `tau` or `policy_delay`.",
+        "training_intensity": "Divide it by `train_batch_size`, and give that as `critic_update_ratio`.",
+    }
+    search_space = PolicySearchConfig.search_space | {"exploration_noise": {"uniform": [0.05, 0.4]}}
 
     exploration_noise: NonNegative = 0.1
     """Standard deviation of the action noise in training, in half-widths of the action box."""
@@ -33,6 +71,22 @@ class TD3Config(PolicySearchConfig):
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class or TD3)
+
+    @classmethod
+    def translate(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """RLlib's TD3 ended random actions and began updates at separate steps. Here one warm-up covers both."""
+        exploration = given.get("exploration_config")
+        if not (isinstance(exploration, Mapping) and "random_timesteps" in exploration):
+            return super().translate(given)
+        name, random_steps = "num_steps_sampled_before_learning_starts", exploration["random_timesteps"]
+        record_rename("exploration_config.random_timesteps", name)
+        rest = {key: value for key, value in exploration.items() if key != "random_timesteps"}
+        config = super().translate({**given, "exploration_config": rest})
+        if (steps := config.setdefault(name, random_steps)) != random_steps:
+            config[name] = max(checked(name, each, TypeAdapter(Count)) for each in (steps, random_steps))
+            message = f"Random actions end when updates start, both after {config[name]:,} steps."
+            warnings.warn(message, ConfigNotice, stacklevel=1)
+        return config
 
     def get_default_learner_class(self) -> type:
         return TD3Learner

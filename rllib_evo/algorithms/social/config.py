@@ -86,6 +86,9 @@ class ActorCriticConfig(Config):
         "_rl_module_spec": "Give your own encoder as `model.custom_model`.",
     }
 
+    fixed = {**Config.fixed, "use_critic": (True,), "use_gae": (True,), "entropy_coeff_schedule": (None,)}
+    search_space = {"entropy_coeff": {"exponential": 0.001}, "lr": {"uniform": [1e-5, 1e-2]}}
+
     model_config: ModelSettings = {"custom_model": None, OPTIONS: {}, "max_seq_len": SEQUENCE_LENGTH, **PUBLISHED}  # type: ignore[misc]
     share_parameters: bool = False
     """One network for all agents, instead of one each."""

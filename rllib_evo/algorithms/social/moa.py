@@ -24,6 +24,7 @@ class MOAConfig(SocialBaselineConfig):
         *("influence_only_when_visible", "influence_divergence_measure", "influence_agents"),
         *(f"influence_reward_{part}" for part in ("weight", "schedule_steps", "schedule_weights", "clip")),
     )
+    search_space = {"moa_loss_weight": {"exponential": 1 / 15}, "influence_reward_weight": {"exponential": 1.0}}
 
     moa_loss_weight: NonNegative = 1.0
     train_moa_only_when_visible: bool = True

@@ -17,6 +17,11 @@ class SCMConfig(MOAConfig):
         *("scm_loss_weight", "scm_forward_vs_inverse_loss_weight"),
         *(f"curiosity_reward_{part}" for part in ("weight", "schedule_steps", "schedule_weights", "clip")),
     )
+    search_space = {
+        "scm_loss_weight": {"exponential": 0.5},
+        "curiosity_reward_weight": {"exponential": 1.0},
+        "scm_forward_vs_inverse_loss_weight": {"uniform": [0.0, 1.0]},
+    }
 
     scm_loss_weight: NonNegative = 1.0
     scm_forward_vs_inverse_loss_weight: Fraction = 0.2

@@ -1,0 +1,12 @@
+# PBT over the default search space of AES-RL. Four trials take turns on 2 cores.
+halfcheetah-aesrl-pbt:
+  run: AES-RL
+  env: HalfCheetah-v5
+  num_samples: 4
+  stop:
+    timesteps_total: 5e5
+  scheduler:
+    type: pbt
+    perturbation_interval: 4
+  config:
+    min_sample_timesteps_per_iteration: 20_000

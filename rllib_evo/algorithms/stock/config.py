@@ -1,0 +1,146 @@
+"""A strict config for one of RLlib's own algorithms."""
+
+import warnings
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import TypeAdapter
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms.registry import ALGORITHMS
+from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.connectors.env_to_module import MeanStdFilter
+
+from rllib_evo.algorithms.stock import keys
+from rllib_evo.core import gpu_shares, ray_private
+from rllib_evo.core.config import Config
+from rllib_evo.core.translation import Vocabulary
+from rllib_evo.settings import ConfigError, ConfigNotice, Count, NonNegative, Number, PositiveCount, checked
+
+_SCHEDULE = list[tuple[Count, Number]]
+_KINDS: dict[str, Any] = {
+    **dict.fromkeys(("lr", "actor_lr", "critic_lr", "alpha_lr", "entropy_coeff", "epsilon"), Number | _SCHEDULE | None),
+    **dict.fromkeys(("lr_schedule", "entropy_coeff_schedule"), _SCHEDULE | None),
+    **dict.fromkeys(("minibatch_size", "train_batch_size_per_learner"), PositiveCount | None),
+    "evaluation_duration": PositiveCount | Literal["auto"],
+    "grad_clip": NonNegative | None,
+    "n_step": PositiveCount | tuple[PositiveCount, PositiveCount],
+    "observation_filter": Literal["NoFilter", "MeanStdFilter", "ConcurrentMeanStdFilter"],
+    "prioritized_replay": bool | None,
+    "rollout_fragment_length": PositiveCount | Literal["auto"],
+}
+_AS_IN_OURS = (
+    *("env_config", "evaluation_interval", "max_episode_steps", "min_time_s_per_iteration", "seed"),
+    *("num_cpus_for_main_process", "num_cpus_per_env_runner", "num_gpus_per_trial", *gpu_shares.SHARES),
+)
+_EPSILON = ("initial_epsilon", "final_epsilon", "epsilon_timesteps")
+
+
+class StockConfig:
+    """Offers experiments what our own `Config` does. `rllib` is the config that RLlib gets."""
+
+    algorithm_name: ClassVar[str]
+    search_space: ClassVar[dict[str, Any]] = {"lr": {"loguniform": [1e-5, 1e-3]}}
+    first_values: ClassVar[tuple[str, ...]] = ("seed", "initial_alpha")
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self._given = {name: self._checked(name, value) for name, value in self.translate(given).items()}
+        self.max_episode_steps = self._given.get("max_episode_steps")
+        self.rllib = self._build(dict(self._given))
+        self.env, self.evaluation_interval = self.rllib.env, self.rllib.evaluation_interval
+
+    @classmethod
+    def resolved(cls, given: Mapping[str, Any]) -> Self:
+        return cls(given)
+
+    @classmethod
+    def translate(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        return cls._vocabulary().translate(given)
+
+    def settings(self) -> dict[str, Any]:
+        """Return the settings that were given. The rest are RLlib's defaults."""
+        return self._given
+
+    def settings_unused(self) -> dict[str, str]:
+        scheduled = [name for name in ("lr", "entropy_coeff") if self._given.get(f"{name}_schedule")]
+        return {name: f"`{name}_schedule` replaces it" for name in scheduled}
+
+    def network_shape(self) -> dict[str, Any]:
+        names = ("model_config", "observation_filter", "twin_q", "dueling", "noisy", "num_atoms")
+        return {name: self._given.get(name) for name in names}
+
+    @property
+    def has_result_callbacks(self) -> bool:
+        return bool(self.rllib.callbacks_on_train_result) or self.rllib.callbacks_class is not RLlibCallback
+
+    @classmethod
+    def _pristine(cls) -> AlgorithmConfig:
+        return ALGORITHMS[cls.algorithm_name]()[1]
+
+    @classmethod
+    @cache
+    def _vocabulary(cls) -> Vocabulary:
+        return keys.vocabulary(cls.algorithm_name, cls._pristine())
+
+    def _checked(self, name: str, value: Any) -> Any:
+        """RLlib declares no types, so most are taken from the default."""
+        defaults = self._vocabulary().defaults
+        if name in ("model_config", "replay_buffer_config"):
+            return {key: self._checked(f"{name}.{key}", item) for key, item in value.items()}
+        if name in _AS_IN_OURS:
+            return checked(name, value, Config.declared()[name])
+        kind = _KINDS.get(name) or {bool: bool, int: Count, float: Number}.get(type(defaults[name]), Any)
+        return checked(name, value, TypeAdapter(list[PositiveCount] if name.endswith("hiddens") else kind))
+
+    def _build(self, settings: dict[str, Any]) -> AlgorithmConfig:
+        config = self._pristine()
+        settings.pop("max_episode_steps", None)
+        gpus = {"num_gpus_per_trial": settings.pop("num_gpus_per_trial", 0)}
+        config.rl_module(model_config=settings.pop("model_config", {}))
+        if settings.pop("observation_filter", "NoFilter") != "NoFilter":
+            config.env_runners(env_to_module_connector=_mean_std_filter if not settings.get("policies") else _per_agent)
+        for name in ("lr", "entropy_coeff"):
+            if schedule := settings.pop(f"{name}_schedule", None):
+                settings[name] = schedule
+        if "train_batch_size" in settings:
+            config.train_batch_size_per_learner = None  # SAC's default would win
+        if isinstance(settings.get("policies"), list):
+            settings["policies"] = set(settings["policies"])
+        self._adapt_off_policy(config, settings)
+        try:
+            config.update_from_dict(settings)
+            vars(config).update(gpu_shares.settled(vars(config) | gpus), num_gpus=0, log_sys_usage=False)
+            ray_private.mute_needless_warnings(config.algo_class)
+            config.validate()
+        except (ValueError, TypeError, AssertionError) as error:
+            raise ConfigError(str(error).partition("\n")[0]) from None  # the rest says how to switch checks off
+        return config
+
+    def _adapt_off_policy(self, config: AlgorithmConfig, settings: dict[str, Any]) -> None:
+        if settings.keys() & _EPSILON:
+            first, last, steps = (settings.pop(name, self._vocabulary().defaults[name]) for name in _EPSILON)
+            settings["epsilon"] = [[0, first], [steps, last]]
+        if self.algorithm_name == "SAC" and (lr := settings.pop("lr", None)) is not None:
+            settings |= dict.fromkeys({"actor_lr", "critic_lr", "alpha_lr"} - settings.keys(), lr)
+        length, n_step = settings.get("rollout_fragment_length"), settings.get("n_step")
+        if isinstance(length, int) and isinstance(n_step, int) and length < n_step:
+            settings["rollout_fragment_length"] = n_step
+            message = f"`rollout_fragment_length` is raised to {n_step}: RLlib needs at least `n_step`."
+            warnings.warn(message, ConfigNotice, stacklevel=1)
+
+        given, is_prioritized = dict(settings.pop("replay_buffer_config", {})), settings.pop("prioritized_replay", None)
+        if not hasattr(config, "replay_buffer_config"):
+            return
+        replay = config.replay_buffer_config = config.replay_buffer_config | given
+        if isinstance(replay["type"], str):  # the old stack's classes hold steps, and today's hold episodes
+            is_prioritized = "Prioritized" in replay["type"] if is_prioritized is None else is_prioritized
+            kinds = ("MultiAgent" if settings.get("policies") else "", "Prioritized" if is_prioritized else "")
+            replay["type"] = "{}{}EpisodeReplayBuffer".format(*kinds)
+
+
+def _mean_std_filter(env: Any, spaces: Any = None, device: Any = None) -> MeanStdFilter:
+    return MeanStdFilter()
+
+
+def _per_agent(env: Any, spaces: Any = None, device: Any = None) -> MeanStdFilter:
+    return MeanStdFilter(multi_agent=True)

@@ -1,0 +1,189 @@
+"""Training experiments and reporting on them: what `rllib train` and `rllib_evo.run` share."""
+
+import os
+import shlex
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import yaml
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+
+from rllib_evo.cli.progress import show_progress
+from rllib_evo.cli.terminal import err, note, number, out
+from rllib_evo.core import cluster, resources
+from rllib_evo.experiment import connection, files, preparation, resuming, running, signals, storage
+from rllib_evo.experiment.preparation import Prepared
+from rllib_evo.experiment.running import Outcome
+from rllib_evo.experiment.signals import Interruption
+from rllib_evo.experiment.spec import Experiment
+from rllib_evo.experiment.storage import Location
+from rllib_evo.experiment.supervisor import Supervisor
+from rllib_evo.settings import ConfigError, ConfigNotice
+
+
+class TrainingError(RuntimeError):
+    """A trial failed for good, or the run had to be given up. `outcomes` says how every trial ended."""
+
+    def __init__(self, message: str, outcomes: Sequence[Outcome] = ()) -> None:
+        super().__init__(message)
+        self.outcomes = list(outcomes)
+
+
+@dataclass(frozen=True)
+class Options:
+    resume: bool | Location = False
+    dry_run: bool = False
+    debug: bool = False
+    ray_address: str | None = None
+    queue_trials: bool = False
+    local_ray: dict[str, Any] = field(default_factory=dict)
+    """Arguments of `ray.init` for a private Ray."""
+
+
+def run(
+    experiment: str | os.PathLike[str] | Mapping[str, Any],
+    *,
+    config: Mapping[str, Any] | None = None,
+    stop: Mapping[str, Any] | None = None,
+    storage_path: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    dry_run: bool = False,
+    debug: bool = False,
+    ray_address: str | None = None,
+    queue_trials: bool = False,
+) -> list[Outcome]:
+    """Do what `rllib train` does, and return how each trial ended.
+
+    `experiment` is a file, a dict with the same content, or with `resume` an experiment's folder or URI. The other
+    arguments are the command's flags. Bad input raises ValueError, and a failed run `TrainingError`.
+    """
+    resumed: bool | Location = resume
+    if isinstance(experiment, Mapping):
+        experiments = files.from_document(_with_config_dicts(experiment))
+    elif resume and not os.path.isfile(experiment):
+        resumed = resuming.find_only_run(os.fspath(experiment))
+        experiments = [resuming.stored_at(resumed)[0]]
+    else:
+        experiments = files.from_file(Path(experiment).expanduser())
+    changes = {
+        "config": config and dict(config),
+        "stop": stop,
+        "storage_path": storage_path and os.fspath(storage_path),
+    }
+    options = Options(resumed, dry_run, debug, ray_address, queue_trials)
+    return launch([each.with_entries(changes) for each in experiments], options)
+
+
+def launch(experiments: list[Experiment], options: Options) -> list[Outcome]:
+    if options.debug and options.resume:
+        raise ConfigError("--debug cannot resume a run. Start from its checkpoint with --restore.")
+    if renamed := {old: new for experiment in experiments for old, new in experiment.renamed.items()}:
+        listed = ", ".join(f"{old} -> {new}" for old, new in renamed.items())
+        warnings.warn(f"Translated: {listed}.", ConfigNotice, stacklevel=1)
+    experiments = [running.without_workers(experiments[0])] if options.debug else experiments
+    plans = [preparation.prepare(experiment, resume=options.resume) for experiment in experiments]
+    if options.dry_run:
+        described = {plan.experiment.name: plan.describe() for plan in plans}
+        out.print(yaml.safe_dump(described, sort_keys=False, default_flow_style=None, allow_unicode=True), end="")
+        return []
+
+    outcomes, failures = list[Outcome](), list[str]()
+    with signals.deferred() as interruption, ExitStack() as stack:
+        for plan in plans:
+            if plan.resumed:
+                stack.enter_context(preparation.exclusive(plan.resumed))
+        stack.enter_context(mock.patch.dict(os.environ, {cluster.QUEUE_TRIALS: "1"} if options.queue_trials else {}))
+        folders = [folder for plan in plans for folder in plan.experiment.module_folders]
+        stack.enter_context(connection.quiet_ray(options.ray_address, folders, **options.local_ray))
+        for request in {variant.request for plan in plans for variant in plan.variants}:
+            resources.check_fits(request.bundles, request.strategy)
+        connection.check_nodes({plan.root for plan in plans})
+        interruption.raise_if_requested()
+        # All at once, so that a resume finds even the experiments whose turn never came.
+        locations = [plan.open_folder() for plan in plans]
+        for plan, location in zip(plans, locations, strict=True):
+            if not plan.resumed:
+                stack.enter_context(preparation.exclusive(location))
+        for plan, location in zip(plans, locations, strict=True):
+            ended, failure = _train(plan, location, interruption, debug=options.debug)
+            outcomes += ended
+            failures += [failure] if failure else [outcome.error for outcome in ended if outcome.error]
+            interruption.raise_if_requested()
+    if failures:
+        raise TrainingError(failures[0], outcomes)
+    return outcomes
+
+
+def _with_config_dicts(document: Mapping[str, Any]) -> dict[str, Any]:
+    """From Python, `config` may be a config object."""
+    if isinstance(config := document.get("config"), AlgorithmConfig):
+        return {**document, "config": files.changed_attributes(config)}
+    return (
+        dict(document)
+        if "run" in document
+        else {k: _with_config_dicts(v) if isinstance(v, Mapping) else v for k, v in document.items()}
+    )
+
+
+def _train(
+    plan: Prepared, location: Location, interruption: Interruption, *, debug: bool
+) -> tuple[list[Outcome], str | None]:
+    """Return how the trials ended, and why the run was given up if it was."""
+    experiment, standings, failure = plan.experiment, plan.standings[:1] if debug else plan.standings, None
+    _announce(plan, location, debug=debug)
+    with show_progress(experiment.stop, num_trials=len(standings), live=out.is_terminal and not debug) as on_result:
+        if debug:
+            outcomes = running.run_in_process(experiment, standings[0], location, interruption, on_result)
+        else:
+            supervisor = Supervisor(experiment, location, interruption, on_result, note)
+            outcomes = running.run_with_tune(experiment, standings, location, supervisor)
+            failure = supervisor.failure
+
+    for outcome in outcomes:
+        subject, result = f"Trial {outcome.label}" if len(standings) > 1 else "Training", outcome.result
+        if outcome.is_finished:
+            figures = f"a return of {number(result['episode_reward_mean'])} after {result['timesteps_total']:,} steps"
+            out.print(f"{subject} ended with {figures}.", style="bold")
+        elif outcome.error is not None and failure is None:
+            err.print(f"{subject} failed:", style="red")
+            err.print(outcome.error)
+        else:
+            err.print(
+                f"{subject} stopped. "
+                + (f"Its last checkpoint is {outcome.checkpoint}" if outcome.checkpoint else "It has no checkpoint.")
+            )
+    if failure is not None:
+        err.print(f"Error: {failure}", style="red")
+    out.print(f"Results are in {location}")
+    if sum(outcome.is_finished for outcome in outcomes) < len(standings):
+        if not debug:
+            out.print(f"Continue with: rllib train --resume {shlex.quote(str(location))}")
+    elif any(outcome.checkpoint for outcome in outcomes) and not plan.is_stock:
+        out.print(f"Score the policy with: rllib evaluate {shlex.quote(str(location))}")
+    return outcomes, failure
+
+
+def _announce(plan: Prepared, location: Location, *, debug: bool) -> None:
+    experiment = plan.experiment
+    envs = ", ".join(
+        dict.fromkeys(getattr(each.config.env, "__name__", str(each.config.env)) for each in plan.variants)
+    )
+    rule = " or ".join(f"{key} reaches {limit:,.10g}" for key, limit in experiment.stop.items()) or "interrupted"
+    out.print(f"{'Resuming' if plan.resumed else 'Training'} {experiment.run} on {envs} until {rule}.", style="bold")
+    if debug:
+        out.print("One trial runs in this process, with no remote workers.")
+    if not plan.resumed and not location.address.endswith(f"/{storage.folder_name(experiment)}"):
+        note(f"An earlier run is left as it is; --resume would continue it. This one goes to {location}.")
+    for standing in plan.standings if plan.resumed else ():
+        if standing.is_finished:
+            state = "has finished"
+        elif standing.record is None:
+            state = "has no checkpoint, and starts from the beginning"
+        else:
+            state = f"goes on after iteration {standing.record.result['training_iteration']}"
+        out.print(f"Trial {standing.planned.label} {state}.")

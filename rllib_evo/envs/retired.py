@@ -1,0 +1,30 @@
+"""Env ids that no current Gymnasium or RLlib can build, and their successors."""
+
+import re
+import warnings
+
+import gymnasium as gym
+from gymnasium.envs.registration import find_highest_version
+
+from rllib_evo.settings import ConfigNotice
+
+_OLD_EXAMPLES, _EXAMPLES = "ray.rllib.examples.env.", "ray.rllib.examples.envs.classes."
+
+
+def current_id(name: str) -> str:
+    """Return `name`, or its successor with a notice."""
+    if name.startswith(_OLD_EXAMPLES):
+        successor, caveat = name.replace(_OLD_EXAMPLES, _EXAMPLES), ""
+    elif (match := re.fullmatch(r"(\w+)-v(\d+)", name)) and _is_retired(name, match[1], int(match[2])):
+        successor, caveat = f"{match[1]}-v{find_highest_version(None, match[1])}", ", whose returns may differ"
+    else:
+        return name
+    warnings.warn(f"The env `{name}` is retired. Using `{successor}`{caveat}.", ConfigNotice, stacklevel=1)
+    return successor
+
+
+def _is_retired(name: str, task: str, version: int) -> bool:
+    """Gymnasium drops an id, or leaves a function in its place that only raises."""
+    entry_point = gym.registry[name].entry_point if name in gym.registry else None
+    is_gone = entry_point is None or getattr(entry_point, "__module__", None) == "gymnasium.envs"
+    return is_gone and version < (find_highest_version(None, task) or 0)

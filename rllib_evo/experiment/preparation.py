@@ -1,0 +1,117 @@
+"""From an experiment to one that is checked, has its folder, and can be resumed."""
+
+import hashlib
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import filelock
+
+from rllib_evo.algorithms.stock.trainable import STOCK
+from rllib_evo.core import resources
+from rllib_evo.core.environments import shared_source
+from rllib_evo.experiment import journal, nested, provenance, resuming, storage, trials
+from rllib_evo.experiment.checks import Variant, check
+from rllib_evo.experiment.journal import History
+from rllib_evo.experiment.redaction import redacted
+from rllib_evo.experiment.resuming import Standing
+from rllib_evo.experiment.spec import Experiment
+from rllib_evo.experiment.storage import Location
+from rllib_evo.results.runs import find_checkpoint
+from rllib_evo.settings import ConfigError
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """An experiment that has passed every check that needs no cluster. Nothing is written yet."""
+
+    experiment: Experiment
+    standings: list[Standing]
+    variants: list[Variant]
+    resumed: Location | None
+
+    @property
+    def root(self) -> Location:
+        return self.resumed or storage.root_of(self.experiment)
+
+    @property
+    def is_stock(self) -> bool:
+        return self.experiment.run in STOCK
+
+    def describe(self) -> dict[str, Any]:
+        """Return every setting's value. One that differs between trials shows as a grid."""
+        experiment, settings = self.experiment, [variant.config.settings() for variant in self.variants]
+        bundles = [variant.request.bundles for variant in self.variants]
+        # A grid over whole dicts is listed under its current name only.
+        given = {key: value for key, value in experiment.config.items() if not nested.is_grid(value) or key == "env"}
+        description = {
+            "run": experiment.run,
+            "stop": {key: int(limit) if limit.is_integer() else limit for key, limit in experiment.stop.items()},
+            "trials": len(self.standings),
+            "seeds": [standing.planned.own["seed"] for standing in self.standings],
+            "resources_per_trial": _across([resources.total(each) for each in bundles]),
+            "bundles": _across(bundles),
+            "storage_path": experiment.storage_path,
+            **{key: getattr(experiment, key) for key in ("checkpoint_config", "scheduler", "max_failures", "restore")},
+            "config": given | {key: _across([each.get(key) for each in settings]) for key in settings[0]},
+        }
+        return dict(redacted(description))
+
+    def open_folder(self) -> Location:
+        """Create the experiment's folder, or add to that of the run to resume."""
+        location = self.resumed or storage.reserve(self.experiment)
+        start = journal.next_start(location.folder) if self.resumed else location.folder
+        journal.write_experiment(start, self.experiment, [standing.planned for standing in self.standings])
+        provenance.record(start, self.describe())
+        return location
+
+
+def prepare(experiment: Experiment, *, resume: bool | Location) -> Prepared:
+    """`resume` may be the folder to resume, or True to look for it."""
+    with experiment.origin.blamed():
+        planned = trials.plan(experiment)
+        root = resume if isinstance(resume, Location) else storage.root_of(experiment)
+    variants = [] if resume else check(experiment, planned)
+    storage.check_writable(root)
+    if resume:
+        location = resume if isinstance(resume, Location) else resuming.find_run(experiment)
+        stored, planned = resuming.stored_at(location)
+        with experiment.origin.blamed():
+            resuming.check_changes(stored, experiment, planned)
+        variants, standings = check(experiment, planned), resuming.standings(experiment, planned, location)
+    else:
+        location, standings = None, [Standing(trial, History()) for trial in planned]
+    if experiment.restore is not None:
+        experiment = replace(experiment, restore=str(Location.of(experiment.restore)))
+        find_checkpoint(str(experiment.restore))
+    envs = [variant.config.env for variant in variants if variant.config.env is not None]
+    folders = (
+        *experiment.module_folders,
+        os.getcwd(),
+        sys.path[0],
+        *(getattr(shared_source(env), "folder", None) for env in envs),
+    )
+    return Prepared(
+        replace(experiment, module_folders=tuple(dict.fromkeys(filter(None, folders)))), standings, variants, location
+    )
+
+
+@contextmanager
+def exclusive(location: Location) -> Iterator[None]:
+    """Keep another command on this machine from resuming a run that is still going."""
+    name = hashlib.sha256(location.address.encode()).hexdigest()[:20]
+    try:
+        lock = filelock.FileLock(os.path.join(tempfile.gettempdir(), f"rllib_evo-{name}.lock")).acquire(blocking=False)
+    except filelock.Timeout:
+        raise ConfigError(f"The run in {location} is still going. Stop it before resuming it.") from None
+    with lock:
+        yield
+
+
+def _across(values: list[Any]) -> Any:
+    distinct = list({repr(value): value for value in values}.values())
+    return distinct[0] if len(distinct) == 1 else {"grid_search": distinct}

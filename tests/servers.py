@@ -1,0 +1,119 @@
+"""Processes that tests start for themselves, all on loopback: an S3 server, a Ray cluster and the command."""
+
+import os
+import socket
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import boto3
+import psutil
+import pytest
+
+SECRET = "a-secret-that-no-file-may-hold"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (outcome := condition()):
+        assert time.monotonic() < deadline, f"Waited {seconds} seconds in vain."
+        time.sleep(0.1)
+    return outcome
+
+
+class Process:
+    """A child with its output in a file, and a process group of its own, as a shell would give it."""
+
+    def __init__(self, arguments, log, cwd=None, **variables):
+        self.log, self.seen = log, set()
+        with log.open("w") as file:
+            environment = os.environ | {"PYTHONUNBUFFERED": "1"} | variables
+            self.child = psutil.Popen(
+                list(map(str, arguments)), stdout=file, stderr=file, cwd=cwd, env=environment, start_new_session=True
+            )
+
+    @property
+    def output(self):
+        return self.log.read_text()
+
+    def wait_until(self, condition):
+        wait_for(lambda: self.child.poll() is not None or condition())
+        assert condition(), self.output
+
+    def wait_to_print(self, text):
+        self.wait_until(lambda: text in self.output)
+
+    def family(self):
+        with suppress(psutil.NoSuchProcess):
+            self.seen |= {psutil.Process(self.child.pid), *self.child.children(recursive=True)}
+        return self.seen
+
+    def survivors(self):
+        def is_alive(member):
+            with suppress(psutil.NoSuchProcess):
+                return member.is_running() and member.status() != psutil.STATUS_ZOMBIE
+
+        return list(filter(is_alive, self.seen))
+
+    def kill(self):
+        for member in self.family():
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+        self.child.wait()
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Start a module of this Python. It is killed after the test, with all that it started."""
+    started = []
+
+    def start_module(*arguments, **options):
+        started.append(Process([sys.executable, "-m", *arguments], tmp_path / f"{len(started)}.log", **options))
+        return started[-1]
+
+    yield start_module
+    for process in started:
+        process.kill()
+
+
+class Store:
+    """An S3 server with the bucket `results`."""
+
+    def __init__(self, folder, **variables):
+        port = free_port()
+        self.endpoint = f"http://127.0.0.1:{port}"
+        command = [Path(sys.executable).with_name("moto_server"), "-H", "127.0.0.1", "-p", port]
+        self.process = Process(command, folder / f"moto-{port}.log", **variables)
+        self.process.wait_to_print("Running on")
+        self.client = boto3.client("s3", "us-east-1", endpoint_url=self.endpoint, **self._keys())
+        self.client.create_bucket(Bucket="results")
+
+    def _keys(self):
+        return {"aws_access_key_id": "the-tests", "aws_secret_access_key": SECRET}
+
+    def use(self, monkeypatch):
+        variables = self._keys() | {"aws_endpoint_url": self.endpoint, "aws_default_region": "us-east-1"}
+        for name, value in variables.items():
+            monkeypatch.setenv(name.upper(), value)
+
+    def files(self, prefix=""):
+        pages = self.client.get_paginator("list_objects_v2").paginate(Bucket="results", Prefix=prefix)
+        return [each["Key"] for page in pages for each in page.get("Contents", []) if not each["Key"].endswith("/")]
+
+    def read(self, key):
+        return self.client.get_object(Bucket="results", Key=key)["Body"].read()
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    server = Store(tmp_path)
+    server.use(monkeypatch)
+    yield server
+    server.process.kill()
