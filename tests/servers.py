@@ -3,6 +3,7 @@
 import os
 import socket
 import sys
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -90,7 +91,7 @@ class Store:
         port = free_port()
         self.endpoint = f"http://127.0.0.1:{port}"
         command = [Path(sys.executable).with_name("moto_server"), "-H", "127.0.0.1", "-p", port]
-        self.process = Process(command, folder / f"moto-{port}.log", **variables)
+        self.port, self.process = port, Process(command, folder / f"moto-{port}.log", **variables)
         self.process.wait_to_print("Running on")
         self.client = boto3.client("s3", "us-east-1", endpoint_url=self.endpoint, **self._keys())
         self.client.create_bucket(Bucket="results")
@@ -109,6 +110,29 @@ class Store:
 
     def read(self, key):
         return self.client.get_object(Bucket="results", Key=key)["Body"].read()
+
+
+class Relay:
+    """Passes connections on to a local port, and can be cut."""
+
+    def __init__(self, port):
+        self.is_cut, self._target = False, ("127.0.0.1", port)
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.endpoint = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        while True:
+            ends = self._listener.accept()[0], socket.create_connection(self._target)
+            for way in (ends, ends[::-1]):
+                threading.Thread(target=self._pass_on, args=way, daemon=True).start()
+
+    def _pass_on(self, source, sink):
+        with suppress(OSError), source:
+            while (data := source.recv(2**16)) and not self.is_cut:
+                sink.sendall(data)
+        with suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)
 
 
 @pytest.fixture

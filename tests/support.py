@@ -1,9 +1,11 @@
 """Helpers that several test files share."""
 
+import json
 import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import numpy as np
 from ray.rllib.callbacks.callbacks import RLlibCallback
@@ -96,3 +98,12 @@ class Witness(RLlibCallback):
         before, self.weights = self.weights, float(weights(algorithm).sum())
         result["witness"] = {"rates": sorted(self.rates), "before": before, "after": self.weights}
         self.rates.clear()
+
+
+def results_in(trial_folder):
+    return [json.loads(line) for line in Path(trial_folder, "result.json").read_text().splitlines()]
+
+
+class ReplaySize(RLlibCallback):
+    def on_train_result(self, *, algorithm, result, **details):
+        result["replay_size"] = algorithm.local_replay_buffer.get_num_timesteps()

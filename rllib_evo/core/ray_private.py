@@ -3,7 +3,9 @@
 import csv
 import logging
 import os
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -105,6 +107,8 @@ def signals_left_to_us() -> Iterator[None]:
     popen = partial(services.ConsolePopen, start_new_session=sys.platform == "linux")
     with mock.patch.object(utils, "set_sigterm_handler"), mock.patch.object(services, "ConsolePopen", popen):
         yield
+    if threading.current_thread() is threading.main_thread():  # Ray's C++ has put a stack dump in front of it
+        signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
 
 
 def learner_without_nccl() -> AbstractContextManager[Any]:
@@ -302,8 +306,8 @@ class PopulationHooks(PopulationBasedTraining):
         self.on_exploit(trial, donor, source.metrics)
         trial.run_metadata.last_result = source.metrics
         controller._process_trial_save(trial, _TrainingResult(copy, source.metrics))
-        state, donors_state = self._trial_state[trial], self._trial_state[donor]
-        state.last_perturbation_time = donors_state.last_perturbation_time
-        state.last_train_time = donors_state.last_train_time
+        state = self._trial_state[trial]
+        state.last_perturbation_time = self._trial_state[donor].last_perturbation_time
+        # `last_train_time` stays. Set back, it would win the next turn, and might lose to the waiting donor for ever.
         state.last_score = None  # its old one says nothing of the weights that it has now
         self._num_perturbations += 1

@@ -106,6 +106,7 @@ def test_the_status_line_follows_the_nearest_counter():
     assert " ".join(line.split()) == "25% return 1,234 50,000 steps 2,500 steps/s 00:20 in 01:00 left"
 
 
+@pytest.mark.slow
 def test_the_real_command_trains_quietly_on_an_env_in_the_users_file(rllib, tmp_path):
     (tmp_path / "own_env.py").write_text(OWN_FILE)
     process = run_python(

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from ray import tune
-from support import TINY, Witness
+from support import TINY, Witness, results_in
 
 import rllib_evo
 from rllib_evo.experiment import schedulers
@@ -91,20 +91,18 @@ def test_tunes_schedulers_go_by_name(written, kind):
     assert isinstance(schedulers.build(schedulers.read_section(written), "TD3", seed=0), kind)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("synch", [False, True])
+@pytest.mark.parametrize("synch", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_under_tune_a_loser_gets_the_donors_weights_and_live_mutated_values(ray_address, tmp_path, synch, capsys):
     analysis = tune.run(
         "TD3",
-        config=TINY | {"callbacks": Witness, "num_cpus_for_main_process": 3},  # two of the three at a time
+        config=TINY | {"callbacks": Witness, "num_cpus_for_main_process": 6},  # they take turns
         scheduler=rllib_evo.pbt("TD3", {"lr": {"loguniform": [1e-4, 0.1]}}, perturbation_interval=2, synch=synch),
         num_samples=3,
         stop={"training_iteration": 8},
         storage_path=str(tmp_path),
         verbose=0,
     )
-    logs = [Path(trial.path, "result.json").read_text().splitlines() for trial in analysis.trials]
-    histories = [list(map(json.loads, lines)) for lines in logs]
+    histories = [results_in(trial.path) for trial in analysis.trials]
     results = [result for history in histories for result in history]
     assert len({history[0]["config"]["lr"] for history in histories}) == 3
     assert all(result["witness"]["rates"] == [result["config"]["lr"]] for result in results)
@@ -117,7 +115,7 @@ def test_under_tune_a_loser_gets_the_donors_weights_and_live_mutated_values(ray_
         assert donor["trial_id"] != after["trial_id"]
         assert donor["timesteps_total"] < after["timesteps_total"]
     assert any(before["config"]["lr"] != after["config"]["lr"] for before, after in steps)
-    assert synch or len({result["pid"] for result in results}) <= 2
+    assert synch or len({result["pid"] for result in results}) == 1
 
     winner = max(analysis.trials, key=lambda trial: trial.last_result["episode_reward_mean"])
     saved = json.loads(Path(analysis.experiment_path, "pbt_schedule.json").read_text())

@@ -1,0 +1,108 @@
+"""What people have from Ray's own command and from the AES-RL authors' code."""
+
+import json
+
+import pytest
+import yaml
+
+import rllib_evo
+
+REFERENCE_FILES = [
+    *(f"rllib_yaml/cartpole-{name}.yaml" for name in ("a3c", "impala", "ppo")),
+    *(f"rllib_yaml/pendulum-{name}.yaml" for name in ("sac", "td3")),
+    *(f"aesrl_configs/{name}.json" for name in ("halfcheetah-v2_aesrl", "hopper-v2_pcemrl", "walker2d-v2_td3")),
+]
+OLD = """
+first:
+    run: PPO
+    env: HalfCheetah-v2
+    local_dir: somewhere
+    checkpoint_freq: 5
+    keep_checkpoints_num: 2
+    checkpoint_score_attr: min-episode_len_mean
+    stop: {sampler_results/episode_reward_mean: 9800, info/num_steps_sampled: 2e5}
+    config:
+        framework: tf
+        num_sgd_iter: {grid_search: [3, 6]}
+        sgd_minibatch_size: 64
+second:
+    run: TD3
+    env: Pendulum-v0
+    config: {framework: tf, buffer_size: 1e4, twin_q: true}
+"""
+PROGRAM = """
+import rllib_evo
+
+config = rllib_evo.TD3Config().environment("Pendulum-v1").training(lr=0.5).env_runners(num_env_runners=1)
+stop = {"timesteps_total": 10}
+"""
+
+
+def dry_run(rllib, *arguments):
+    status, output, errors = rllib("train", *map(str, arguments), "--dry-run")
+    assert status == 0, errors
+    return yaml.safe_load(output), errors
+
+
+def test_old_keys_are_translated_and_each_notice_comes_once(rllib, tmp_path):
+    (tmp_path / "old.yml").write_text(OLD)
+    described, notes = dry_run(rllib, "file", "old.yml")
+    first, second = described["first"], described["second"]
+    assert (first["config"]["env"], second["config"]["env"]) == ("HalfCheetah-v5", "Pendulum-v1")
+    assert first["stop"] == {"env_runners/episode_return_mean": 9800, "timesteps_total": 200_000}
+    assert (first["trials"], first["config"]["minibatch_size"], first["storage_path"]) == (2, 64, "somewhere")
+    assert list(first["checkpoint_config"].values()) == [True, 5, 2, "episode_len_mean", "min"]
+    assert second["config"]["replay_buffer_config"]["capacity"] == 10_000
+    assert [notes.count(text) for text in ("`framework` has no effect", "Translated", "num_sgd_iter -> ")] == [1, 1, 1]
+
+
+def test_the_old_flags_do_what_they_did(rllib):
+    described, notes = dry_run(
+        rllib,
+        *("--algo", "SAC", "-e", "Pendulum-v1", "-c", '{"tau": 0.1}', "-s", '{"episode_reward_mean": -200}'),
+        *("-n", "named", "--num-samples", 2, "--checkpoint-freq", 4, "--checkpoint-at-end", "--local-dir", "there"),
+        *("--scheduler", "AsyncHyperBand", "--scheduler-config", '{"max_t": 9}', "--no-ray-ui", "--torch", "-v"),
+    )
+    named = described["named"]
+    assert (named["run"], named["trials"], named["storage_path"], named["config"]["tau"]) == ("SAC", 2, "there", 0.1)
+    assert (named["scheduler"], named["checkpoint_config"]["checkpoint_frequency"]) == ({"type": "asha", "max_t": 9}, 4)
+    assert "--torch has no effect" in notes
+
+
+def test_a_python_file_gives_its_config_and_stop_rule(rllib, tmp_path):
+    (tmp_path / "mine.py").write_text(PROGRAM)
+    mine = dry_run(rllib, "file", "mine.py")[0]["mine"]
+    assert (mine["run"], mine["stop"], mine["config"]["lr"]) == ("TD3", {"timesteps_total": 10}, 0.5)
+    assert mine["resources_per_trial"] == {"CPU": 2}
+
+
+def test_keys_that_the_authors_files_omit_take_their_defaults_and_their_budget(rllib, tmp_path):
+    (tmp_path / "theirs.json").write_text(
+        json.dumps({"aesrl_rl_ratio": 0.5, "aesrl_mean_update_param": 9}, indent="\t")
+    )
+    theirs = dry_run(rllib, "-f", "theirs.json")[0]["theirs"]
+    config = theirs["config"]
+    assert (theirs["run"], theirs["stop"]) == ("AES-RL", {"search/individual_steps": 10**6})
+    assert config["model_config"] == {"fcnet_hiddens": [400, 300], "fcnet_activation": "tanh"}
+    assert (config["train_batch_size"], config["replay_buffer_config"]["capacity"]) == (100, 200_000)
+    assert (config["lr"], config["actor_update_ratio"], config["return_scale"]) == (1e-3, 1, 9)
+
+
+@pytest.mark.reference
+@pytest.mark.parametrize("name", REFERENCE_FILES)
+def test_a_reference_file_passes_a_dry_run_unedited(rllib, reference, name):
+    (described,) = dry_run(rllib, "-f", reference / name)[0].values()
+    assert described["stop"]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::rllib_evo.settings.ConfigNotice")
+@pytest.mark.reference
+@pytest.mark.parametrize("name", REFERENCE_FILES)
+def test_a_reference_file_trains_with_only_its_stop_rule_and_resources_changed(ray_address, reference, tmp_path, name):
+    (outcome,) = rllib_evo.run(
+        reference / name, stop={"training_iteration": 1}, config={"num_env_runners": 0}, storage_path=tmp_path
+    )
+    assert outcome.is_finished
+    assert outcome.checkpoint
+    assert outcome.result["timesteps_total"] > 0
