@@ -34,3 +34,4 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/grid_speed.py
 	$(BIN)/python benchmarks/social_speed.py
 	$(BIN)/python benchmarks/social_memory.py
+	$(BIN)/python benchmarks/maml_speed.py

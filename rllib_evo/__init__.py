@@ -1,6 +1,7 @@
 """What RLlib lacks or dropped. Importing this registers every algorithm, model and environment."""
 
 from rllib_evo.acting.policy import Policy
+from rllib_evo.algorithms.maml.config import MAMLConfig
 from rllib_evo.algorithms.policy_search.acemrl import ACEMRLConfig
 from rllib_evo.algorithms.policy_search.aesrl import AESRLConfig
 from rllib_evo.algorithms.policy_search.cemrl import CEMRLConfig, PCEMRLConfig
@@ -13,6 +14,7 @@ from rllib_evo.algorithms.social.scm import SCMConfig
 from rllib_evo.cli.launch import TrainingError, run
 from rllib_evo.envs.social.parallel import parallel_env
 from rllib_evo.experiment.pbt import pbt
+from rllib_evo.models.meta_modules import MAMLModule
 from rllib_evo.models.social_modules import BaselineModule, MOAModule, SCMModule
 from rllib_evo.registry import register
 from rllib_evo.results.policies import load_policy
@@ -23,6 +25,8 @@ __all__ = [
     "AESRLConfig",
     "BaselineModule",
     "CEMRLConfig",
+    "MAMLConfig",
+    "MAMLModule",
     "MOAConfig",
     "MOAModule",
     "OnePlusOneESConfig",

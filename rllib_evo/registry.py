@@ -2,9 +2,11 @@
 
 from functools import partial
 
+import gymnasium as gym
 from ray import tune
 from ray.rllib.models import ModelCatalog
 
+from rllib_evo.algorithms.maml.maml import MAML
 from rllib_evo.algorithms.policy_search.acemrl import ACEMRL
 from rllib_evo.algorithms.policy_search.aesrl import AESRL
 from rllib_evo.algorithms.policy_search.cemrl import CEMRL, PCEMRL
@@ -18,16 +20,21 @@ from rllib_evo.algorithms.stock.trainable import STOCK, StockTrainable
 from rllib_evo.core import cluster, ray_private
 from rllib_evo.core.algorithm import Algorithm
 from rllib_evo.core.grid_worlds import GridWorldEnv
+from rllib_evo.envs.catalogue import SPECS
 from rllib_evo.envs.social.options import WORLDS
-from rllib_evo.envs.sources import EnvSource
+from rllib_evo.envs.sources import EnvSource, GymnasiumEntry
+from rllib_evo.models.meta_modules import MAML_MLP, MAMLModel
 from rllib_evo.models.social_modules import MODELS
 from rllib_evo.settings import ConfigError, suggestion
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
     algorithm.config_class.algorithm_name: algorithm
-    for algorithm in (AESRL, CEMRL, PCEMRL, ACEMRL, OnePlusOneES, TD3, SocialBaseline, MOA, SCM, A3C)
+    for algorithm in (AESRL, CEMRL, PCEMRL, ACEMRL, OnePlusOneES, TD3, SocialBaseline, MOA, SCM, A3C, MAML)
 }
-ENVIRONMENTS: dict[str, EnvSource] = {f"{world}_env": partial(GridWorldEnv, world) for world in WORLDS}
+ENVIRONMENTS: dict[str, EnvSource] = {
+    **{f"{world}_env": partial(GridWorldEnv, world) for world in WORLDS},
+    **{name: GymnasiumEntry(spec) for name, spec in SPECS.items()},
+}
 ALTERNATIVES = {
     **dict.fromkeys(("A2C", "PG"), "A3C or PPO"),
     **dict.fromkeys(("DDPG", "APEX_DDPG"), "TD3"),
@@ -45,14 +52,16 @@ Trainable = type[Algorithm] | type[StockTrainable]
 
 
 def register() -> None:
-    """Register every name with Tune. Importing `rllib_evo` does this; calling it again is harmless."""
+    """Register every name with Tune, and the lone agents' envs with Gymnasium. Importing `rllib_evo` does this."""
     for name, algorithm in ALGORITHMS.items():
         tune.register_trainable(name, algorithm)
     for stock in STOCK.values():
         tune.register_trainable(stock.__name__, stock)
     for name, source in ENVIRONMENTS.items():
         tune.register_env(name, source)
-    for name, model in MODELS.items():
+    for name, spec in SPECS.items():
+        gym.registry.setdefault(name, spec)
+    for name, model in {**MODELS, MAML_MLP: MAMLModel}.items():
         ModelCatalog.register_custom_model(name, model)
     cluster.announce_version()
     ray_private.call_after_every_init(register)  # `ray.shutdown()` empties Tune's registry

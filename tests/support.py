@@ -35,6 +35,19 @@ TINY_SOCIAL = {
     "min_sample_timesteps_per_iteration": 30,
     "lr": 0.01,
 }
+TINY_MAML = {
+    "env": "PointEnv",
+    "seed": 0,
+    "max_episode_steps": 10,
+    "model_config": {"fcnet_hiddens": [8]},
+    "num_tasks": 6,
+    "meta_batch_size": 2,
+    "episodes_per_task": 3,
+    "maml_optimizer_steps": 2,
+    "num_report_episodes": 5,
+    "min_sample_timesteps_per_iteration": 100,
+}
+TINY_BY_FAMILY = {"search": TINY, "social": TINY_SOCIAL, "a3c": TINY_SOCIAL, "maml": TINY_MAML}
 POLICY_SEARCH = [name for name, algorithm in ALGORITHMS.items() if algorithm.result_prefix == "search"]
 SOCIAL_PAIRS = [f"{name}/{rule}" for name in ("SocialBaseline", "MOA", "SCM") for rule in ("PPO", "A3C", "IMPALA")]
 CASES = [*(name for name in ALGORITHMS if f"{name}/PPO" not in SOCIAL_PAIRS), *SOCIAL_PAIRS]
@@ -46,7 +59,7 @@ def algorithm_of(case):
 
 
 def tiny_config(case, **settings):
-    tiny, rule = TINY if case in POLICY_SEARCH else TINY_SOCIAL, case.partition("/")[2]
+    tiny, rule = TINY_BY_FAMILY[algorithm_of(case).result_prefix], case.partition("/")[2]
     chosen = ({"rl_algorithm": rule} if rule else {}) | ({"num_epochs": 2} if rule == "PPO" else {})
     return algorithm_of(case).get_default_config().update_from_dict(tiny | chosen).update_from_dict(settings)
 

@@ -77,9 +77,13 @@ def test_it_trains_and_reports_the_result_keys(name, build):
 
     assert not np.array_equal(weights(algorithm), before)
     own = [key for key in last if key.startswith(("env_runners/", f"{algorithm.result_prefix}/"))]
-    from_the_env = ("env_runners/info_", "env_runners/agent_")
-    assert {key for key in own if not key.startswith(from_the_env)} <= set(algorithm.result_keys()) <= set(first)
+    assert (
+        {key for key in own if not key.startswith(algorithm.open_ended_keys)}
+        <= set(algorithm.result_keys())
+        <= set(first)
+    )
     may_be_nan = {*SOCIAL_METRICS, *(() if name.endswith("PPO") else ("kl", "kl_coeff"))}
+    may_be_nan |= {"vf_loss"} if name == "MAML" else set()
     assert {key.rpartition("/")[2] for key in algorithm.result_keys() if not np.isfinite(last[key])} <= may_be_nan
     for statistic in ("mean", "min", "max"):
         assert last[f"episode_reward_{statistic}"] == last[f"env_runners/episode_return_{statistic}"]

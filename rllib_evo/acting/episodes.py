@@ -1,7 +1,7 @@
 """Playing episodes of a continuous-control task straight into arrays."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,6 +33,11 @@ class EpisodeSummary:
 
     def agent_steps(self) -> int:
         return self.length
+
+
+def mean_return(episodes: Sequence[EpisodeSummary]) -> float:
+    """Of the valid ones, or NaN."""
+    return float(np.mean([episode.total_reward for episode in episodes if episode.is_valid] or [math.nan]))
 
 
 class Episode:

@@ -1,20 +1,14 @@
 """The trained policy, apart from everything that trained it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from rllib_evo.envs.spaces import flattener
-from rllib_evo.learning.mlp import LEAKY_SLOPE, ActivationName, Layout
-
-_IN_PLACE_ACTIVATIONS: dict[ActivationName, Callable[[np.ndarray], object]] = {
-    "relu": lambda x: np.maximum(x, 0, out=x),
-    "leaky_relu": lambda x: np.maximum(x, LEAKY_SLOPE * x, out=x),
-    "tanh": lambda x: np.tanh(x, x),
-}
+from rllib_evo.learning.mlp import ActivationName, Layout
+from rllib_evo.learning.stacked import IN_PLACE_ACTIVATIONS
 
 
 class Policy(ABC):
@@ -64,7 +58,7 @@ class MLPPolicy(Policy):
         self.flatten = flattener(observation_space)
         self._layout = actor_layout(observation_space, action_space, hiddens, activation)
         *self._hidden_layers, self._output_layer = self._layout.split(self._genome)
-        self._activate = _IN_PLACE_ACTIVATIONS[activation]
+        self._activate = IN_PLACE_ACTIVATIONS[activation]
         self._low, self._high = action_space.low.ravel(), action_space.high.ravel()
         self._centre, self._half_width = self._low / 2 + self._high / 2, self._high / 2 - self._low / 2
         self._box_is_unit = bool(np.all(self._low == -1) and np.all(self._high == 1))

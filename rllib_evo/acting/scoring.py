@@ -1,12 +1,17 @@
-"""Scoring any policy through its public `act`."""
+"""Scoring any policy."""
 
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
+from rllib_evo.acting.episodes import EpisodeSummary, mean_return
+from rllib_evo.acting.meta_policy import MetaPolicy, meta_test
 from rllib_evo.acting.policy import Policy
 from rllib_evo.envs.agent_spaces import LONE_AGENT, PerAgent
 from rllib_evo.envs.batches import UNTRANSFORMED_REWARD
 from rllib_evo.envs.multi_agent import as_agents
+
+_SUCCESS_KEYS = ("is_success", "success")
 
 
 @dataclass(frozen=True)
@@ -14,12 +19,17 @@ class Score:
     total_reward: float
     """Summed over the agents, before any transform."""
     length: int
-    success: bool | None
+    success: float | None
     """What the last step's `info` says under `is_success` or `success`, if anything. All agents must succeed."""
+    returns_by_step: list[float] | None = None
+    """Of a policy that adapts: before any step, and after each."""
 
 
-def score(environment: Any, policy: Policy, seed: int) -> Score:
+def score(environment: Any, policy: Policy, seed: int, adapt_steps: int | None = None) -> Score:
+    """Play an episode. A meta-trained policy is adapted to a held-out task, and scored by its last batch."""
     env = as_agents(environment)
+    if isinstance(policy, MetaPolicy):
+        return _score_after_adapting(meta_test(policy, env.env, seed, adapt_steps).episodes)
     observations = env.reset(seed)
     policy.reset(seed)
     total_reward, length = 0.0, 0
@@ -32,5 +42,11 @@ def score(environment: Any, policy: Policy, seed: int) -> Score:
         infos = {agent: all_infos.get(agent) or {} for agent in env.possible_agents}
         total_reward += sum(float(info.get(UNTRANSFORMED_REWARD, rewards.get(a, 0))) for a, info in infos.items())
         length += 1
-    successes = [info[key] for info in infos.values() for key in ("is_success", "success") if key in info]
+    successes = [info[key] for info in infos.values() for key in _SUCCESS_KEYS if key in info]
     return Score(total_reward, length, all(successes) if successes else None)
+
+
+def _score_after_adapting(stages: list[list[EpisodeSummary]]) -> Score:
+    returns, length = [*map(mean_return, stages)], round(fmean(episode.length for episode in stages[-1]))
+    successes = [each.info_final[key] for each in stages[-1] for key in _SUCCESS_KEYS if key in each.info_final]
+    return Score(returns[-1], length, fmean(successes) if successes else None, returns)

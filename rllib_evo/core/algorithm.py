@@ -25,7 +25,7 @@ from rllib_evo.core.config import Config
 from rllib_evo.core.dispatcher import Dispatcher
 from rllib_evo.core.env_runner import EVALUATION_SEED
 from rllib_evo.core.environments import CheckedEnv, check_env, check_training_and_evaluation_envs
-from rllib_evo.core.episode_metrics import episode_metrics
+from rllib_evo.core.episode_metrics import AGENT_RETURNS, episode_metrics
 from rllib_evo.core.learner import OWN_STATE, Learner, LearnerHandle
 from rllib_evo.core.seeding import draw_seeds, stream
 from rllib_evo.envs.agent_spaces import by_agent
@@ -56,6 +56,10 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
     result_prefix: ClassVar[str]
     figure_names: ClassVar[tuple[str, ...]]
     """What is reported under `result_prefix`: by `figures`, or as a mean of `record` calls."""
+    open_ended_keys: ClassVar[tuple[str, ...]] = tuple(
+        f"env_runners/{section}/" for section in ("info_mean", "info_final", AGENT_RETURNS)
+    )
+    """How the result keys begin that depend on the env or the config."""
 
     config: Config
     env_creator: CheckedEnv
@@ -205,7 +209,7 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
         self.publish_latest()
         episodes: list[EpisodeSummary] = []
         for _ in range(REPORT_ATTEMPTS):
-            if missing := self.config.num_report_episodes - sum(episode.is_valid for episode in episodes):
+            if (missing := self.config.num_report_episodes - sum(episode.is_valid for episode in episodes)) > 0:
                 episodes += self.play_published(draw_seeds(self._rngs["reports"], missing))
         self.count_invalid(episode.is_valid for episode in episodes)
         runners = result.setdefault("env_runners", {})

@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -173,6 +173,10 @@ class Config(AlgorithmConfig):
     def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
         """Raise ValueError if the algorithm cannot work with these spaces."""
         raise NotImplementedError
+
+    def env_check(self) -> Callable[[Any], None] | None:
+        """Return a function that raises ValueError if a built env lacks something other than its spaces."""
+        return None
 
     def network_shape(self) -> dict[str, Any]:
         """Return the settings that cannot change across a restore."""

@@ -1,5 +1,7 @@
 """From a config's `env` to a checked factory that works in every process of the cluster."""
 
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -38,10 +40,13 @@ def check_env(config: Config) -> CheckedEnv:
     spaces = (config.observation_space, config.action_space)
     if (spaces[0] is None) != (spaces[1] is None):
         raise ConfigError("Give both `observation_space` and `action_space`, or neither.")
+    lack = None
     if spaces[0] is None:
-        spaces = _spaces_of(cloudpickle.dumps(factory))
+        spaces, lack = _inspected(cloudpickle.dumps(factory), config.env_check())
     try:
         config.check_spaces(*spaces)
+        if lack:
+            raise ValueError(lack)
     except ValueError as error:
         raise ConfigError(f"{config.algorithm_name} cannot train on `{name}`. {error}") from None
     return CheckedEnv(factory, *spaces)
@@ -76,14 +81,22 @@ def shared_source(env: Any) -> EnvSource:
 
 
 @lru_cache(maxsize=16)
-def _spaces_of(pickled_factory: bytes) -> tuple[gym.Space[Any], gym.Space[Any]]:
-    """Tune checks a config several times for each trial, and some envs are slow to build."""
+def _inspected(pickled_factory: bytes, check: Callable[[Any], None] | None) -> tuple[tuple[Any, Any], str | None]:
+    """Return the spaces, and what `check` finds lacking.
+
+    Tune checks a config several times for each trial, and some envs are slow to build.
+    """
     factory = cloudpickle.loads(pickled_factory)
     try:
         env = factory()
     except Exception as error:
         cause = error if isinstance(error, ConfigError) else f"{type(error).__name__}: {error}"
         raise ConfigError(f"The env `{factory.name}` could not be built. {cause}") from error
-    spaces = env.observation_space, env.action_space
-    env.close()
-    return spaces
+    with closing(env):
+        spaces = env.observation_space, env.action_space
+        try:
+            if check is not None:
+                check(env)
+        except ValueError as error:
+            return spaces, str(error)
+    return spaces, None

@@ -6,22 +6,29 @@ from typing import Any
 
 import numpy as np
 
-from rllib_evo.acting.episodes import EpisodeSummary
+from rllib_evo.acting.episodes import EpisodeSummary, mean_return
 from rllib_evo.envs.info import mean_by_key
 
 AGENT_RETURNS = "agent_episode_returns_mean"
 
 
-def episode_metrics(episodes: Sequence[EpisodeSummary]) -> dict[str, Any]:
-    """Return RLlib's usual keys and the means of the env's `info`, over the valid episodes."""
+def episode_figures(episodes: Sequence[EpisodeSummary]) -> dict[str, Any]:
+    """Return RLlib's usual keys, over the valid episodes."""
     valid = [episode for episode in episodes if episode.is_valid]
-    returns = [episode.total_reward for episode in valid] or [math.nan]
+    returns = [episode.total_reward for episode in valid]
     return {
-        "episode_return_mean": float(np.mean(returns)),
-        "episode_return_min": min(returns),
-        "episode_return_max": max(returns),
+        "episode_return_mean": mean_return(valid),
+        "episode_return_min": min(returns, default=math.nan),
+        "episode_return_max": max(returns, default=math.nan),
         "episode_len_mean": float(np.mean([float(episode.length) for episode in valid] or [math.nan])),
         "num_episodes": len(valid),
+    }
+
+
+def episode_metrics(episodes: Sequence[EpisodeSummary]) -> dict[str, Any]:
+    """Add the agents' returns, and the means of the env's `info`."""
+    valid = [episode for episode in episodes if episode.is_valid]
+    return episode_figures(valid) | {
         AGENT_RETURNS: mean_by_key([episode.agent_returns for episode in valid]),
         "info_mean": mean_by_key([episode.info_mean for episode in valid]),
         "info_final": mean_by_key([episode.info_final for episode in valid]),

@@ -51,7 +51,7 @@ class Vocabulary:
         is_full = len(given) > len(self.defaults)
         values: dict[str, Any] = {}
         given_as: dict[str, str] = {}
-        for key, value in self._leaves(given):
+        for key, value in self._leaves(given, is_full=is_full):
             name = self.aliases.get(key, key)
             if name not in self.defaults:
                 self._dismiss(key, name, value)
@@ -70,10 +70,11 @@ class Vocabulary:
             nested[outer] = {**nested.get(outer, {}), inner: value} if inner else value
         return nested
 
-    def _leaves(self, given: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    def _leaves(self, given: Mapping[str, Any], *, is_full: bool) -> Iterator[tuple[str, Any]]:
         sections = {key.partition(".")[0] for key in (*self.defaults, *self.aliases, *self.fixed) if "." in key}
         for key, value in given.items():
-            if key not in self.aliases and any(same(value, form.get(key, _ABSENT)) for form in self.inert):
+            is_inert = any(same(value, form.get(key, _ABSENT)) for form in self.inert)
+            if is_inert and (is_full or key not in self.aliases):
                 continue
             if key not in sections:
                 yield str(key), value

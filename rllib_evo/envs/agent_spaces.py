@@ -31,7 +31,7 @@ def by_agent(space: gym.Space[Any]) -> dict[Any, gym.Space[Any]]:
     return dict(space.spaces) if isinstance(space, PerAgent) else {LONE_AGENT: space}
 
 
-def check_agent(observation_space: gym.Space[Any], action_space: gym.Space[Any], num_others: int) -> None:
+def check_stochastic_control(observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
     is_continuous = isinstance(action_space, Box) and np.issubdtype(action_space.dtype, np.floating)
     if not (is_continuous or isinstance(action_space, Discrete)):
         raise ValueError(f"The action space must be Discrete or a Box of floats, but it is {action_space}.")
@@ -39,6 +39,10 @@ def check_agent(observation_space: gym.Space[Any], action_space: gym.Space[Any],
         raise ValueError(f"The observation space must flatten to a vector, but it is {observation_space}.")
     if isinstance(observation_space, Dict) and "action_mask" in observation_space.spaces:
         raise ValueError("Its observations have an `action_mask`, and masked actions are not supported.")
+
+
+def check_agent(observation_space: gym.Space[Any], action_space: gym.Space[Any], num_others: int) -> None:
+    check_stochastic_control(observation_space, action_space)
     parts = observation_space.spaces if isinstance(observation_space, Dict) else {}
     if VISIBLE_AGENTS in parts and (shape := parts[VISIBLE_AGENTS].shape) != (num_others,):
         raise ValueError(f"`{VISIBLE_AGENTS}` has the shape {shape}, but needs a flag for each of {num_others} others.")
@@ -99,10 +103,18 @@ def action_writer(space: gym.Space[Any]) -> Callable[[np.ndarray], Any]:
     """Return a function from a network's draw to an action. A bounded dimension spans [-1, 1] for the network."""
     if isinstance(space, Discrete):
         return lambda choice: int(choice) + int(space.start)
+    write = batch_action_writer(space)
+    return lambda draw: write(draw[None])[0]
+
+
+def batch_action_writer(space: gym.Space[Any]) -> Callable[[np.ndarray], Any]:
+    """As `action_writer`, from draws [B, ...] to a sequence of B actions."""
+    if isinstance(space, Discrete):
+        return lambda choices: (choices + space.start).tolist()
     assert isinstance(space, Box)
     is_bounded = space.bounded_below & space.bounded_above
     low, high = np.where(is_bounded, space.low, -1), np.where(is_bounded, space.high, 1)
     centre, half_width = low / 2 + high / 2, high / 2 - low / 2
-    return lambda draw: (
-        (centre + half_width * draw.reshape(space.shape)).astype(space.dtype).clip(space.low, space.high)
+    return lambda draws: (
+        (centre + half_width * draws.reshape(-1, *space.shape)).astype(space.dtype).clip(space.low, space.high)
     )

@@ -9,11 +9,19 @@ from gymnasium.envs.registration import find_highest_version
 from rllib_evo.settings import ConfigNotice
 
 _OLD_EXAMPLES, _EXAMPLES = "ray.rllib.examples.env.", "ray.rllib.examples.envs.classes."
+_TASK_FAMILIES = {
+    "ant_rand_goal.AntRandGoalEnv": "AntGoal",
+    "halfcheetah_rand_direc.HalfCheetahRandDirecEnv": "HalfCheetahDirection",
+    "pendulum_mass.PendulumMassEnv": "PendulumMass",
+}
 
 
 def current_id(name: str) -> str:
     """Return `name`, or its successor with a notice."""
-    if name.startswith(_OLD_EXAMPLES):
+    family = _TASK_FAMILIES.get(".".join(name.replace(":", ".").split(".")[-2:]))
+    if family and name.startswith((_OLD_EXAMPLES, _EXAMPLES, "rllib_maml.envs.")):
+        successor, caveat = family, ""
+    elif name.startswith(_OLD_EXAMPLES):
         successor, caveat = name.replace(_OLD_EXAMPLES, _EXAMPLES), ""
     elif (match := re.fullmatch(r"(\w+)-v(\d+)", name)) and _is_retired(name, match[1], int(match[2])):
         successor, caveat = f"{match[1]}-v{find_highest_version(None, match[1])}", ", whose returns may differ"

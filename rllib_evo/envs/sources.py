@@ -2,11 +2,9 @@
 
 import importlib
 import inspect
-import logging
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,10 +12,9 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from rllib_evo.envs.mujoco_warnings import mujoco_warnings_logged
 from rllib_evo.envs.multi_agent import AgentsEnv, is_multi_agent
 from rllib_evo.envs.retired import current_id
-
-logger = logging.getLogger(__name__)
 
 EnvSource = Callable[[dict[str, Any]], Any]
 """Builds an env from `env_config`. Checkpoints pickle the classes below by their import path."""
@@ -55,7 +52,7 @@ class GymnasiumEntry:
     def __call__(self, env_config: dict[str, Any]) -> Any:
         _make_importable(self.folder)
         if str(self.spec.entry_point).startswith("gymnasium.envs.mujoco"):
-            with _mujoco_warnings_logged():
+            with mujoco_warnings_logged():
                 return self._make(env_config)
         return self._make(env_config)
 
@@ -150,16 +147,3 @@ def _own_folder(module_name: str) -> str | None:
 def _make_importable(folder: str | None) -> None:
     if folder is not None and folder not in sys.path:
         sys.path.append(folder)
-
-
-@contextmanager
-def _mujoco_warnings_logged() -> Iterator[None]:
-    """Gymnasium's own models draw deprecation warnings, which MuJoCo also writes to a file."""
-    import mujoco
-
-    handler = mujoco.get_mju_user_warning()
-    mujoco.set_mju_user_warning(logger.debug)
-    try:
-        yield
-    finally:
-        mujoco.set_mju_user_warning(handler)

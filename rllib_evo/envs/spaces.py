@@ -10,10 +10,14 @@ import numpy as np
 from rllib_evo.envs.agent_spaces import PerAgent
 
 
-def check_continuous_control(observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
-    """Refuse anything but a bounded Box of actions and observations that flatten to a vector."""
+def check_lone_agent(action_space: gym.Space[Any]) -> None:
     if isinstance(action_space, PerAgent):
         raise ValueError("It is a multi-agent env, not a single-agent `gymnasium.Env`.")
+
+
+def check_continuous_control(observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
+    """Refuse anything but a bounded Box of actions and observations that flatten to a vector."""
+    check_lone_agent(action_space)
     if not isinstance(action_space, gym.spaces.Box) or not np.issubdtype(action_space.dtype, np.floating):
         raise ValueError(f"The action space must be a Box of floats, but it is {action_space}.")
     if not action_space.is_bounded():

@@ -9,7 +9,6 @@ from ray.tune import PlacementGroupFactory
 from rllib_evo.algorithms.stock.config import StockConfig
 from rllib_evo.core.config import Config
 from rllib_evo.core.env_runner import EVALUATION_KEYS
-from rllib_evo.core.episode_metrics import AGENT_RETURNS
 from rllib_evo.experiment import nested, redaction, schedulers, trials
 from rllib_evo.experiment.pbt import Population
 from rllib_evo.experiment.spec import Experiment
@@ -17,7 +16,6 @@ from rllib_evo.experiment.trials import PlannedTrial
 from rllib_evo.settings import ConfigError, ConfigNotice, suggestion
 
 _KEYS_FROM_TUNE = ("training_iteration", "time_total_s", "time_this_iter_s", "time_since_restore")
-_KEYS_FROM_THE_ENV = ("env_runners/info_mean/", "env_runners/info_final/", f"env_runners/{AGENT_RETURNS}/")
 _KEYS_FROM_RLLIB = ("env_runners/", "learners/", "timers/", "num_")
 
 
@@ -50,7 +48,7 @@ def _check_result_keys(experiment: Experiment, config: Config | StockConfig) -> 
         return
     reported = [*experiment.algorithm.result_keys(), *_KEYS_FROM_TUNE]
     reported += [f"evaluation/env_runners/{key}" for key in EVALUATION_KEYS]
-    open_ended = _KEYS_FROM_RLLIB if isinstance(config, StockConfig) else _KEYS_FROM_THE_ENV
+    open_ended = getattr(experiment.algorithm, "open_ended_keys", _KEYS_FROM_RLLIB)
     purposes: dict[Any, str] = {
         experiment.checkpoint_config.get("checkpoint_score_attribute"): "rank checkpoints",
         **{experiment.scheduler.get(option): "guide the `scheduler`" for option in ("metric", "time_attr")},

@@ -53,3 +53,15 @@ def vtrace(
     corrections = discounted_sums(ratios_up_to(value_clip) * errors, gamma * ratios_up_to(1) * continues)
     advantages = ratios_up_to(policy_clip) * (errors + gamma * continues * np.roll(corrections, -1))
     return advantages, values + corrections
+
+
+def linear_baseline(observations: np.ndarray, times: np.ndarray, returns: np.ndarray) -> np.ndarray:
+    """Return values fitted to `returns` by ridge regression (Duan et al. 2016, arXiv 1604.06778).
+
+    `observations` is [T, O], and `times` counts the steps of each episode.
+    """
+    seen, time = np.clip(observations, -10, 10, dtype=float), times[:, None] / 100
+    features = np.concatenate([seen, seen**2, time, time**2, time**3, np.ones_like(time)], axis=1)
+    gram, moments = features.T @ features, features.T @ returns
+    # Least squares, not `solve`, which fails when rounding swallows the ridge.
+    return features @ np.linalg.lstsq(gram + 1e-5 * np.eye(len(gram)), moments)[0]

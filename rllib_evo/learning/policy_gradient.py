@@ -1,10 +1,15 @@
 """Stochastic policies, and the terms of their losses for each step."""
 
+from typing import Any
+
 import gymnasium as gym
 import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Categorical, Distribution, Independent, Normal
+
+KL_FACTOR_RANGE = (1e-6, 1e6)
+"""Unbounded, a long calm would shrink the KL penalty so far that it could never come back."""
 
 
 def action_distribution(outputs: Tensor, space: gym.Space) -> Distribution:
@@ -29,7 +34,7 @@ def clipped_policy_loss(log_ratios: Tensor, advantages: Tensor, *, clip: float) 
     return -torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages)
 
 
-def clipped_value_loss(values: Tensor, old_values: Tensor, targets: Tensor, *, clip: float) -> Tensor:
+def clipped_value_loss(values: Tensor, old_values: Tensor, targets: Tensor, *, clip: Any) -> Tensor:
     """Limits how far a value moves. Today's RLlib caps the squared error instead, which ignores all large ones."""
     clipped = old_values + (values - old_values).clamp(-clip, clip)
     return torch.maximum((values - targets).square(), (clipped - targets).square())
@@ -38,3 +43,12 @@ def clipped_value_loss(values: Tensor, old_values: Tensor, targets: Tensor, *, c
 def kl_adjustment(kl: float, *, target: float) -> float:
     """Return the factor by which PPO's KL penalty changes after a batch, as in RLlib."""
     return 1.5 if kl > 2 * target else 0.5 if kl < target / 2 else 1.0
+
+
+def kl_divergence(first: Tensor, second: Tensor, space: gym.Space) -> Tensor:
+    """KL(first || second) between two `action_distribution`s. Unlike torch's, it works inside `torch.func`."""
+    if isinstance(space, gym.spaces.Discrete):
+        return (first.softmax(-1) * (first.log_softmax(-1) - second.log_softmax(-1))).sum(-1)
+    shift, log_ratio = (first - second).chunk(2, dim=-1)
+    scaled_shift = shift * torch.exp(-second.chunk(2, dim=-1)[1])
+    return (0.5 * (torch.expm1(2 * log_ratio) + scaled_shift.square()) - log_ratio).sum(-1)

@@ -4,6 +4,7 @@ import itertools
 import math
 
 import pytest
+from support import tiny_config
 
 from rllib_evo.core import cluster, gpu_shares, resources
 from rllib_evo.registry import ALGORITHMS, algorithm_named
@@ -31,9 +32,9 @@ def test_no_card_is_overbooked_and_the_learners_is_the_least_crowded(gpus, num_r
 
 @pytest.mark.parametrize("name", [*ALGORITHMS, "PPO"])
 def test_a_trials_gpus_become_the_shares_that_tune_sees(name):
-    env = "toy_teams.Meeting" if name in ("MOA", "SCM") else "Pendulum-v1"
-    assert [each["GPU"] for each in bundles(name, env, num_gpus_per_trial=2, num_workers=2)] == [1, 0.5, 0.5]
-    assert [each["GPU"] for each in bundles(name, env, num_gpus=0.5, num_gpus_per_worker=0.25, num_workers=1)] == [
+    env = tiny_config(name).env if name in ALGORITHMS else "Pendulum-v1"
+    assert [each["GPU"] for each in bundles(name, env, num_gpus_per_trial=2, num_env_runners=2)] == [1, 0.5, 0.5]
+    assert [each["GPU"] for each in bundles(name, env, num_gpus=0.5, num_gpus_per_worker=0.25, num_env_runners=1)] == [
         0.5,
         0.25,
     ]

@@ -9,7 +9,7 @@ import rllib_evo
 
 REFERENCE_FILES = [
     *(f"rllib_yaml/cartpole-{name}.yaml" for name in ("a3c", "impala", "ppo")),
-    *(f"rllib_yaml/pendulum-{name}.yaml" for name in ("sac", "td3")),
+    *(f"rllib_yaml/pendulum-{name}.yaml" for name in ("mass-maml", "sac", "td3")),
     *(f"aesrl_configs/{name}.json" for name in ("halfcheetah-v2_aesrl", "hopper-v2_pcemrl", "walker2d-v2_td3")),
 ]
 OLD = """
@@ -100,8 +100,9 @@ def test_a_reference_file_passes_a_dry_run_unedited(rllib, reference, name):
 @pytest.mark.reference
 @pytest.mark.parametrize("name", REFERENCE_FILES)
 def test_a_reference_file_trains_with_only_its_stop_rule_and_resources_changed(ray_address, reference, tmp_path, name):
+    resources = {"num_env_runners": 0, "num_gpus": 0}
     (outcome,) = rllib_evo.run(
-        reference / name, stop={"training_iteration": 1}, config={"num_env_runners": 0}, storage_path=tmp_path
+        reference / name, stop={"training_iteration": 1}, config=resources, storage_path=tmp_path
     )
     assert outcome.is_finished
     assert outcome.checkpoint

@@ -14,14 +14,12 @@ from rllib_evo.core.seeding import draw_seeds
 from rllib_evo.envs.info import mean_by_key
 from rllib_evo.learning.adam import NetworkAdam
 from rllib_evo.learning.hardware import threads_for
-from rllib_evo.learning.policy_gradient import kl_adjustment
+from rllib_evo.learning.policy_gradient import KL_FACTOR_RANGE, kl_adjustment
 
 if TYPE_CHECKING:
     from rllib_evo.algorithms.social.baseline import SocialBaselineConfig
 
 Figures = dict[str, float]
-KL_FACTOR_RANGE = (1e-6, 1e6)
-"""Unbounded, a long calm would shrink the KL penalty so far that it could never come back."""
 
 
 class ActorCriticLearner(Learner):

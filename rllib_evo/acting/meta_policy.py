@@ -1,0 +1,101 @@
+"""A meta-trained policy, and adapting it to a new task."""
+
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from pydantic import TypeAdapter
+
+from rllib_evo.acting.adaptation import Adapted, Adapter, Rule
+from rllib_evo.acting.episodes import mean_return
+from rllib_evo.acting.policy import Policy
+from rllib_evo.envs.agent_spaces import action_writer
+from rllib_evo.envs.meta.copies import copies_of
+from rllib_evo.envs.meta.tasks import AS_IT_IS, Task, draw_held_out, has_tasks
+from rllib_evo.envs.spaces import check_same_spaces, flattener
+from rllib_evo.models.meta import MetaArchitecture
+from rllib_evo.settings import Count, PositiveCount, checked
+
+
+class Adaptation(NamedTuple):
+    policy: "MetaPolicy"
+    returns: list[float]
+    """The mean return before any step, and then after each."""
+
+
+class MetaPolicy(Policy):
+    """It draws its actions, as it did in training."""
+
+    def __init__(
+        self,
+        architecture: dict[str, Any],
+        rule: dict[str, Any],
+        parameters: np.ndarray,
+        rate_offsets: np.ndarray,
+        training_tasks: list[str],
+    ) -> None:
+        """`training_tasks` are fingerprints."""
+        self._architecture, self._rule = MetaArchitecture(**architecture), Rule(**rule)
+        self._parameters, self._rate_offsets, self._training_tasks = parameters, rate_offsets, training_tasks
+        self.observation_space, self.action_space = architecture["observation_space"], architecture["action_space"]
+        self._flatten, self._write = flattener(self.observation_space), action_writer(self.action_space)
+        self._size, self._actor = gym.spaces.flatdim(self.observation_space), self._architecture.actor(parameters[None])
+        self.reset(seed=0)
+
+    def reset(self, seed: int | None = None) -> None:
+        if seed is not None:
+            self._rng = np.random.default_rng([seed, 1])  # not the stream of an env with the same seed
+
+    def act(self, observation: Any, *, greedy: bool = False) -> Any:
+        vector = np.asarray(self._flatten(observation), np.float32)
+        if len(vector) != self._size:
+            raise ValueError(f"Expected one observation from {self.observation_space}, got {len(vector)} numbers.")
+        noise = np.zeros((), np.float32) if greedy else self._architecture.noise(self._rng)
+        return self._write(self._actor(vector[None, None], noise)[0, 0])
+
+    def adapt(
+        self,
+        env: gym.Env[Any, Any],
+        steps: int | None = None,
+        *,
+        task: Task = AS_IT_IS,
+        episodes: int | None = None,
+        seed: int = 0,
+    ) -> Adaptation:
+        """Return a copy that has taken `steps` gradient steps in `env`, and its returns. This policy does not change.
+
+        The env keeps its task unless `task` is given, and needs no task methods then. `episodes` are played before
+        each step and after the last. By default, both numbers are those of training.
+        """
+        adapted = self._adapted(env, steps, task, episodes, seed)
+        settings = asdict(self._architecture), asdict(self._rule)
+        policy = MetaPolicy(*settings, adapted.parameters, self._rate_offsets, self._training_tasks)
+        return Adaptation(policy, [mean_return(episodes) for episodes in adapted.episodes])
+
+    def _adapted(self, env: Any, steps: int | None, task: Task, episodes: int | None, seed: int) -> Adapted:
+        if not isinstance(env, gym.Env):
+            raise ValueError(f"`env` cannot be {env!r}: give a built env, as from `gymnasium.make`.")
+        check_same_spaces(self, env, type(env.unwrapped).__name__)
+        rule = self._rule
+        if episodes is not None:
+            rule = replace(rule, episodes_per_task=checked("episodes", episodes, TypeAdapter(PositiveCount)))
+        steps = rule.inner_adaptation_steps if steps is None else checked("steps", steps, TypeAdapter(Count))
+        weights = self._parameters, self._rate_offsets
+        return Adapter(self._architecture, rule).adapt(copies_of(env), *weights, [task], [seed], steps=steps)[0]
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "kind": "meta",
+            "architecture": asdict(self._architecture),
+            "rule": asdict(self._rule),
+            "parameters": self._parameters,
+            "rate_offsets": self._rate_offsets,
+            "training_tasks": self._training_tasks,
+        }
+
+
+def meta_test(policy: MetaPolicy, env: gym.Env[Any, Any], seed: int, steps: int | None) -> Adapted:
+    """Adapt to the held-out task that `seed` draws, or to an env without tasks as it is."""
+    task = draw_held_out(env, seed, policy._training_tasks) if has_tasks(env) else AS_IT_IS
+    return policy._adapted(env, steps, task, None, seed)

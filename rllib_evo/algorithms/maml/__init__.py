@@ -1,0 +1,1 @@
+"""Meta-learning: weights from which a few policy-gradient steps solve a new task."""

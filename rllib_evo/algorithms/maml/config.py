@@ -1,0 +1,176 @@
+"""MAML's settings, with the names that RLlib's MAML and its forerunner had for them."""
+
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from typing import Annotated, Any, Literal
+
+import gymnasium as gym
+from pydantic import Field
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from typing_extensions import TypedDict
+
+from rllib_evo.acting.adaptation import Rule
+from rllib_evo.core.config import Config
+from rllib_evo.core.translation import record_rename
+from rllib_evo.envs.agent_spaces import check_stochastic_control
+from rllib_evo.envs.meta.tasks import check_has_tasks
+from rllib_evo.envs.spaces import check_lone_agent
+from rllib_evo.learning.mlp import ActivationName
+from rllib_evo.models.meta_modules import MAML_MLP, SHAPE, MAMLModule
+from rllib_evo.settings import ConfigError, ConfigNotice, Count, Fraction, NonNegative, Positive, PositiveCount
+
+_WORKERS = ("num_workers", "num_rollout_workers")
+
+
+class ModelSettings(TypedDict):
+    custom_model: Literal["maml_mlp"] | None
+    fcnet_hiddens: list[PositiveCount]
+    fcnet_activation: ActivationName
+    free_log_std: bool
+    vf_share_layers: bool
+
+
+class MAMLConfig(Config):
+    """Settings for `MAML`."""
+
+    algorithm_name = "MAML"
+    aliases = Config.aliases | {
+        **{f"model.{key}": f"model_config.{key}" for key in ("custom_model", *SHAPE)},
+        **dict.fromkeys(("num_envs_per_worker", "num_envs_per_env_runner"), "episodes_per_task"),
+        "lambda": "lambda_",
+        "num_inner_updates": "inner_adaptation_steps",
+        "num_sgd_iter": "maml_optimizer_steps",
+        "outer_lr": "lr",
+        "random_seed": "seed",
+        "sample_batch_size": "rollout_fragment_length",
+        "vf_share_layers": "model_config.vf_share_layers",
+    }
+    without_effect = Config.without_effect | dict.fromkeys(
+        ("train_batch_size", "sgd_minibatch_size", "minibatch_size"),
+        "each step uses all of a task's `episodes_per_task` episodes",
+    )
+    fixed = {
+        **Config.fixed,
+        **dict.fromkeys(("use_critic", "use_gae"), (True,)),
+        **dict.fromkeys(("lr_schedule", "entropy_coeff_schedule"), (None,)),
+        "observation_filter": ("NoFilter",),
+    }
+    advice = Config.advice | {"use_gae": "`lambda: 1` gives plain returns, less the baseline."}
+    search_space = {"lr": {"loguniform": [3e-4, 3e-3]}, "inner_lr": {"loguniform": [0.01, 0.3]}}
+    first_values = (*Config.first_values, "num_tasks")
+
+    model_config: ModelSettings = {"custom_model": MAML_MLP, **SHAPE}  # type: ignore[typeddict-item]
+    precision: Literal["auto", "float32"] = "auto"
+    """Always float32: second derivatives and ratios need it."""
+    num_report_episodes: Annotated[Count, Field(ge=5)] = 10
+    """Held-out tasks to which the policy is adapted after each iteration."""
+
+    use_meta_env: bool = True
+    """False leaves the env's task alone."""
+    num_tasks: PositiveCount | None = 500
+    """The pool of training tasks, which is drawn once. None draws new ones for each meta-batch."""
+    meta_batch_size: PositiveCount = 20
+    """Tasks in each update."""
+    episodes_per_task: PositiveCount = 10
+    """Before each inner step, and after the last."""
+    rollout_fragment_length: PositiveCount | Literal["auto"] = "auto"
+    """Multiplies `episodes_per_task` by the episodes of `max_episode_steps` that it takes to reach this many steps."""
+
+    inner_adaptation_steps: Count = 1
+    inner_lr: NonNegative = 0.1
+    learn_inner_lr: bool = False
+    """Meta-SGD: each weight learns what to add to `inner_lr`."""
+    later_inner_lr_factor: NonNegative = 0.5
+    """On the inner rate, when a policy is adapted for more steps than it was trained for."""
+    inner_grad_clip: Positive | None = None
+    inner_loss: Literal["ratio", "log_likelihood"] = "ratio"
+
+    meta_gradient: Literal["second_order", "first_order", "frozen"] = "second_order"
+    """Both others treat the inner gradients as constants. "frozen" also computes them only once for each meta-batch."""
+    lr: NonNegative = 1e-3
+    maml_optimizer_steps: PositiveCount = 5
+    clip_param: Positive = 0.3
+    grad_clip: Positive | None = None
+    kl_coeff: NonNegative = 5e-4
+    """ProMP's penalty on moving away from the policies that played before the last step."""
+    kl_target: Positive | None = None
+    """With a target, the penalty halves or doubles to meet it."""
+    entropy_coeff: NonNegative = 0.0
+
+    baseline: Literal["linear", "learned"] = "linear"
+    gamma: Fraction = 0.99
+    lambda_: Fraction = 1.0
+    standardize_advantages: bool = True
+    vf_loss_coeff: NonNegative = 0.5
+    vf_clip_param: Positive = 10.0
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        from rllib_evo.algorithms.maml.maml import MAML  # these import this module
+        from rllib_evo.algorithms.maml.runner import MAMLRunner
+
+        super().__init__(algo_class or MAML)
+        self.env_runner_cls = MAMLRunner
+
+    @classmethod
+    def translate(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The older programs gave each worker one task, so their number of workers is the meta-batch size."""
+        given = dict(given.items())  # it may be a config object
+        old = next((key for key in _WORKERS if given.get(key)), None)
+        if old is None or "meta_batch_size" in given:
+            return super().translate(given)
+        record_rename(old, "meta_batch_size")
+        message = f"`{old}` is the number of tasks in a meta-batch. `num_env_runners` spreads them over processes."
+        warnings.warn(message, ConfigNotice, stacklevel=1)
+        return super().translate({"meta_batch_size" if key == old else key: value for key, value in given.items()})
+
+    def validate(self) -> None:
+        super().validate()
+        if self.use_meta_env and self.meta_batch_size > (self.num_tasks or math.inf):
+            raise ConfigError(
+                f"`meta_batch_size` ({self.meta_batch_size}) cannot be above `num_tasks` ({self.num_tasks}), "
+                "from which its tasks are drawn."
+            )
+        if self.model_config["vf_share_layers"] and self.baseline == "linear":
+            warnings.warn("`vf_share_layers` has no effect: `baseline` is linear.", ConfigNotice, stacklevel=1)
+
+    def settings_unused(self) -> dict[str, str]:
+        has_no_horizon = self.max_episode_steps is None and not self.in_evaluation  # RLlib sets that copy's length
+        cases = [
+            (self.baseline == "linear", ("vf_loss_coeff", "vf_clip_param"), "`baseline` is linear"),
+            (not self.use_meta_env, ("num_tasks",), "`use_meta_env` is false"),
+            (not self.kl_coeff, ("kl_target",), "`kl_coeff` is 0"),
+            (
+                not self.inner_adaptation_steps,
+                ("meta_gradient", "kl_coeff", "kl_target"),
+                "`inner_adaptation_steps` is 0",
+            ),
+            (has_no_horizon, ("rollout_fragment_length",), "without `horizon`, each env plays once"),
+        ]
+        return {name: reason for applies, names, reason in cases if applies for name in names}
+
+    def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
+        check_lone_agent(action_space)
+        check_stochastic_control(observation_space, action_space)
+
+    def env_check(self) -> Callable[[Any], None] | None:
+        return check_has_tasks if self.use_meta_env else None
+
+    def rule(self) -> Rule:
+        settings = {each.name: getattr(self, each.name) for each in fields(Rule)}
+        if self.rollout_fragment_length != "auto" and self.max_episode_steps is not None:
+            settings["episodes_per_task"] *= math.ceil(self.rollout_fragment_length / self.max_episode_steps)
+        return Rule(**settings)
+
+    def network_shape(self) -> dict[str, Any]:
+        sizes = {f"model_config.{key}": value for key, value in self.model_config.items() if key in SHAPE}
+        return sizes | {"baseline": self.baseline, "learn_inner_lr": self.learn_inner_lr}
+
+    def get_default_rl_module_spec(self) -> RLModuleSpec:
+        return RLModuleSpec(MAMLModule, model_config={"baseline": self.baseline, "learn_inner_lr": self.learn_inner_lr})
+
+    def get_default_learner_class(self) -> type:
+        from rllib_evo.algorithms.maml.learner import MAMLLearner  # it imports this module
+
+        return MAMLLearner

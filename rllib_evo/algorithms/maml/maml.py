@@ -1,0 +1,128 @@
+"""MAML for reinforcement learning (Finn, Abbeel & Levine 2017, arXiv 1703.03400), with ProMP's outer step."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import cloudpickle
+import numpy as np
+from ray.rllib.core import DEFAULT_MODULE_ID
+
+from rllib_evo.acting.adaptation import Adapted
+from rllib_evo.acting.episodes import EpisodeSummary
+from rllib_evo.acting.meta_policy import MetaPolicy
+from rllib_evo.algorithms.maml.config import MAMLConfig
+from rllib_evo.algorithms.maml.learner import MAMLLearner
+from rllib_evo.algorithms.maml.runner import MAMLRunner, Weights, start_and_offsets
+from rllib_evo.core.algorithm import RETURN, Algorithm
+from rllib_evo.core.episode_metrics import episode_figures
+from rllib_evo.core.seeding import draw_seeds, stream
+from rllib_evo.envs.meta.tasks import AS_IT_IS, Task
+
+_OLD_GAIN, _OLD_RETURN = "adaptation_delta", "episode_reward_mean_adapt_"
+
+
+class MAML(Algorithm):
+    """Learns weights from which a few policy-gradient steps solve a new task."""
+
+    config_class = MAMLConfig
+    result_prefix = "maml"
+    figure_names = (
+        *("training_gain", "held_out_gain", "policy_loss", "vf_loss", "entropy", "kl", "grad_norm"),
+        *("inner_kl", "kl_coeff", "inner_grad_norm", "inner_clipped_share"),
+    )
+    open_ended_keys = (*Algorithm.open_ended_keys, "maml/training/step_", "maml/held_out/step_", _OLD_RETURN, _OLD_GAIN)
+
+    config: MAMLConfig
+
+    def training_step(self) -> None:
+        """Adapt to each task of a meta-batch, then improve the weights from which they all started."""
+        tasks, weights = self._meta_batch(), self._weights()
+        seeds = draw_seeds(self._rng, len(tasks))
+        jobs = [partial(MAMLRunner.adapt, weights=weights, tasks=tasks[s], seeds=seeds[s]) for s in self._shares(tasks)]
+        adapted = [task for share in self.dispatcher.map(jobs) for task in share]
+        self._count(adapted)
+        for name, value in self.learner.call(MAMLLearner.learn, [task.batches for task in adapted]).items():
+            self.record(name, value)
+
+    def _meta_batch(self) -> list[Task]:
+        config = self.config
+        if not config.use_meta_env:
+            return [AS_IT_IS] * config.meta_batch_size
+        if config.num_tasks is None:
+            return self._draw(config.meta_batch_size)[0]
+        if len(self._pool) < config.num_tasks:  # at first, or after a restore with a larger pool
+            tasks, fingerprints = self._draw(config.num_tasks - len(self._pool))
+            self._pool += map(cloudpickle.dumps, tasks)
+            self._fingerprints += fingerprints
+        chosen = self._rng.choice(config.num_tasks, config.meta_batch_size, replace=False)
+        return [cloudpickle.loads(self._pool[index]) for index in chosen]
+
+    def _draw(self, count: int) -> tuple[list[Task], list[str]]:
+        return self.dispatcher.map([partial(MAMLRunner.draw, count=count, seed=draw_seeds(self._rng, 1)[0])])[0]
+
+    def _shares(self, items: Sequence[Any]) -> list[slice]:
+        """Return an even share for each runner."""
+        count = min(len(items), max(1, self.config.num_env_runners))
+        return [slice(len(items) * index // count, len(items) * (index + 1) // count) for index in range(count)]
+
+    def _count(self, adapted: list[Adapted]) -> None:
+        self._trained_on += [task.episodes for task in adapted]
+        episodes = [episode for task in adapted for stage in task.episodes for episode in stage]
+        self.count_steps(sum(episode.length for episode in episodes))
+        self.count_invalid(episode.is_valid for episode in episodes)
+        for episode in episodes:
+            self.note_outcome(usable=episode.is_valid)
+
+    def _weights(self) -> Weights:
+        return self.learner.call(MAMLLearner.get_weights)
+
+    # What the base asks of a family
+
+    def start(self) -> None:
+        self._rng = stream(self.config.seed, "tasks")
+        self._pool: list[bytes] = []  # pickled, so that no env can change a task
+        self._fingerprints: list[str] = []
+        # This iteration's episodes, by task and then by step.
+        self._trained_on: list[list[list[EpisodeSummary]]] = []
+        self._held_out: list[list[list[EpisodeSummary]]] = []
+        self.publish_latest()
+
+    def publish_latest(self) -> None:
+        self.publish({DEFAULT_MODULE_ID: self._weights()})
+
+    def play_published(self, seeds: list[int]) -> list[EpisodeSummary]:
+        """Adapt to a held-out task for each seed, and return all the episodes after the last step."""
+        test = partial(MAMLRunner.meta_test, weights=self._weights(), training=set(self._fingerprints))
+        shares = self.dispatcher.map(partial(test, seeds=seeds[share]) for share in self._shares(seeds))
+        tasks = [task.episodes for share in shares for task in share]
+        self._held_out += tasks
+        return [episode for stages in tasks for episode in stages[-1]]
+
+    def published_policy(self) -> MetaPolicy:
+        architecture, rule = asdict(self.env_runner.module.network.architecture), asdict(self.config.rule())
+        return MetaPolicy(architecture, rule, *start_and_offsets(self._weights()), sorted(set(self._fingerprints)))
+
+    def adopt_weights(self) -> None:
+        """The Learner trains the module itself."""
+
+    def figures(self, result: dict[str, Any]) -> dict[str, Any]:
+        figures: dict[str, Any] = {}
+        for name, tasks in (("training", self._trained_on), ("held_out", self._held_out)):
+            stages = [episode_figures([each for task in stage for each in task]) for stage in zip(*tasks, strict=True)]
+            figures[name] = {f"step_{step}": stage for step, stage in enumerate(stages)}
+            figures[f"{name}_gain"] = stages[-1][RETURN] - stages[0][RETURN]
+            tasks.clear()
+        # As RLlib's MAML had them.
+        result |= {f"{_OLD_RETURN}{k}": each[RETURN] for k, each in enumerate(figures["training"].values()) if k}
+        result[_OLD_GAIN] = figures["training_gain"]
+        return figures
+
+    def get_own_state(self) -> dict[str, Any]:
+        pool = [np.frombuffer(task, np.uint8) for task in self._pool]
+        return {"rng": self._rng.bit_generator.state, "pool": pool, "fingerprints": list(self._fingerprints)}
+
+    def set_own_state(self, state: dict[str, Any]) -> None:
+        self._rng.bit_generator.state = state["rng"]
+        self._pool, self._fingerprints = [task.tobytes() for task in state["pool"]], list(state["fingerprints"])

@@ -1,0 +1,50 @@
+"""The jobs of MAML's runners: draw tasks, and adapt to them."""
+
+from collections.abc import Collection, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from rllib_evo.acting.adaptation import Adapted, Adapter
+from rllib_evo.acting.episodes import EpisodeSummary
+from rllib_evo.algorithms.maml.config import MAMLConfig
+from rllib_evo.core.env_runner import EnvRunner
+from rllib_evo.envs.meta.copies import TaskCopies, copies_of
+from rllib_evo.envs.meta.tasks import AS_IT_IS, Task, draw_held_out, draw_tasks, fingerprint
+
+Weights = dict[str, np.ndarray]
+
+
+def start_and_offsets(weights: Weights) -> tuple[np.ndarray, np.ndarray]:
+    return weights["network.start"], weights["network.rate_offsets"]
+
+
+class MAMLRunner(EnvRunner):
+    config: MAMLConfig
+
+    def draw(self, count: int, seed: int) -> tuple[list[Task], list[str]]:
+        """Return tasks, and their fingerprints."""
+        tasks = draw_tasks(self.env, count, seed)
+        return tasks, list(map(fingerprint, tasks))
+
+    def adapt(
+        self, weights: Weights, tasks: Sequence[Task], seeds: Sequence[int], *, for_training: bool = True
+    ) -> list[Adapted]:
+        adapter = Adapter(self.module.network.architecture, self.config.rule(), self.hardware.device)
+        steps = self.config.inner_adaptation_steps
+        return adapter.adapt(
+            self._copies, *start_and_offsets(weights), tasks, seeds, steps=steps, for_training=for_training
+        )
+
+    def meta_test(self, weights: Weights, seeds: Sequence[int], training: Collection[str] = ()) -> list[Adapted]:
+        """Adapt to a held-out task for each seed."""
+        tasks = [draw_held_out(self.env, seed, training) if self.config.use_meta_env else AS_IT_IS for seed in seeds]
+        return self.adapt(weights, tasks, seeds, for_training=False)
+
+    def play_module(self, seeds: list[int]) -> list[EpisodeSummary]:
+        """For RLlib's evaluation, an episode is the first after adapting to a new task."""
+        return [task.episodes[-1][0] for task in self.meta_test(self.module.get_state(), seeds)]
+
+    @cached_property
+    def _copies(self) -> TaskCopies:
+        return copies_of(self.env, self.build_env)

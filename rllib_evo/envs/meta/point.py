@@ -1,0 +1,78 @@
+"""A point in the plane that must find a goal which it cannot see (Finn, Abbeel & Levine 2017)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rllib_evo.envs.meta.copies import TaskCopies
+from rllib_evo.envs.meta.family import TaskFamily
+from rllib_evo.envs.meta.tasks import AS_IT_IS, Task
+
+SPEED = 0.1
+TOLERANCE = 0.01
+_PICTURE_SIZE = 256
+
+
+def move(positions: np.ndarray, goals: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each is [..., 2]. Return the new positions, the rewards, and which have arrived."""
+    positions = positions + SPEED * np.clip(actions, -1, 1, dtype=float)
+    offsets = np.abs(positions - goals)
+    return positions, -np.hypot(offsets[..., 0], offsets[..., 1]), (offsets < TOLERANCE).all(-1)
+
+
+def observe(positions: np.ndarray) -> np.ndarray:
+    return np.clip(positions, -1, 1).astype(np.float32)
+
+
+class PointEnv(TaskFamily, gym.Env[np.ndarray, np.ndarray]):
+    """Goals are uniform in [-0.5, 0.5]^2, or in the ring between the two `goal_distances`."""
+
+    metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 20}
+
+    def __init__(self, goal_distances: tuple[float, float] | None = None, render_mode: str | None = None) -> None:
+        self.observation_space, self.action_space = (gym.spaces.Box(-1, 1, (2,), np.float32) for _ in range(2))
+        self._goal_distances, self.render_mode = goal_distances, render_mode
+        self.task, self._position = np.array([0.3, 0.3]), np.zeros(2)
+
+    def sample_tasks(self, count: int) -> list[Task]:
+        if self._goal_distances is None:
+            return list(self.np_random.uniform(-0.5, 0.5, (count, 2)))
+        return self._points_in_ring(count, *self._goal_distances)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._position = np.zeros(2)
+        return observe(self._position), {}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        self._position, reward, has_arrived = move(self._position, self.task, action)
+        return observe(self._position), float(reward), bool(has_arrived), False, {}
+
+    def render(self) -> Any:
+        xs, ys = np.meshgrid(np.linspace(-1, 1, _PICTURE_SIZE), np.linspace(1, -1, _PICTURE_SIZE))
+        picture = np.full((*xs.shape, 3), 245, np.uint8)
+        for (x, y), radius, colour in ((self.task, 0.06, (60, 170, 90)), (self._position, 0.04, (40, 80, 200))):
+            picture[np.hypot(xs - x, ys - y) < radius] = colour
+        return picture
+
+    def as_arrays(self, horizon: int) -> TaskCopies:
+        return _Points(self.task, horizon)
+
+
+class _Points(TaskCopies):
+    capacity = 2048
+
+    def __init__(self, own_goal: np.ndarray, horizon: int) -> None:
+        self._own_goal, self._horizon = own_goal, horizon
+
+    def reset(self, tasks: Sequence[Task], seeds: Sequence[int], *, log_info: bool) -> np.ndarray:
+        self._goals = np.array([self._own_goal if task is AS_IT_IS else task for task in tasks], float)
+        self._positions, self._time = np.zeros_like(self._goals), 0
+        return observe(self._positions)
+
+    def step(self, draws: np.ndarray, running: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        self._positions, rewards, have_arrived = move(self._positions, self._goals, draws)
+        self._time += 1
+        return observe(self._positions), rewards, have_arrived | (self._time >= self._horizon)

@@ -1,0 +1,101 @@
+"""Drawing and setting an env's tasks, under either protocol and through any wrappers. A task is never looked into."""
+
+import hashlib
+import random
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import cloudpickle
+import gymnasium as gym
+import numpy as np
+
+Task = Any
+AS_IT_IS = ...
+"""In place of a task: the one that the env has."""
+
+_SETTERS = ("set_task", "reset_task")
+_MOST_DRAWS = 20
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """Gymnasium's wrappers do not pass attributes on."""
+    yield env
+    if isinstance(env, gym.Wrapper):
+        yield from layers(env.env)
+
+
+def has_tasks(env: Any) -> bool:
+    return bool(_owner(env, "sample_reset_args") or (_owner(env, "sample_tasks") and _owner(env, *_SETTERS)))
+
+
+def check_has_tasks(env: Any) -> None:
+    if not has_tasks(env):
+        wanted = {"`sample_tasks(n)`": ("sample_tasks",), "`set_task(task)`": _SETTERS}
+        missing = " and ".join(text for text, names in wanted.items() if not _owner(env, *names))
+        raise ValueError(
+            f"It lacks {missing}, or else `sample_reset_args(rng, n)` with `reset(reset_args)`. "
+            "For an env without tasks, set `use_meta_env` to false."
+        )
+
+
+def draw_tasks(env: Any, count: int, seed: int) -> list[Task]:
+    """Whichever generator the env draws from, `seed` decides the tasks."""
+    check_has_tasks(env)
+    with _global_generators_seeded(seed):
+        env.reset(seed=seed)
+        if owner := _owner(env, "sample_tasks"):
+            tasks = list(owner.sample_tasks(count))
+        else:
+            tasks = list(_owner(env, "sample_reset_args").sample_reset_args(_EitherGenerator(seed), count))
+    if len(tasks) != count:
+        raise ValueError(f"The env was asked for {count} tasks, and gave {len(tasks)}.")
+    return tasks
+
+
+def draw_held_out(env: Any, seed: int, training: Collection[str]) -> Task:
+    """Return a task whose fingerprint is not among `training`, unless the family seems to have no other."""
+    for each in np.random.default_rng([seed, 2]).integers(2**31, size=_MOST_DRAWS).tolist():
+        (task,) = draw_tasks(env, 1, each)
+        if fingerprint(task) not in training:
+            break
+    return task
+
+
+def set_task(env: Any, task: Task) -> None:
+    """The task holds from the next reset."""
+    if task is AS_IT_IS:
+        return
+    if owner := _owner(env, *_SETTERS):
+        next(getattr(owner, name) for name in _SETTERS if hasattr(owner, name))(task)
+    else:
+        check_has_tasks(env)
+        _owner(env, "sample_reset_args").reset(task)
+
+
+def fingerprint(task: Task) -> str:
+    return hashlib.blake2b(cloudpickle.dumps(task), digest_size=8).hexdigest()
+
+
+def _owner(env: Any, *names: str) -> Any:
+    """Return the outermost layer with one of these methods, or None."""
+    return next((layer for layer in layers(env) if any(hasattr(layer, name) for name in names)), None)
+
+
+class _EitherGenerator(np.random.RandomState):
+    """The protocol dates from `RandomState`, but an env written today may call `integers`."""
+
+    def integers(self, *args: Any, **kwargs: Any) -> Any:
+        return np.random.default_rng(self.randint(2**31)).integers(*args, **kwargs)
+
+
+@contextmanager
+def _global_generators_seeded(seed: int) -> Iterator[None]:
+    numpys, pythons = np.random.get_state(), random.getstate()
+    np.random.seed(seed)
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        np.random.set_state(numpys)
+        random.setstate(pythons)

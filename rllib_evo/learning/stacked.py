@@ -1,0 +1,34 @@
+"""Many MLPs of one shape, acting at once in numpy, where a small pass costs a fraction of a torch call."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from rllib_evo.learning.mlp import LEAKY_SLOPE, ActivationName, Layout
+
+IN_PLACE_ACTIVATIONS: dict[ActivationName, Callable[[np.ndarray], object]] = {
+    "relu": lambda x: np.maximum(x, 0, out=x),
+    "leaky_relu": lambda x: np.maximum(x, LEAKY_SLOPE * x, out=x),
+    "tanh": lambda x: np.tanh(x, x),
+}
+
+
+class StackedMLP:
+    """Each network's outputs are the same to the last bit, whichever others it is stacked with."""
+
+    def __init__(self, layout: Layout, parameters: np.ndarray) -> None:
+        """`parameters` is [M, P], for M networks."""
+        self._layers = [
+            (np.ascontiguousarray(weight.swapaxes(1, 2)), bias.reshape(len(parameters), 1, -1))
+            for weight, bias in layout.split(parameters)
+        ]
+        self._activate = IN_PLACE_ACTIVATIONS[layout.activation]
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        """Map [M, B, in] to [M, B, out]."""
+        for index, (weight, bias) in enumerate(self._layers):
+            if index:
+                self._activate(x)
+            x = x @ weight
+            x += bias
+        return x

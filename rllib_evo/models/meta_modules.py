@@ -1,0 +1,68 @@
+"""`maml_mlp` as an RLModule, and as a ModelV2 for RLlib's old API stack."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.apis import ValueFunctionAPI
+from ray.rllib.core.rl_module.torch import TorchRLModule
+from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
+from torch import Tensor, nn
+
+from rllib_evo.learning.hardware import to_numpy
+from rllib_evo.models.meta import MetaArchitecture, MetaNetwork
+
+MAML_MLP = "maml_mlp"
+SHAPE = {"fcnet_hiddens": [64, 64], "fcnet_activation": "tanh", "free_log_std": True, "vf_share_layers": False}
+
+
+def architecture_of(
+    observation_space: gym.Space, action_space: gym.Space, given: Mapping[str, Any]
+) -> MetaArchitecture:
+    """RLlib's own algorithms need a value, so there is one unless `baseline` is linear."""
+    settings: dict[str, Any] = SHAPE | dict(given)
+    return MetaArchitecture(
+        observation_space,
+        action_space,
+        tuple(settings["fcnet_hiddens"]),
+        settings["fcnet_activation"],
+        settings["free_log_std"],
+        "none" if settings.get("baseline") == "linear" else "shared" if settings["vf_share_layers"] else "separate",
+    )
+
+
+class MAMLModule(TorchRLModule, ValueFunctionAPI):
+    """The policy before adaptation. Observations that are not a Box must come flattened."""
+
+    def setup(self) -> None:
+        settings = dict(self.model_config or {})
+        architecture = architecture_of(self.observation_space, self.action_space, settings)
+        self.network = MetaNetwork(architecture, learns_rates=settings.get("learn_inner_lr", False))
+
+    def get_state(self, *args: Any, **kwargs: Any) -> dict[str, np.ndarray]:
+        """RLlib's arrays would share memory with the parameters, and change as those do."""
+        return {name: to_numpy(tensor) for name, tensor in self.state_dict().items()}
+
+    def compute_values(self, batch: dict[str, Any], embeddings: Any = None) -> Tensor:
+        return self.network(batch[Columns.OBS])[1]
+
+    def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        return {Columns.ACTION_DIST_INPUTS: self.network(batch[Columns.OBS])[0]}
+
+
+class MAMLModel(TorchModelV2, nn.Module):
+    rl_module_class = MAMLModule
+
+    def __init__(self, obs_space: Any, action_space: Any, num_outputs: int, model_config: Any, name: str) -> None:
+        TorchModelV2.__init__(self, obs_space, action_space, num_outputs, model_config, name)
+        nn.Module.__init__(self)
+        self.network = MetaNetwork(architecture_of(obs_space, action_space, model_config))
+
+    def forward(self, input_dict: Any, state: list[Tensor], seq_lens: Any) -> tuple[Tensor, list[Tensor]]:
+        outputs, self._values = self.network(input_dict["obs_flat"])
+        return outputs, state
+
+    def value_function(self) -> Tensor:
+        return self._values

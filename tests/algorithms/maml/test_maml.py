@@ -1,0 +1,171 @@
+import json
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from support import learner_of, own_state, run_python, weights
+from toy_tasks import Levers
+
+import rllib_evo
+from rllib_evo import MAMLConfig
+from rllib_evo.algorithms.maml.maml import MAML
+from rllib_evo.settings import ConfigError, ConfigNotice
+
+LEVERS = {"env": "toy_tasks.Levers", "episodes_per_task": 20, "inner_lr": 1.0, "min_sample_timesteps_per_iteration": 0}
+ADAPT_WITHOUT_RAY = """
+import gymnasium, ray, rllib_evo
+policy, returns = rllib_evo.load_policy(".").adapt(gymnasium.make("PointEnv"), steps=3)
+print(len(returns), ray.is_initialized())
+"""
+
+
+@pytest.mark.filterwarnings("ignore::rllib_evo.settings.ConfigNotice")
+def test_both_older_sets_of_keys_keep_their_meaning():
+    first = {"random_seed": 3, "outer_lr": 0.5, "num_inner_updates": 3, "num_sgd_iter": 2, "num_workers": 7}
+    first |= {"num_envs_per_worker": 25, "sample_batch_size": 200, "horizon": 100, "use_gae": True, "lambda": 0.97}
+    first |= {"observation_filter": "NoFilter", "batch_mode": "complete_episodes", "tf_session_args": {"a": 1}}
+    config = MAMLConfig.resolved(first)
+    assert (config.seed, config.lr, config.inner_adaptation_steps, config.maml_optimizer_steps) == (3, 0.5, 3, 2)
+    assert (config.meta_batch_size, config.num_env_runners, config.rule().episodes_per_task) == (7, 0, 50)
+    both = MAMLConfig.resolved({"num_workers": 2, "meta_batch_size": 9, "lambda_": 0.5, "use_meta_env": False})
+    assert (both.meta_batch_size, both.num_env_runners) == (9, 2)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"env": "Pendulum-v1"}, r"lacks `sample_tasks\(n\)` and `set_task\(task\)`, or else `sample_reset_args"),
+        ({"env": "toy_teams.Meeting"}, "multi-agent"),
+        ({"num_tasks": 5}, r"`meta_batch_size` \(20\) cannot be above `num_tasks`"),
+        ({"model": {"custom_model": "mine"}}, "maml_mlp"),
+        ({"precision": "bfloat16"}, "float32"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_training(settings, message):
+    with pytest.raises(ConfigError, match=message):
+        MAML.unchecked_resource_request({"env": "PointEnv"} | settings)
+
+
+def test_a_setting_that_the_baseline_ignores_draws_a_notice():
+    with pytest.warns(ConfigNotice, match="`vf_loss_coeff` has no effect"):
+        MAMLConfig.resolved({"vf_loss_coeff": 0.05})
+
+
+def test_each_step_is_reported_and_the_return_is_that_of_the_last_on_held_out_tasks(build):
+    result = build("MAML", inner_adaptation_steps=2, min_sample_timesteps_per_iteration=0).train()
+    training, held_out = result["maml"]["training"], result["maml"]["held_out"]
+    assert list(training) == list(held_out) == ["step_0", "step_1", "step_2"]
+    assert result["episode_reward_mean"] == held_out["step_2"]["episode_return_mean"]
+    assert result["episode_reward_mean_adapt_2"] == training["step_2"]["episode_return_mean"]
+    assert result["timesteps_total"] == round(sum(s["episode_len_mean"] * s["num_episodes"] for s in training.values()))
+
+
+@pytest.mark.parametrize(("inner_lr", "low", "high"), [(0, -0.1, 0.1), (1.0, 0.15, 1)])
+def test_the_gain_comes_from_the_inner_step(build, inner_lr, low, high):
+    result = build("MAML", **LEVERS | {"inner_lr": inner_lr, "num_report_episodes": 30}).train()
+    assert low < result["maml"]["held_out_gain"] < high
+    assert result["env_runners"]["info_final"]["success"] == pytest.approx(result["episode_reward_mean"])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"baseline": "learned", "learn_inner_lr": True, "kl_target": 0.01, "inner_grad_clip": 0.1, "num_tasks": None},
+        {"env": "Pendulum-v1", "use_meta_env": False, "num_tasks": 500, "inner_adaptation_steps": 0},
+        {"env": "toy_tasks.PointByResetArguments", "meta_gradient": "frozen", "num_gpus_per_learner": 1},
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The Learner was given a GPU")
+def test_its_options_train_and_a_meta_test_between_save_and_restore_changes_nothing(build, tmp_path, settings):
+    straight, restored = build("MAML", **settings), build("MAML", **settings)
+    straight.train()
+    straight.save(tmp_path)
+    restored.restore(str(tmp_path))
+    before = weights(restored)
+    restored.play_published([1, 2])
+    restored.get_policy().adapt(restored.env_creator.factory(), steps=2)
+    assert np.array_equal(weights(restored), before)
+    straight.train(), restored.train()
+    np.testing.assert_equal(own_state(restored), own_state(straight))
+    assert (weights(restored) != before).mean() > 0.5
+
+
+@pytest.mark.parametrize(("kl_target", "factor"), [(1e-12, 2), (10, 0.5), (None, 1)])
+def test_the_kl_penalty_follows_its_target(build, kl_target, factor):
+    algorithm = build("MAML", kl_target=kl_target, min_sample_timesteps_per_iteration=0)
+    assert [algorithm.train()["maml"]["kl_coeff"] for _ in range(2)] == pytest.approx([5e-4, 5e-4 * factor])
+
+
+@pytest.mark.parametrize("where", ["reward", "observation"])
+def test_episodes_that_meet_a_nan_are_counted_and_teach_nothing(build, where):
+    env = {"env": "toy_envs.Poisoned", "env_config": {"where": where, "share": 0.6}, "use_meta_env": False}
+    algorithm = build("MAML", **env, num_tasks=500)
+    result = algorithm.train()
+    assert result["env_runners"]["num_invalid_episodes_lifetime"] > 0
+    assert np.isfinite([result["episode_reward_mean"], *weights(algorithm)]).all()
+
+
+def test_a_loaded_policy_adapts_to_the_envs_own_task_and_stays_as_it_was(build, tmp_path, rllib):
+    algorithm = build("MAML", **LEVERS)
+    algorithm.train()
+    algorithm.save(tmp_path)
+    policy, env = rllib_evo.load_policy(tmp_path), Levers()
+    for lever in (5, 6, 7):
+        env.reset_task({"lever": lever})
+        adapted, returns = policy.adapt(env, steps=4, episodes=50)
+        assert (adapted.act(0, greedy=True), len(returns)) == (lever, 5)
+        assert returns[0] < 0.6 < 0.8 < returns[-1]
+    np.testing.assert_equal(policy.get_state()["parameters"], learner_of(algorithm).get_weights()["network.start"])
+    with pytest.raises(ValueError, match="The policy maps"):
+        policy.adapt(gym.make("PointEnv"))
+
+    default, longer = (
+        json.loads(rllib("evaluate", ".", "--json", *flags)[1])[0] for flags in ([], ["--adapt-steps", "3"])
+    )
+    assert (len(default["return_mean_by_step"]), len(longer["return_mean_by_step"])) == (2, 4)
+    assert longer["return_mean"] == pytest.approx(longer["return_mean_by_step"][-1])
+    assert longer["return_mean"] == pytest.approx(longer["success_rate"])
+    assert longer["return_mean"] > default["return_mean"] > default["return_mean_by_step"][0]
+
+
+@pytest.mark.slow
+def test_its_model_serves_rllibs_own_ppo_on_both_api_stacks(ray_address):
+    base = (
+        PPOConfig()
+        .environment("Pendulum-v1")
+        .env_runners(num_env_runners=0)
+        .training(train_batch_size=200, num_epochs=1)
+    )
+    new = base.copy().rl_module(rl_module_spec=RLModuleSpec(rllib_evo.MAMLModule))
+    old = base.copy().api_stack(False, False).training(model={"custom_model": "maml_mlp"})
+    for config in (new, old):
+        algorithm = config.build_algo()
+        before = weights(algorithm)
+        algorithm.train()
+        assert (weights(algorithm) != before).mean() > 0.5
+        algorithm.stop()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("env", ["PointEnv", "PendulumMass"])
+def test_the_number_of_runners_changes_nothing(build, env):
+    settings = {"env": env, "model_config": {"fcnet_hiddens": [64, 64]}, "meta_batch_size": 3}
+    alone, spread = build("MAML", **settings), build("MAML", **settings, num_env_runners=2)
+    results = [[each.train() for _ in range(2)][-1] for each in (alone, spread)]
+    np.testing.assert_equal(own_state(spread), own_state(alone))
+    np.testing.assert_equal(results[0]["maml"], results[1]["maml"])
+
+
+@pytest.mark.slow
+def test_it_learns_the_point_task_without_seeing_the_goal(ray_address, tmp_path):
+    config = MAMLConfig().environment("PointEnv").training(seed=0, min_sample_timesteps_per_iteration=1_800_000)
+    algorithm = config.training(num_report_episodes=100).build_algo()
+    figures = algorithm.train()["maml"]
+    algorithm.save(tmp_path)
+    algorithm.stop()
+    assert figures["held_out"]["step_0"]["episode_return_mean"] < -35
+    assert figures["held_out"]["step_1"]["episode_return_mean"] >= -17
+    assert figures["held_out_gain"] >= 20
+    assert run_python(ADAPT_WITHOUT_RAY, cwd=tmp_path).stdout == "4 False\n"

@@ -1,0 +1,178 @@
+"""The meta-gradient, in float64 on fixed batches."""
+
+from dataclasses import replace
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from toy_tasks import Levers
+
+from rllib_evo import MAMLConfig
+from rllib_evo.acting.adaptation import Adapter
+from rllib_evo.algorithms.maml.learner import MetaObjective
+from rllib_evo.envs.meta.copies import copies_of
+from rllib_evo.envs.meta.tasks import draw_tasks
+from rllib_evo.learning.advantages import linear_baseline
+from rllib_evo.learning.meta_gradient import clipped, inner_steps
+from rllib_evo.learning.policy_gradient import action_distribution, kl_divergence
+from rllib_evo.models.meta_modules import architecture_of
+
+
+class Problem:
+    """Three tasks, played with two inner steps by a tiny network."""
+
+    def __init__(self, env=None, model=None, **settings):
+        self.config = MAMLConfig().training(**{"inner_adaptation_steps": 2, "episodes_per_task": 4} | settings)
+        env = env or gym.make("PointEnv", max_episode_steps=8)
+        shape = {"fcnet_hiddens": [4, 3], "baseline": self.config.baseline, **(model or {})}
+        self.adapter = Adapter(architecture_of(env.observation_space, env.action_space, shape), self.config.rule())
+        torch.manual_seed(0)
+        self.start = self.adapter.architecture.initial_parameters().double()
+        self.start += 0.1 * torch.randn_like(self.start)
+        self.offsets = 0.02 * torch.randn(len(self.start) * self.config.learn_inner_lr, dtype=torch.float64)
+        weights, tasks = (self.start.numpy(), self.offsets.numpy()), draw_tasks(env, 3, seed=0)
+        self.tasks = self.adapter.adapt(copies_of(env), *weights, tasks, range(3), steps=2, for_training=True)
+
+    def objective(self, order=(0, 1, 2), **changes):
+        stages = [self.adapter.padded([self.tasks[m].batches[k] for m in order]) for k in range(3)]
+        config = self.config.copy().training(**changes)
+        return MetaObjective(self.adapter, stages, config, config.kl_coeff)
+
+    def gradient(self, objective, shift=0.0):
+        point = torch.cat([self.start + shift, self.offsets]).requires_grad_()
+        return torch.autograd.grad(objective(*point.tensor_split([len(self.start)]))[0].mean(), point)[0]
+
+    def differences(self, objective, shift, h=1e-6):
+        point = torch.cat([self.start + shift, self.offsets])
+
+        def loss(at):
+            return objective(*at.tensor_split([len(self.start)]))[0].mean()
+
+        return torch.stack(
+            [(loss(point + step) - loss(point - step)) / (2 * h) for step in h * torch.eye(len(point)).double()]
+        )
+
+
+def relative_error(value, reference):
+    return float((value - reference).norm() / reference.norm())
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"inner_grad_clip": 1e3},
+        {"inner_grad_clip": 0.02, "inner_lr": 2},
+        {"inner_loss": "log_likelihood", "entropy_coeff": 0.1, "model": {"free_log_std": False}},
+        {"baseline": "learned", "model": {"vf_share_layers": True}, "kl_coeff": 1},
+        {"learn_inner_lr": True, "env": Levers(), "episodes_per_task": 12},
+    ],
+    ids=["clip idle", "clip active", "log-likelihood", "learned baseline", "Meta-SGD, discrete"],
+)
+def test_the_meta_gradient_matches_central_differences_and_the_first_order_one_does_not(settings):
+    problem, shift = Problem(**settings), 0.01  # away from the weights that played, as in later outer steps
+    figures = problem.objective()(problem.start, problem.offsets)[1]
+    assert figures["inner_clipped_share"].tolist() == [settings.get("inner_grad_clip") == 0.02] * 3
+    expected = problem.differences(problem.objective(), shift)
+    assert relative_error(problem.gradient(problem.objective(), shift), expected) < 1e-6
+    assert relative_error(problem.gradient(problem.objective(meta_gradient="first_order"), shift), expected) > 1e-3
+
+
+@pytest.mark.parametrize("second_order", [True, False])
+def test_on_quadratic_losses_it_is_the_closed_form(second_order):
+    torch.manual_seed(0)
+    root, b, target, start = (torch.randn(*shape, dtype=torch.float64) for shape in [(4, 4), (4,), (4,), (1, 4)])
+    hessian, rate = root @ root.T, 0.05
+
+    def loss(x):
+        return 0.5 * ((x @ hessian) * x).sum(1) - x @ b, {}
+
+    last = inner_steps(start.requires_grad_(), [loss] * 3, rates=rate, max_norm=None, second_order=second_order)[-1]
+    (gradient,) = torch.autograd.grad(0.5 * (last.parameters - target).square().sum(), start)
+    carried = torch.linalg.matrix_power(torch.eye(4) - rate * hessian, 3 * second_order)
+    torch.testing.assert_close(gradient, (last.parameters - target) @ carried)
+
+
+def test_clipping_has_a_finite_derivative_at_zero():
+    jacobian = torch.autograd.functional.jacobian(lambda g: clipped(g, 1.0), torch.zeros(3))
+    assert torch.equal(jacobian, torch.eye(3))
+
+
+@pytest.mark.parametrize("settings", [{}, {"inner_grad_clip": 0.02, "learn_inner_lr": True, "baseline": "learned"}])
+def test_the_first_replay_reaches_the_weights_that_played(settings):
+    problem = Problem(**settings)
+    figures = problem.objective()(problem.start, problem.offsets)[1]
+    assert max(figures["kl"].abs().max(), figures["inner_kl"].abs().max()) < 1e-14
+    assert figures["policy_loss"].abs().max() < 1e-7  # the mean of standardised advantages, at a ratio of 1
+    assert problem.objective()(problem.start + 0.01, problem.offsets)[1]["inner_kl"].min() > 1e-6
+
+
+@pytest.mark.parametrize("stage", [1, 2])
+def test_the_outer_loss_reads_the_last_batch(stage):
+    problem = Problem(kl_coeff=0)
+    for task in problem.tasks:
+        task.batches[stage]["advantages"][:] = 0
+    assert bool(problem.gradient(problem.objective()).any()) == (stage != 2)
+
+
+@pytest.mark.parametrize("order", ["second_order", "first_order", "frozen"])
+def test_without_an_inner_rate_it_is_the_multi_task_ppo_gradient(order):
+    problem, shift = Problem(inner_lr=0, kl_coeff=0, meta_gradient=order), 0.2
+    start = (problem.start + shift).requires_grad_()
+    losses = []
+    for batch in ({k: torch.tensor(v) for k, v in task.batches[-1].items()} for task in problem.tasks):
+        outputs = problem.adapter.architecture.forward(start[None], batch["observations"][None])[0][0]
+        policies = (torch.distributions.Normal(each[:, :2], each[:, 2:].exp()) for each in (outputs, batch["outputs"]))
+        ratios = torch.sub(*(policy.log_prob(batch["draws"]).sum(1) for policy in policies)).exp()
+        losses.append(-torch.min(ratios * batch["advantages"], ratios.clamp(0.7, 1.3) * batch["advantages"]).mean())
+    (expected,) = torch.autograd.grad(sum(losses) / 3, start)
+    torch.testing.assert_close(problem.gradient(problem.objective(), shift), expected)
+
+
+def test_frozen_gradients_equal_replayed_ones_only_at_the_first_outer_step():
+    problem = Problem()
+    frozen, replayed = (problem.objective(meta_gradient=order) for order in ("frozen", "first_order"))
+    torch.testing.assert_close(problem.gradient(frozen), problem.gradient(replayed))
+    assert relative_error(problem.gradient(frozen, 0.05), problem.gradient(replayed, 0.05)) > 1e-3
+    assert relative_error(problem.gradient(frozen, 0.05), problem.differences(frozen, 0.05)) < 1e-6
+
+
+def test_neither_the_order_of_tasks_nor_their_padding_matters():
+    problem = Problem()
+    problem.tasks[0].batches[:] = [{k: v[:5] for k, v in batch.items()} for batch in problem.tasks[0].batches]
+    together = problem.gradient(problem.objective())
+    torch.testing.assert_close(problem.gradient(problem.objective(order=(2, 1, 0))), together)
+    torch.testing.assert_close(sum(problem.gradient(problem.objective(order=[m])) for m in range(3)) / 3, together)
+
+
+def test_with_a_learned_baseline_the_scale_of_rewards_does_not_set_the_step():
+    small, large = (Problem(Levers(payment), {"vf_share_layers": True}, baseline="learned") for payment in (1, 1000))
+    for first, second in zip(small.tasks, large.tasks, strict=True):
+        np.testing.assert_allclose(first.parameters, second.parameters, atol=1e-6)
+    assert not np.allclose(small.tasks[0].parameters, small.start)
+
+
+@pytest.mark.parametrize("activation", ["tanh", "relu"])
+def test_the_network_is_a_plain_mlp_in_torch_and_in_numpy(activation):
+    architecture = replace(Problem().adapter.architecture, activation=activation)
+    middle = {"tanh": nn.Tanh, "relu": nn.ReLU}[activation]()
+    plain, seen = nn.Sequential(nn.Linear(2, 4), middle, nn.Linear(4, 3), middle, nn.Linear(3, 2)), torch.randn(1, 5, 2)
+    parameters = torch.cat([nn.utils.parameters_to_vector(plain.parameters()), torch.tensor([0.5, -1])]).detach()[None]
+    torch.testing.assert_close(architecture.forward(parameters, seen)[0][..., :2], plain(seen))
+    draws = architecture.actor(parameters.numpy())(seen.numpy(), np.float32(1))
+    torch.testing.assert_close(torch.tensor(draws), plain(seen) + parameters[0, -2:].exp())
+
+
+@pytest.mark.parametrize("space", [gym.spaces.Discrete(4), gym.spaces.Box(-1, 1, (2,))])
+def test_the_kl_divergence_is_torchs(space):
+    first, second = torch.randn(2, 7, 4, generator=torch.Generator().manual_seed(0))
+    expected = torch.distributions.kl_divergence(action_distribution(first, space), action_distribution(second, space))
+    torch.testing.assert_close(kl_divergence(first, second, space), expected)
+
+
+def test_the_linear_baseline_fits_what_its_features_span_even_if_some_repeat():
+    rng, times = np.random.default_rng(0), np.arange(300) % 100
+    observations = rng.normal(size=(300, 1)).repeat(2, axis=1)
+    returns = 3 * observations[:, 0] ** 2 - (times / 100) ** 3 + 7
+    np.testing.assert_allclose(linear_baseline(observations, times, returns), returns, atol=1e-3)

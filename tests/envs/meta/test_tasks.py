@@ -1,0 +1,114 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+from toy_tasks import Levers, PointByResetArguments
+
+from rllib_evo.acting.task_episodes import play_tasks
+from rllib_evo.envs.catalogue import SPECS
+from rllib_evo.envs.meta.copies import LoopedCopies, copies_of
+from rllib_evo.envs.meta.tasks import draw_held_out, draw_tasks, fingerprint, set_task
+from rllib_evo.envs.retired import current_id
+from rllib_evo.models.meta_modules import architecture_of
+from rllib_evo.settings import ConfigNotice
+
+
+def wrapped(env):
+    return gym.wrappers.RecordEpisodeStatistics(gym.wrappers.TimeLimit(env, 100))
+
+
+def test_both_protocols_and_the_array_form_give_the_same_trajectories():
+    makers = [
+        lambda _: gym.make("PointEnv"),
+        lambda _: wrapped(gym.make("PointEnv")),
+        lambda _: wrapped(PointByResetArguments()),
+    ]
+    all_copies, env = [copies_of(make(0), make) for make in makers], makers[0](0)
+    assert [isinstance(copies, LoopedCopies) for copies in all_copies] == [False, True, True]
+    architecture = architecture_of(env.observation_space, env.action_space, {})
+    parameters = np.stack([architecture.initial_parameters().numpy() for _ in range(3)])
+    parameters[0] = 0  # it stays near its goal, so that some episodes end early
+    parameters[0, -2:] = -2
+    goals = np.array([[0.02, 0], [0.3, -0.4], [-0.5, 0.1]])
+    arrays, *others = (
+        play_tasks(copies, architecture, parameters, goals, [*map(np.random.default_rng, range(3))], episodes=4)
+        for copies in all_copies
+    )
+    assert min(episode.summary.length for episode in arrays[0]) < max(each.summary.length for each in arrays[1]) == 100
+    for other in others:
+        np.testing.assert_equal(other, arrays)
+
+
+@pytest.mark.parametrize("env", [gym.make("PointEnv"), wrapped(PointByResetArguments()), Levers()], ids=str)
+def test_a_seed_decides_the_tasks_and_leaves_the_global_generator_alone(env):
+    before = np.random.get_state()
+    first, again, other = (list(map(fingerprint, draw_tasks(env, 5, seed))) for seed in (1, 1, 2))
+    assert first == again
+    assert len({*first, *other}) == 10
+    np.testing.assert_equal(np.random.get_state(), before)
+
+
+def test_held_out_tasks_avoid_the_training_ones_even_in_a_small_family():
+    env = gym.make("HalfCheetahDirection")
+    assert {draw_held_out(env, seed, {fingerprint(1.0)}) for seed in range(10)} == {-1.0}
+    assert sorted(draw_tasks(env, 4, seed=0)) == [-1, -1, 1, 1]
+
+
+def test_standing_still_on_the_point_task_returns_the_published_figure():
+    env, returns = gym.make("PointEnv"), []
+    for task in draw_tasks(env, 2000, seed=0):
+        set_task(env, task)
+        env.reset()
+        returns.append(100 * env.step(np.zeros(2, np.float32))[1])
+    assert np.mean(returns) == pytest.approx(-38.2, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "size", "reward"),
+    [
+        ("HalfCheetahDirection", -1, 17, lambda env, v: -v - 0.05 * 1.5),
+        ("HalfCheetahVelocity", 1.5, 17, lambda env, v: -abs(v - 1.5) - 0.05 * 1.5),
+        ("AntDirection", -1, 27, lambda env, v: -v + 0.05 - 0.005 * 2 - env.contact_cost),
+        ("AntVelocity", 2, 27, lambda env, v: -abs(v - 2) + 1.05 - 0.005 * 2 - env.contact_cost),
+        ("AntGoal", [1, -2], 29, lambda env, v: -np.abs(env.data.qpos[:2] - [1, -2]).sum() - 0.2 - env.contact_cost),
+    ],
+)
+def test_locomotion_moves_as_gymnasiums_and_pays_for_its_task(name, task, size, reward):
+    env, stock = gym.make(name), gym.make("Ant-v5" if "Ant" in name else "HalfCheetah-v5")
+    set_task(env, task)
+    env.reset(seed=0), stock.reset(seed=0)
+    for _ in range(20):
+        before, action = env.unwrapped.data.qpos[0], np.full(env.action_space.shape, 0.5, np.float32)
+        observation, paid, *_ = env.step(action)
+        stock.step(action)
+        np.testing.assert_array_equal(env.unwrapped.data.qpos, stock.unwrapped.data.qpos)
+        assert paid == pytest.approx(reward(env.unwrapped, (env.unwrapped.data.qpos[0] - before) / 0.05))
+    assert observation.shape == (size,)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", SPECS)
+def test_each_family_is_a_gymnasium_env_whose_task_outlives_resets_and_matters(name):
+    env, outcomes = gym.make(name), set()
+    check_env(env.unwrapped, skip_render_check=True)
+    for task in draw_tasks(env, 2, seed=0):
+        set_task(env, task)
+        env.reset(seed=0)
+        np.testing.assert_equal(env.unwrapped.get_task(), task)
+        outcomes.add(sum(env.step(env.action_space.high)[1] for _ in range(2)))
+    assert len(outcomes) == 2
+    with pytest.raises(ValueError, match="A task of"):
+        set_task(env, [1, 2, 3])
+
+
+@pytest.mark.parametrize(
+    ("path", "name"),
+    [
+        ("ray.rllib.examples.env.ant_rand_goal.AntRandGoalEnv", "AntGoal"),
+        ("ray.rllib.examples.envs.classes.halfcheetah_rand_direc.HalfCheetahRandDirecEnv", "HalfCheetahDirection"),
+        ("rllib_maml.envs.pendulum_mass.PendulumMassEnv", "PendulumMass"),
+    ],
+)
+def test_the_paths_of_rllibs_removed_examples_lead_to_ours(path, name):
+    with pytest.warns(ConfigNotice, match="is retired"):
+        assert current_id(path) == name

@@ -1,0 +1,51 @@
+"""Tiny task families, under each protocol."""
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from rllib_evo.envs.meta.point import PointEnv
+
+
+class Levers(gym.Env):
+    """One of the levers pays. Tasks are dicts from numpy's global generator."""
+
+    observation_space, action_space = Discrete(1), Discrete(3, start=5)
+    task = None
+
+    def __init__(self, payment=1.0):
+        self.payment = payment
+
+    def sample_tasks(self, n):
+        return [{"lever": 5 + np.random.randint(3), "name": np.random.rand()} for _ in range(n)]
+
+    def reset_task(self, task):
+        self.task = task
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        is_right = action == self.task["lever"]
+        return 0, self.payment * is_right, True, False, {"success": is_right}
+
+
+class PointByResetArguments(gym.Env):
+    reset_args_shape = (2,)
+
+    def __init__(self):
+        self._point = PointEnv()
+        self.observation_space, self.action_space = self._point.observation_space, self._point.action_space
+
+    def sample_reset_args(self, rng, n):
+        return rng.uniform(-0.5, 0.5, (n, 2))
+
+    def reset(self, reset_args=None, *, seed=None, options=None):
+        if reset_args is not None:
+            self._point.set_task(reset_args)
+        return self._point.reset(seed=seed)
+
+    def step(self, action):
+        return self._point.step(action)
