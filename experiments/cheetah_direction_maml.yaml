@@ -3,7 +3,7 @@ cheetah-direction-maml:
   run: MAML
   env: HalfCheetahDirection
   stop:
-    timesteps_total: 1.2e7
+    timesteps_total: 6e6
   config:
     num_env_runners: 2
     num_cpus_per_env_runner: 0.5  # they rest while the main process learns

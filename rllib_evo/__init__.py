@@ -2,6 +2,7 @@
 
 from rllib_evo.acting.policy import Policy
 from rllib_evo.algorithms.maml.config import MAMLConfig
+from rllib_evo.algorithms.merl.config import MERLConfig
 from rllib_evo.algorithms.policy_search.acemrl import ACEMRLConfig
 from rllib_evo.algorithms.policy_search.aesrl import AESRLConfig
 from rllib_evo.algorithms.policy_search.cemrl import CEMRLConfig, PCEMRLConfig
@@ -12,7 +13,7 @@ from rllib_evo.algorithms.social.baseline import SocialBaselineConfig
 from rllib_evo.algorithms.social.moa import MOAConfig
 from rllib_evo.algorithms.social.scm import SCMConfig
 from rllib_evo.cli.launch import TrainingError, run
-from rllib_evo.envs.social.parallel import parallel_env
+from rllib_evo.envs.catalogue import parallel_env
 from rllib_evo.experiment.pbt import pbt
 from rllib_evo.models.meta_modules import MAMLModule
 from rllib_evo.models.social_modules import BaselineModule, MOAModule, SCMModule
@@ -27,6 +28,7 @@ __all__ = [
     "CEMRLConfig",
     "MAMLConfig",
     "MAMLModule",
+    "MERLConfig",
     "MOAConfig",
     "MOAModule",
     "OnePlusOneESConfig",

@@ -7,6 +7,7 @@ from ray import tune
 from ray.rllib.models import ModelCatalog
 
 from rllib_evo.algorithms.maml.maml import MAML
+from rllib_evo.algorithms.merl.merl import MERL
 from rllib_evo.algorithms.policy_search.acemrl import ACEMRL
 from rllib_evo.algorithms.policy_search.aesrl import AESRL
 from rllib_evo.algorithms.policy_search.cemrl import CEMRL, PCEMRL
@@ -19,9 +20,8 @@ from rllib_evo.algorithms.social.scm import SCM
 from rllib_evo.algorithms.stock.trainable import STOCK, StockTrainable
 from rllib_evo.core import cluster, ray_private
 from rllib_evo.core.algorithm import Algorithm
-from rllib_evo.core.grid_worlds import GridWorldEnv
-from rllib_evo.envs.catalogue import SPECS
-from rllib_evo.envs.social.options import WORLDS
+from rllib_evo.core.own_worlds import WorldEnv
+from rllib_evo.envs.catalogue import MULTI_AGENT, SPECS
 from rllib_evo.envs.sources import EnvSource, GymnasiumEntry
 from rllib_evo.models.meta_modules import MAML_MLP, MAMLModel
 from rllib_evo.models.social_modules import MODELS
@@ -29,10 +29,10 @@ from rllib_evo.settings import ConfigError, suggestion
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
     algorithm.config_class.algorithm_name: algorithm
-    for algorithm in (AESRL, CEMRL, PCEMRL, ACEMRL, OnePlusOneES, TD3, SocialBaseline, MOA, SCM, A3C, MAML)
+    for algorithm in (AESRL, CEMRL, PCEMRL, ACEMRL, OnePlusOneES, TD3, SocialBaseline, MOA, SCM, A3C, MAML, MERL)
 }
 ENVIRONMENTS: dict[str, EnvSource] = {
-    **{f"{world}_env": partial(GridWorldEnv, world) for world in WORLDS},
+    **{f"{world}_env": partial(WorldEnv, world) for world in MULTI_AGENT},
     **{name: GymnasiumEntry(spec) for name, spec in SPECS.items()},
 }
 ALTERNATIVES = {

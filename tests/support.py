@@ -47,7 +47,19 @@ TINY_MAML = {
     "num_report_episodes": 5,
     "min_sample_timesteps_per_iteration": 100,
 }
-TINY_BY_FAMILY = {"search": TINY, "social": TINY_SOCIAL, "a3c": TINY_SOCIAL, "maml": TINY_MAML}
+TINY_MERL = {
+    "env": "toy_teams.Pulling",
+    "seed": 0,
+    "model_config": {"fcnet_hiddens": [8]},
+    "population_size": 4,
+    "episodes_per_team": 2,
+    "num_learner_episodes": 2,
+    "generations_per_iteration": 3,
+    "train_batch_size": 4,
+    "critic_update_ratio": 0.1,
+    "lr": 0.01,
+}
+TINY_BY_FAMILY = {"merl": TINY_MERL, "search": TINY, "social": TINY_SOCIAL, "a3c": TINY_SOCIAL, "maml": TINY_MAML}
 POLICY_SEARCH = [name for name, algorithm in ALGORITHMS.items() if algorithm.result_prefix == "search"]
 SOCIAL_PAIRS = [f"{name}/{rule}" for name in ("SocialBaseline", "MOA", "SCM") for rule in ("PPO", "A3C", "IMPALA")]
 CASES = [*(name for name in ALGORITHMS if f"{name}/PPO" not in SOCIAL_PAIRS), *SOCIAL_PAIRS]

@@ -43,7 +43,7 @@ for folder in pathlib.Path().iterdir():
 
 def small_replay(name):
     """One that has wrapped around by the time it is saved."""
-    return {"replay_buffer_config": {"capacity": 150}} if name in POLICY_SEARCH else {}
+    return {"replay_buffer_config": {"capacity": 150}} if name in (*POLICY_SEARCH, "MERL") else {}
 
 
 @pytest.fixture(scope="module")
@@ -151,7 +151,7 @@ def test_each_setting_of_its_search_space_changes_what_it_learns_after_a_restore
         algorithm = build(name, **settings)
         algorithm.restore(str(tmp_path))
         algorithm.train()
-        return np.concatenate([weights(algorithm), replay_rows(algorithm).ravel() if name in POLICY_SEARCH else []])
+        return np.concatenate([weights(algorithm), replay_rows(algorithm).ravel() if small_replay(name) else []])
 
     donor = build(name)
     donor.train()

@@ -79,3 +79,53 @@ class RLlibMeeting(MultiAgentEnv):
         time.sleep(self.delay)
         observations, rewards, terminated, _, infos = self.env.step(actions)
         return observations, rewards, terminated | {"__all__": False}, {"__all__": not self.env.agents}, infos
+
+
+class Pulling(ParallelEnv):
+    """Each agent is paid for the closeness of its actions to a cue, stretched to its own box, or else `constants`."""
+
+    metadata = {}
+
+    def __init__(self, length=5, sizes=(1, 1), leaves_at=None, terminates=False, constants=None, poisoned_share=0.0):
+        self.possible_agents = ["left", "right"]
+        self.length, self.leaves_at, self.terminates = length, leaves_at, terminates
+        self.sizes, self.constants = dict(zip(self.possible_agents, sizes, strict=True)), constants
+        self.poisoned_share = poisoned_share
+
+    def observation_space(self, agent):
+        return Box(-1, 1, (self.sizes[agent],), np.float32)
+
+    def action_space(self, agent):
+        return Box(0, 5, (self.sizes[agent],), np.float32)
+
+    def reset(self, seed=None, options=None):
+        self.rng, self.time, self.agents = np.random.default_rng(seed), 0, self.possible_agents.copy()
+        self.is_poisoned = self.rng.random() < self.poisoned_share
+        return self.observe(), {}
+
+    def observe(self):
+        self.cues = {agent: self.rng.uniform(-1, 1, self.sizes[agent]).astype(np.float32) for agent in self.agents}
+        return dict(self.cues)
+
+    def reward(self, agent, action):
+        assert self.action_space(agent).contains(action)
+        if self.is_poisoned and self.time == 2:
+            return np.nan
+        if self.constants:
+            return self.constants[self.possible_agents.index(agent)]
+        best = 2.5 + (2 if agent == "left" else -2) * self.cues[agent]
+        return -float(np.mean((action - best) ** 2))
+
+    def step(self, actions):
+        self.time += 1
+        rewards, is_over = {agent: self.reward(agent, actions[agent]) for agent in self.agents}, self.time == self.length
+        leaves = {agent: agent == "right" and self.time == self.leaves_at for agent in self.agents}
+        terminated = {agent: leaves[agent] or (is_over and self.terminates) for agent in self.agents}
+        truncated = {agent: is_over and not terminated[agent] for agent in self.agents}
+        observations = self.observe()
+        self.agents = [agent for agent in self.agents if not (terminated[agent] or truncated[agent])]
+        return observations, rewards, terminated, truncated, {agent: {} for agent in rewards}
+
+
+def worst_reward(rewards, infos):
+    return min(rewards.values())

@@ -1,5 +1,6 @@
 """Scoring any policy."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -7,8 +8,9 @@ from typing import Any
 from rllib_evo.acting.episodes import EpisodeSummary, mean_return
 from rllib_evo.acting.meta_policy import MetaPolicy, meta_test
 from rllib_evo.acting.policy import Policy
-from rllib_evo.envs.agent_spaces import LONE_AGENT, PerAgent
-from rllib_evo.envs.batches import UNTRANSFORMED_REWARD
+from rllib_evo.acting.squad_policy import SquadPolicy
+from rllib_evo.envs.agent_spaces import LONE_AGENT, Agent, PerAgent
+from rllib_evo.envs.batches import UNTRANSFORMED_REWARD, TeamReward, default_team_reward
 from rllib_evo.envs.multi_agent import as_agents
 
 _SUCCESS_KEYS = ("is_success", "success")
@@ -17,7 +19,6 @@ _SUCCESS_KEYS = ("is_success", "success")
 @dataclass(frozen=True)
 class Score:
     total_reward: float
-    """Summed over the agents, before any transform."""
     length: int
     success: float | None
     """What the last step's `info` says under `is_success` or `success`, if anything. All agents must succeed."""
@@ -30,7 +31,7 @@ def score(environment: Any, policy: Policy, seed: int, adapt_steps: int | None =
     env = as_agents(environment)
     if isinstance(policy, MetaPolicy):
         return _score_after_adapting(meta_test(policy, env.env, seed, adapt_steps).episodes)
-    observations = env.reset(seed)
+    observations, reward_of = env.reset(seed), _step_reward(policy)
     policy.reset(seed)
     total_reward, length = 0.0, 0
     while env.agents:
@@ -40,10 +41,22 @@ def score(environment: Any, policy: Policy, seed: int, adapt_steps: int | None =
             actions = {LONE_AGENT: policy.act(observations[LONE_AGENT])}
         observations, rewards, _, all_infos = env.step(actions)
         infos = {agent: all_infos.get(agent) or {} for agent in env.possible_agents}
-        total_reward += sum(float(info.get(UNTRANSFORMED_REWARD, rewards.get(a, 0))) for a, info in infos.items())
+        total_reward += float(reward_of(rewards, all_infos))
         length += 1
     successes = [info[key] for info in infos.values() for key in _SUCCESS_KEYS if key in info]
     return Score(total_reward, length, all(successes) if successes else None)
+
+
+def _step_reward(policy: Policy) -> TeamReward:
+    """The return is the one that the policy's algorithm reports."""
+    if not isinstance(policy, SquadPolicy):
+        return _summed_before_any_transform
+    source = policy.get_state()["team_reward"]
+    return default_team_reward if source is None else source.load()
+
+
+def _summed_before_any_transform(rewards: Mapping[Agent, Any], infos: Mapping[Agent, Any]) -> float:
+    return sum(float((infos.get(agent) or {}).get(UNTRANSFORMED_REWARD, reward)) for agent, reward in rewards.items())
 
 
 def _score_after_adapting(stages: list[list[EpisodeSummary]]) -> Score:

@@ -9,7 +9,15 @@ import torch
 
 from rllib_evo.acting.policy import Policy
 from rllib_evo.acting.team import Player
-from rllib_evo.envs.agent_spaces import LONE_AGENT, Agent, PerAgent, action_writer, by_agent, observation_reader
+from rllib_evo.envs.agent_spaces import (
+    LONE_AGENT,
+    Agent,
+    PerAgent,
+    action_writer,
+    by_agent,
+    check_observations_by_agent,
+    observation_reader,
+)
 from rllib_evo.learning.hardware import threads_for, to_numpy
 from rllib_evo.models.social import BaselineNetwork
 
@@ -50,9 +58,7 @@ class TeamPolicy(Policy):
     def act(self, observation: Any, *, greedy: bool = False) -> Any:
         if not isinstance(self.action_space, PerAgent):
             return self._act(LONE_AGENT, observation, greedy)
-        if not (isinstance(observation, Mapping) and observation.keys() <= self._players.keys()):
-            got = list(observation) if isinstance(observation, Mapping) else type(observation).__name__
-            raise ValueError(f"Expected a dict of observations by agent, for any of {list(self._players)}. Got {got}.")
+        check_observations_by_agent(observation, self._players)
         return {agent: self._act(agent, observation[agent], greedy) for agent in self._players if agent in observation}
 
     def _act(self, agent: Agent, observation: Any, greedy: bool) -> Any:

@@ -5,7 +5,7 @@ import logging
 import os
 import pickle
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar, Literal
 
@@ -127,6 +127,18 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
                 f"The last {MOST_DISCARDS_IN_A_ROW} training episodes all met a NaN or infinite reward, "
                 "observation or action. Check what the env returns."
             )
+
+    def count_episodes(self, episodes: Sequence[EpisodeSummary]) -> None:
+        """Do the three above for whole training episodes."""
+        self.count_steps(sum(episode.length for episode in episodes))
+        self.count_invalid(episode.is_valid for episode in episodes)
+        for episode in episodes:
+            self.note_outcome(usable=episode.is_valid)
+
+    def shares(self, count: int) -> list[slice]:
+        """Divide `count` items evenly among the runners."""
+        parts = min(count, max(1, self.config.num_env_runners))
+        return [slice(count * index // parts, count * (index + 1) // parts) for index in range(parts)]
 
     def record(self, name: str, value: float) -> None:
         """Add a value to a figure that is reported as its mean over the iteration."""

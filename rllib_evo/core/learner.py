@@ -16,7 +16,7 @@ from rllib_evo.core.config import Config
 from rllib_evo.core.failures import KeepsFailures
 from rllib_evo.core.seeding import draw_seeds, stream
 from rllib_evo.learning.hardware import Hardware, threads_for
-from rllib_evo.learning.replay import Replay
+from rllib_evo.learning.replay import Ring
 
 OWN_STATE = "rllib_evo"
 REPLAY_BLOCK_BYTES = 8 * 2**20
@@ -29,7 +29,7 @@ class Learner(KeepsFailures, TorchLearner):
     """Its module holds the published policy. A subclass adds what it trains, and how."""
 
     config: Config
-    replay: Replay | None = None
+    replay: Ring | None = None
 
     def build(self) -> None:
         cluster.check_own_version()

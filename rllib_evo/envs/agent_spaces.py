@@ -31,6 +31,12 @@ def by_agent(space: gym.Space[Any]) -> dict[Any, gym.Space[Any]]:
     return dict(space.spaces) if isinstance(space, PerAgent) else {LONE_AGENT: space}
 
 
+def check_observations_by_agent(observations: Any, agents: Mapping[Agent, Any]) -> None:
+    if not (isinstance(observations, Mapping) and observations.keys() <= agents.keys()):
+        got = list(observations) if isinstance(observations, Mapping) else type(observations).__name__
+        raise ValueError(f"Expected a dict of observations by agent, for any of {list(agents)}. Got {got}.")
+
+
 def check_stochastic_control(observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
     is_continuous = isinstance(action_space, Box) and np.issubdtype(action_space.dtype, np.floating)
     if not (is_continuous or isinstance(action_space, Discrete)):

@@ -20,6 +20,17 @@ from rllib_evo.envs.multi_agent import AgentsEnv, as_agents
 
 UNTRANSFORMED_REWARD = "untransformed_reward"
 """If an agent's `info` has this, its return is reported from it."""
+TEAM_REWARD = "team_reward"
+"""In an agent's `info`: what the team earned in this step."""
+
+TeamReward = Callable[[Mapping[Agent, Any], Mapping[Agent, Any]], float]
+
+
+def default_team_reward(rewards: Mapping[Agent, Any], infos: Mapping[Agent, Any]) -> float:
+    """What the env names in `info`, or else the agents' mean reward."""
+    named = [info[TEAM_REWARD] for info in infos.values() if isinstance(info, Mapping) and TEAM_REWARD in info]
+    values = named or rewards.values()
+    return sum(map(float, values)) / max(1, len(values))
 
 
 class Step(NamedTuple):
@@ -42,6 +53,8 @@ class EnvBatch(ABC):
         """For each agent, [E, ...] in its `input_space`. After its last step, the final one."""
         self.present = np.zeros((self.size, count), bool)
         """Who acts next."""
+        self.team_rewards = np.zeros(self.size)
+        """Of the last step."""
         self.visible = np.ones((self.size, count, count), bool)
         """[e, i, j] tells whether agent i sees agent j."""
         self.others = [np.delete(np.arange(count), agent) for agent in range(count)]
@@ -58,18 +71,19 @@ class EnvBatch(ABC):
         """Return the mean and the last value of each figure that an env gave in this episode."""
 
 
-def batch_of(build: Callable[[], Any], size: int) -> EnvBatch:
+def batch_of(build: Callable[[], Any], size: int, team_reward: TeamReward | None = None) -> EnvBatch:
     """Use the env's own batched form if it has one. A wrapper or subclass may change its rules, so theirs is not."""
     first = as_agents(build())
-    if "batched" not in vars(type(first.env)):
-        return LoopedEnvs([first, *(as_agents(build()) for _ in range(size - 1))])
+    if team_reward is not None or "batched" not in vars(type(first.env)):
+        return LoopedEnvs([first, *(as_agents(build()) for _ in range(size - 1))], team_reward or default_team_reward)
     return first.env.batched(size, first.max_episode_steps)
 
 
 class LoopedEnvs(EnvBatch):
     """Any envs, stepped one after another."""
 
-    def __init__(self, envs: list[AgentsEnv]) -> None:
+    def __init__(self, envs: list[AgentsEnv], team_reward: TeamReward = default_team_reward) -> None:
+        self._team_reward = team_reward
         self._envs, self._agents = envs, envs[0].possible_agents
         self._index_of = {agent: index for index, agent in enumerate(self._agents)}
         spaces = list(by_agent(envs[0].observation_space).values())
@@ -86,10 +100,12 @@ class LoopedEnvs(EnvBatch):
     def step(self, actions: Sequence[np.ndarray]) -> Step:
         shape = self.present.shape
         step = Step(self.present.copy(), np.zeros(shape), np.zeros(shape), np.zeros(shape, bool))
+        self.team_rewards[:] = 0
         for index in np.flatnonzero(step.acted.any(1)).tolist():
             env, index_of = self._envs[index], self._index_of
             chosen = {agent: self._writers[i := index_of[agent]](actions[i][index]) for agent in env.agents}
             result = env.step(chosen)
+            self.team_rewards[index] = self._team_reward(result.rewards, result.infos)
             for i, agent in enumerate(self._agents):
                 info, reward = result.infos.get(agent) or {}, float(result.rewards.get(agent, 0))
                 step.rewards[index, i], step.raw_rewards[index, i] = reward, info.get(UNTRANSFORMED_REWARD, reward)

@@ -1,6 +1,16 @@
-"""The library's own Gymnasium envs. A class is imported only when it is built."""
+"""The library's own envs, by name."""
+
+from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
+
+from rllib_evo.envs.rover.options import options_from
+from rllib_evo.envs.rover.parallel import RoverDomain
+from rllib_evo.envs.social.options import WORLDS, options_for
+from rllib_evo.envs.social.parallel import GridWorld
+from rllib_evo.settings import ConfigError
+
+MULTI_AGENT = (*WORLDS, "rover")
 
 _ENTRIES = {
     "PointEnv": ("meta.point:PointEnv", 100),
@@ -14,3 +24,11 @@ SPECS = {
     name: EnvSpec(name, f"rllib_evo.envs.{entry_point}", max_episode_steps=horizon)
     for name, (entry_point, horizon) in _ENTRIES.items()
 }
+"""Those with one agent. A class is imported only when it is built."""
+
+
+def parallel_env(world: str, **options: Any) -> GridWorld | RoverDomain:
+    """Return `cleanup`, `harvest`, `switch` or `rover` as a PettingZoo parallel env, with `env_config`'s options."""
+    if (name := world.removesuffix("_env")) not in MULTI_AGENT:
+        raise ConfigError(f"There is no world `{world}`. There are {', '.join(MULTI_AGENT)}.")
+    return RoverDomain(options_from(options)) if name == "rover" else GridWorld(options_for(name, options))

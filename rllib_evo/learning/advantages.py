@@ -5,15 +5,17 @@ its episode. `next_values[t]` is the value of the state after step t: 0 at a ter
 """
 
 import numpy as np
+from numba import njit
 
 
+@njit(cache=True)
 def discounted_sums(terms: np.ndarray, decays: np.ndarray) -> np.ndarray:
     """Return y with y_t = terms_t + decays_t * y_{t+1}."""
-    sums, total = [], 0.0
-    for term, decay in zip(terms[::-1].tolist(), decays[::-1].tolist(), strict=True):
-        total = term + decay * total
-        sums.append(total)
-    return np.array(sums[::-1])
+    sums, total = np.empty(len(terms)), 0.0
+    for time in range(len(terms) - 1, -1, -1):
+        total = terms[time] + decays[time] * total
+        sums[time] = total
+    return sums
 
 
 def generalised_advantages(

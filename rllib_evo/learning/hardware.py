@@ -56,6 +56,15 @@ def assign(tensor: Tensor, array: np.ndarray) -> None:
 
 
 @cache
+def _keep_freed_memory() -> None:
+    """glibc hands freed tensors back to the system, and each new one then faults its pages in again.
+
+    Once it has seen a large block freed, it keeps twice that much.
+    """
+    np.empty(31 * 2**20, np.uint8)
+
+
+@cache
 def _blas_libraries() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
@@ -63,6 +72,7 @@ def _blas_libraries() -> ThreadpoolController:
 @contextmanager
 def threads_for(num_cpus: float) -> Iterator[None]:
     """Hold torch and numpy to the CPUs reserved. More threads than cores is many times slower."""
+    _keep_freed_memory()
     before, threads = torch.get_num_threads(), max(1, int(num_cpus))
     torch.set_num_threads(threads)
     try:

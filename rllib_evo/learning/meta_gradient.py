@@ -29,6 +29,7 @@ def clipped(gradient: Tensor, max_norm: float | None) -> Tensor:
     return gradient * max_norm / gradient.square().sum(-1, keepdim=True).clamp(min=max_norm**2).sqrt()
 
 
+@torch.enable_grad()
 def inner_steps(
     parameters: Tensor,
     losses: Sequence[Loss],
@@ -42,17 +43,14 @@ def inner_steps(
 
     Without `second_order` the gradients count as constants. `frozen` gives them, instead of their being computed.
     """
-    steps = []
+    steps, parameters = [], parameters if parameters.requires_grad else parameters.detach().requires_grad_()
     for index, loss in enumerate(losses):
-        gradient, figures = _gradient(loss, parameters) if frozen is None else (frozen[index], loss(parameters)[1])
-        parameters = parameters - rates * clipped(gradient if second_order else gradient.detach(), max_norm)
+        by_task, figures = loss(parameters)
+        if frozen is None:
+            # The sum's gradient has each task's own in its row, so `torch.func` would only add overhead.
+            (gradient,) = torch.autograd.grad(by_task.sum(), parameters, create_graph=second_order, retain_graph=True)
+        else:
+            gradient = frozen[index]
+        parameters = parameters - rates * clipped(gradient, max_norm)
         steps.append(InnerStep(parameters, gradient.detach(), figures))
     return steps
-
-
-def _gradient(loss: Loss, parameters: Tensor) -> tuple[Tensor, Figures]:
-    def total(parameters: Tensor) -> tuple[Tensor, Figures]:
-        by_task, figures = loss(parameters)
-        return by_task.sum(), figures
-
-    return torch.func.grad(total, has_aux=True)(parameters)

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-ActivationName = Literal["relu", "leaky_relu", "tanh"]
+ActivationName = Literal["relu", "leaky_relu", "elu", "tanh"]
 LEAKY_SLOPE = 0.01
 LAYER_NORM_EPSILON = 1e-5
 
@@ -36,6 +36,10 @@ ACTIVATIONS: dict[ActivationName, Activation] = {
     "leaky_relu": Activation(
         lambda x: torch.nn.functional.leaky_relu_(x, LEAKY_SLOPE),
         lambda grad, y: aten.leaky_relu_backward.grad_input(grad, y, LEAKY_SLOPE, True, grad_input=grad),
+    ),
+    "elu": Activation(
+        torch.nn.functional.elu_,
+        lambda grad, y: aten.elu_backward.grad_input(grad, 1, 1, 1, True, y, grad_input=grad),
     ),
     "tanh": Activation(
         torch.tanh_,
@@ -69,6 +73,11 @@ class Layout:
             layers.append((weight, flat[..., middle : middle + outputs]))
             start = middle + outputs
         return layers
+
+    def with_outputs(self, outputs: slice) -> np.ndarray:
+        """Return the indices of the parameters that make up the same network with only these outputs."""
+        *hidden, (weight, bias) = self.split(np.arange(self.num_parameters))
+        return np.concatenate([part.ravel() for layer in (*hidden, (weight[outputs], bias[outputs])) for part in layer])
 
     def initial_parameters(self, rng: np.random.Generator) -> np.ndarray:
         """Draw parameters as `torch.nn.Linear` does: uniform within 1 / sqrt(fan-in)."""

@@ -42,17 +42,16 @@ def pack(observations: np.ndarray, actions: np.ndarray, rewards: np.ndarray, *, 
     return np.concatenate(parts, axis=1, dtype=np.float32)
 
 
-class Replay:
-    """Holds the latest `capacity` transitions.
+class Ring:
+    """Holds the latest `capacity` rows.
 
     Rows are addressed by age, never by their place in the ring, so a replay refilled from
     `oldest_first` gives the same batches as the original.
     """
 
-    def __init__(self, capacity: int, observation_size: int, action_size: int) -> None:
-        self.observation_size = observation_size
+    def __init__(self, capacity: int, width: int) -> None:
         # The system gives memory to these pages only as they are written.
-        self._rows = np.empty((capacity, 2 * observation_size + action_size + 2), np.float32)
+        self._rows = np.empty((capacity, width), np.float32)
         self._received = 0
 
     def __len__(self) -> int:
@@ -68,13 +67,9 @@ class Replay:
         self._rows[(self._received + np.arange(len(rows))) % len(self._rows)] = rows
         self._received += len(rows)
 
-    def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        return self._rows.take(self._places(rng.integers(len(self), size=count)), axis=0)
-
-    def sample_observations(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Return `count` observations, or each one once if the replay holds no more than that."""
-        ages = np.arange(len(self)) if len(self) <= count else rng.integers(len(self), size=count)
-        return self._rows[self._places(ages), : self.observation_size]
+    def take(self, ages: np.ndarray, part: slice | int) -> np.ndarray:
+        """Copy out some columns of the rows with these ages. The oldest has 0."""
+        return self._rows[self._places(ages), part]
 
     def oldest_first(self, start: int, max_bytes: int) -> np.ndarray:
         """Copy out up to `max_bytes` of rows, beginning with the `start`-th oldest."""
@@ -83,3 +78,17 @@ class Replay:
 
     def _places(self, ages: np.ndarray) -> np.ndarray:
         return (ages + (self._received - len(self))) % len(self._rows)
+
+
+class Replay(Ring):
+    def __init__(self, capacity: int, observation_size: int, action_size: int) -> None:
+        super().__init__(capacity, 2 * observation_size + action_size + 2)
+        self.observation_size = observation_size
+
+    def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return self._rows.take(self._places(rng.integers(len(self), size=count)), axis=0)
+
+    def sample_observations(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Return `count` observations, or each one once if the replay holds no more than that."""
+        ages = np.arange(len(self)) if len(self) <= count else rng.integers(len(self), size=count)
+        return self._rows[self._places(ages), : self.observation_size]

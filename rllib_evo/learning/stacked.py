@@ -9,6 +9,7 @@ from rllib_evo.learning.mlp import LEAKY_SLOPE, ActivationName, Layout
 IN_PLACE_ACTIVATIONS: dict[ActivationName, Callable[[np.ndarray], object]] = {
     "relu": lambda x: np.maximum(x, 0, out=x),
     "leaky_relu": lambda x: np.maximum(x, LEAKY_SLOPE * x, out=x),
+    "elu": lambda x: np.expm1(x, out=x, where=x < 0),
     "tanh": lambda x: np.tanh(x, x),
 }
 

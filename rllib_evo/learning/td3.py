@@ -3,6 +3,8 @@
 Actions are in [-1, 1] here. Mapping them to an environment's box is the policy's job.
 """
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,15 +21,16 @@ SATURATED = 2.0
 """tanh is at 96% of its bound here, and at 7% of its slope."""
 
 
-class TwinCritics:
-    """Two action-value networks, their targets, and one Adam for both."""
+class Critics:
+    """Value networks, usually two, with their targets and one Adam for all."""
 
-    def __init__(self, layout: Layout, rng: np.random.Generator, hardware: Hardware) -> None:
+    def __init__(self, layout: Layout, parameters: np.ndarray, hardware: Hardware) -> None:
+        """`parameters` has a row for each network."""
         self._layout = layout
-        self.parameters = hardware.tensor(np.stack([layout.initial_parameters(rng) for _ in range(2)]))  # [2, P]
+        self.parameters = hardware.tensor(parameters)
         self.target_parameters = self.parameters.clone()
         self._adam = Adam(self.parameters)
-        self._networks = MLP(layout, self.parameters, self._adam.gradient, dtype=hardware.dtype)
+        self.networks = MLP(layout, self.parameters, self._adam.gradient, dtype=hardware.dtype)
         self._targets = MLP(layout, self.target_parameters, dtype=hardware.dtype)
         self.first = MLP(layout, self.parameters[0], dtype=hardware.dtype)
         """The critic from which actors learn."""
@@ -40,11 +43,18 @@ class TwinCritics:
 
         y = r + gamma * (1 - terminated) * min_i Q'_i(s', a').
         """
-        next_input = torch.cat([batch.next_observation, next_action], dim=1)
-        next_value = self._targets.forward(next_input.expand(2, -1, -1)).amin(0)  # [B, 1]
+        next_value = self.target_value(torch.cat([batch.next_observation, next_action], dim=1))
         y = torch.addcmul(batch.reward / self.reward_unit, 1 - batch.terminated, next_value, value=gamma)
-        errors = self._networks.forward(batch.observation_action.expand(2, -1, -1)).sub_(y)  # [2, B, 1]
-        self._networks.backward_to_parameters(errors * (2 / y.shape[0]))
+        return self.regress(batch.observation_action, y, lr=lr)
+
+    def target_value(self, inputs: Tensor) -> Tensor:
+        """Return the lowest of the targets' values [B, 1]."""
+        return self._targets.forward(inputs.expand(len(self.parameters), -1, -1)).amin(0)
+
+    def regress(self, inputs: Tensor, y: Tensor, *, lr: float) -> Tensor:
+        """Take one step on each network's mean squared error, and return the errors [networks, B, 1]."""
+        errors = self.networks.forward(inputs.expand(len(self.parameters), -1, -1)).sub_(y)
+        self.networks.backward_to_parameters(errors * (2 / y.shape[0]))
         self._adam.step(lr)
         return errors
 
@@ -83,22 +93,36 @@ class ActorTrainer:
     def __init__(self, layout: Layout, genome: np.ndarray, hardware: Hardware) -> None:
         self.parameters = hardware.tensor(genome)
         self._adam = Adam(self.parameters)
-        self._network = MLP(layout, self.parameters, self._adam.gradient, dtype=hardware.dtype)
+        self.network = MLP(layout, self.parameters, self._adam.gradient, dtype=hardware.dtype)
 
     @torch.inference_mode()
     def update(self, observation: Tensor, critic: MLP, *, lr: float, saturation_penalty: float = 0.0) -> None:
-        """Take one step on mean(-Q(s, tanh(u)) + saturation_penalty * sum max(|u| - SATURATED, 0)^2), u = MLP(s).
+        """Take one step on -mean Q(s, pi(s)). The critic does not change."""
+        gradient = partial(value_gradient, critic, observation)
+        self.descend(observation, gradient, slice(None), lr=lr, saturation_penalty=saturation_penalty)
 
-        The critic does not change. Far out on tanh, only the penalty has a gradient.
+    def descend(
+        self,
+        observation: Tensor,
+        action_gradient: Callable[[Tensor], Tensor],
+        head: slice,
+        *,
+        lr: float,
+        saturation_penalty: float,
+    ) -> None:
+        """Take one step on L(tanh(u)) + saturation_penalty * mean sum max(|u| - SATURATED, 0)^2, u = MLP(s)[head].
+
+        `action_gradient` gives dL/da. Far out on tanh, only the penalty has a gradient.
         """
-        output = self._network.forward(observation)  # [B, A]
-        action = output.tanh()
-        value = critic.forward(torch.cat([observation, action], dim=1))  # [B, 1]
-        action_columns = slice(observation.shape[1], None)
-        action_grad = critic.backward_to_input(torch.full_like(value, -1 / value.shape[0]), action_columns)
-        output_grad = action_grad * (1 - action * action)
-        output_grad.add_(softshrink(output, SATURATED), alpha=2 * saturation_penalty / len(output))
-        self._network.backward_to_parameters(output_grad)
+        outputs = self.network.forward(observation)
+        gradient, action = torch.zeros_like(outputs), outputs[:, head].tanh()
+        gradient[:, head] = action_gradient(action) * (1 - action * action)
+        gradient[:, head].add_(softshrink(outputs[:, head], SATURATED), alpha=2 * saturation_penalty / len(outputs))
+        self.step(gradient, lr=lr)
+
+    def step(self, output_gradient: Tensor, *, lr: float) -> None:
+        """Descend, given dL/d(output) of the network's last forward pass."""
+        self.network.backward_to_parameters(output_gradient)
         self._adam.step(lr)
 
     def get_state(self) -> dict[str, Any]:
@@ -107,6 +131,13 @@ class ActorTrainer:
     def set_state(self, state: dict[str, Any]) -> None:
         assign(self.parameters, state["parameters"])
         self._adam.set_state(state["adam"])
+
+
+def value_gradient(critic: MLP, before: Tensor, action: Tensor, after: Sequence[Tensor] = ()) -> Tensor:
+    """Differentiate -mean Q by `action`, which stands between the critic's other inputs."""
+    value = critic.forward(torch.cat([before, action, *after], dim=1))  # [B, 1]
+    action_columns = slice(before.shape[1], before.shape[1] + action.shape[1])
+    return critic.backward_to_input(torch.full_like(value, -1 / value.shape[0]), action_columns)
 
 
 @torch.inference_mode()

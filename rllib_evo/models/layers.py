@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from rllib_evo.learning.mlp import ActivationName
 
-_ACTIVATIONS = {"relu": nn.ReLU, "leaky_relu": nn.LeakyReLU, "tanh": nn.Tanh}
+_ACTIVATIONS = {"relu": nn.ReLU, "leaky_relu": nn.LeakyReLU, "elu": nn.ELU, "tanh": nn.Tanh}
 
 
 def unit_norm(layer: nn.Linear, norm: float = 1.0) -> nn.Linear:

@@ -11,12 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from rllib_evo.learning.mlp import LEAKY_SLOPE, ActivationName, Layout
+from rllib_evo.learning.sac import LOG_STD_RANGE
 from rllib_evo.learning.stacked import StackedMLP
 
-LOG_STD_RANGE = (-10.0, 5.0)
 _ACTIVATIONS: dict[ActivationName, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu,
     "leaky_relu": lambda x: nn.functional.leaky_relu(x, LEAKY_SLOPE),
+    "elu": nn.functional.elu,
     "tanh": torch.sigmoid,  # see `_mlp`
 }
 

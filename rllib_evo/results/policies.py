@@ -9,6 +9,7 @@ import numpy as np
 from rllib_evo.acting.meta_policy import MetaPolicy
 from rllib_evo.acting.policy import MLPPolicy, Policy
 from rllib_evo.acting.scoring import score
+from rllib_evo.acting.squad_policy import SquadPolicy
 from rllib_evo.acting.team_policy import TeamPolicy
 from rllib_evo.core import checkpoint
 from rllib_evo.core.checkpoint import CheckpointError, Folder
@@ -21,7 +22,12 @@ from rllib_evo.registry import ENVIRONMENTS
 from rllib_evo.results.runs import Run, find_checkpoint
 from rllib_evo.settings import ConfigError
 
-_KINDS: dict[str, Callable[..., Policy]] = {"mlp": MLPPolicy, "team": TeamPolicy, "meta": MetaPolicy}
+_KINDS: dict[str, Callable[..., Policy]] = {
+    "mlp": MLPPolicy,
+    "team": TeamPolicy,
+    "meta": MetaPolicy,
+    "squad": SquadPolicy,
+}
 
 
 def load_policy(run: Run) -> Policy:

@@ -12,10 +12,14 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from rllib_evo.learning.hardware import Hardware
 from rllib_evo.learning.mlp import MLP, Layout
 from rllib_evo.learning.replay import columns
-from rllib_evo.learning.td3 import ActorTrainer, TwinCritics, smoothed_action
+from rllib_evo.learning.td3 import ActorTrainer, Critics, smoothed_action
 
 MODULES = {"relu": nn.ReLU, "leaky_relu": nn.LeakyReLU, "tanh": nn.Tanh}
 DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
+
+
+def twin_critics(layout, rng, hardware):
+    return Critics(layout, np.stack([layout.initial_parameters(rng) for _ in range(2)]), hardware)
 
 
 def plain_network(layout, parameters):
@@ -65,7 +69,7 @@ def test_both_passes_match_autograd(sizes, activation, layer_norm, dtype, tolera
 def test_twenty_updates_match_a_plain_td3(layer_norm, device):
     rng, hardware = np.random.default_rng(0), Hardware(device)
     actor_layout, critic_layout = Layout((3, 16, 2), "tanh"), Layout((5, 16, 8, 1), "leaky_relu", layer_norm)
-    critics = TwinCritics(critic_layout, rng, hardware)
+    critics = twin_critics(critic_layout, rng, hardware)
     actor = ActorTrainer(actor_layout, actor_layout.initial_parameters(rng), hardware)
     plain_critics = nn.ModuleList(plain_network(critic_layout, row) for row in critics.parameters)
     plain_targets, plain_actor = copy.deepcopy(plain_critics), plain_network(actor_layout, actor.parameters)
@@ -107,7 +111,7 @@ def test_twenty_updates_match_a_plain_td3(layer_norm, device):
 def test_the_saturation_penalty_matches_autograd(penalty):
     rng, hardware = np.random.default_rng(0), Hardware()
     layout, critic_layout = Layout((3, 8, 2), "relu"), Layout((5, 8, 1), "tanh")
-    critics = TwinCritics(critic_layout, rng, hardware)
+    critics = twin_critics(critic_layout, rng, hardware)
     actor = ActorTrainer(layout, 3 * layout.initial_parameters(rng), hardware)
     plain_actor = plain_network(layout, actor.parameters)
     plain_critic = plain_network(critic_layout, critics.parameters[0])
@@ -130,7 +134,7 @@ def test_the_saturation_penalty_matches_autograd(penalty):
 
 def test_each_side_leaves_the_other_bit_identical():
     rng, hardware, layout = np.random.default_rng(0), Hardware(), Layout((3, 8, 2), "relu")
-    critics = TwinCritics(Layout((5, 8, 1), "relu"), rng, hardware)
+    critics = twin_critics(Layout((5, 8, 1), "relu"), rng, hardware)
     actor = ActorTrainer(layout, layout.initial_parameters(rng), hardware)
     batch = columns(hardware.tensor(rng.normal(size=(32, 10))), 3)
 
@@ -147,7 +151,7 @@ def test_each_side_leaves_the_other_bit_identical():
 
 
 def test_a_new_reward_unit_keeps_the_values():
-    critics = TwinCritics(Layout((5, 8, 8, 1), "relu", True), np.random.default_rng(0), Hardware())
+    critics = twin_critics(Layout((5, 8, 8, 1), "relu", True), np.random.default_rng(0), Hardware())
     x = torch.linspace(-1, 1, 20).reshape(4, 5)
     before = critics.first.forward(x)
     critics.change_reward_unit(250.0, keep_values=True)

@@ -17,7 +17,7 @@ from rllib_evo.learning.meta_gradient import Figures, inner_steps
 from rllib_evo.learning.policy_gradient import KL_FACTOR_RANGE
 from rllib_evo.models.meta import MetaNetwork
 
-_STEPS_IN_A_GROUP = {"cpu": 5_000, "cuda": 500_000}
+_STEPS_IN_A_GROUP = {"cpu": 10_000, "cuda": 500_000}
 """Tasks go through the network in groups. That bounds the graph's memory, and on a CPU keeps it in the cache."""
 
 

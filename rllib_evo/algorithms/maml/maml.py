@@ -1,6 +1,5 @@
 """MAML for reinforcement learning (Finn, Abbeel & Levine 2017, arXiv 1703.03400), with ProMP's outer step."""
 
-from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -9,7 +8,6 @@ import cloudpickle
 import numpy as np
 from ray.rllib.core import DEFAULT_MODULE_ID
 
-from rllib_evo.acting.adaptation import Adapted
 from rllib_evo.acting.episodes import EpisodeSummary
 from rllib_evo.acting.meta_policy import MetaPolicy
 from rllib_evo.algorithms.maml.config import MAMLConfig
@@ -40,9 +38,12 @@ class MAML(Algorithm):
         """Adapt to each task of a meta-batch, then improve the weights from which they all started."""
         tasks, weights = self._meta_batch(), self._weights()
         seeds = draw_seeds(self._rng, len(tasks))
-        jobs = [partial(MAMLRunner.adapt, weights=weights, tasks=tasks[s], seeds=seeds[s]) for s in self._shares(tasks)]
+        jobs = [
+            partial(MAMLRunner.adapt, weights=weights, tasks=tasks[s], seeds=seeds[s]) for s in self.shares(len(tasks))
+        ]
         adapted = [task for share in self.dispatcher.map(jobs) for task in share]
-        self._count(adapted)
+        self._trained_on += [task.episodes for task in adapted]
+        self.count_episodes([episode for task in adapted for stage in task.episodes for episode in stage])
         for name, value in self.learner.call(MAMLLearner.learn, [task.batches for task in adapted]).items():
             self.record(name, value)
 
@@ -61,19 +62,6 @@ class MAML(Algorithm):
 
     def _draw(self, count: int) -> tuple[list[Task], list[str]]:
         return self.dispatcher.map([partial(MAMLRunner.draw, count=count, seed=draw_seeds(self._rng, 1)[0])])[0]
-
-    def _shares(self, items: Sequence[Any]) -> list[slice]:
-        """Return an even share for each runner."""
-        count = min(len(items), max(1, self.config.num_env_runners))
-        return [slice(len(items) * index // count, len(items) * (index + 1) // count) for index in range(count)]
-
-    def _count(self, adapted: list[Adapted]) -> None:
-        self._trained_on += [task.episodes for task in adapted]
-        episodes = [episode for task in adapted for stage in task.episodes for episode in stage]
-        self.count_steps(sum(episode.length for episode in episodes))
-        self.count_invalid(episode.is_valid for episode in episodes)
-        for episode in episodes:
-            self.note_outcome(usable=episode.is_valid)
 
     def _weights(self) -> Weights:
         return self.learner.call(MAMLLearner.get_weights)
@@ -95,7 +83,7 @@ class MAML(Algorithm):
     def play_published(self, seeds: list[int]) -> list[EpisodeSummary]:
         """Adapt to a held-out task for each seed, and return all the episodes after the last step."""
         test = partial(MAMLRunner.meta_test, weights=self._weights(), training=set(self._fingerprints))
-        shares = self.dispatcher.map(partial(test, seeds=seeds[share]) for share in self._shares(seeds))
+        shares = self.dispatcher.map(partial(test, seeds=seeds[share]) for share in self.shares(len(seeds)))
         tasks = [task.episodes for share in shares for task in share]
         self._held_out += tasks
         return [episode for stages in tasks for episode in stages[-1]]

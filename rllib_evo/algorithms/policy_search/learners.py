@@ -14,7 +14,7 @@ from rllib_evo.core.seeding import draw_seeds
 from rllib_evo.learning.hardware import assign, to_numpy
 from rllib_evo.learning.mlp import MLP
 from rllib_evo.learning.replay import Columns, Replay, columns
-from rllib_evo.learning.td3 import ActorTrainer, TwinCritics, smoothed_action
+from rllib_evo.learning.td3 import ActorTrainer, Critics, smoothed_action
 
 if TYPE_CHECKING:
     from rllib_evo.algorithms.policy_search.config import PolicySearchConfig
@@ -36,7 +36,8 @@ class TwinCriticLearner(Learner):
         self.actor_layout = self.module[DEFAULT_MODULE_ID].actor.layout
         observation_size, *_, action_size = self.actor_layout.sizes
         self.replay = Replay(self.config.replay_buffer_config["capacity"], observation_size, action_size)
-        self.critics = TwinCritics(self.config.critic_layout(self.actor_layout), self.rng, self.hardware)
+        layout = self.config.critic_layout(self.actor_layout)
+        self.critics = Critics(layout, np.stack([layout.initial_parameters(self.rng) for _ in range(2)]), self.hardware)
         self.target_genome = self.hardware.tensor(np.zeros(self.actor_layout.num_parameters))
         self._target_policy = MLP(self.actor_layout, self.target_genome, dtype=self.hardware.dtype)
         self._rewards = {"count": 0, "sum_of_squares": 0.0}

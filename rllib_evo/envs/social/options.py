@@ -95,10 +95,7 @@ WORLDS: dict[str, type[Options]] = {kind.world: kind for kind in (CleanupOptions
 
 
 def options_for(world: str, given: Mapping[str, Any]) -> Options:
-    """Check a world's options. Its name may end in `_env`, as the registered one does."""
-    kind = WORLDS.get(world.removesuffix("_env"))
-    if kind is None:
-        raise ConfigError(f"There is no world `{world}`. There are {', '.join(WORLDS)}.")
+    kind = WORLDS[world]
     for key in given:
         if key not in kind.model_fields:
             raise ConfigError(f"The {kind.world} world has no option `{key}`.{suggestion(str(key), kind.model_fields)}")

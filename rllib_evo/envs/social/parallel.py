@@ -10,16 +10,11 @@ from pettingzoo import ParallelEnv
 from rllib_evo.envs.agent_spaces import IMAGE, VISIBLE_AGENTS
 from rllib_evo.envs.batches import UNTRANSFORMED_REWARD
 from rllib_evo.envs.social.kernels import STAY
-from rllib_evo.envs.social.options import Options, options_for
+from rllib_evo.envs.social.options import Options
 from rllib_evo.envs.social.worlds import Worlds
 
 Observations = dict[str, dict[str, np.ndarray]]
 Infos = dict[str, dict[str, float | None]]
-
-
-def parallel_env(world: str, **options: Any) -> "GridWorld":
-    """Return `cleanup`, `harvest` or `switch` as a PettingZoo parallel env. Options are those of `env_config`."""
-    return GridWorld(options_for(world, options))
 
 
 class GridWorld(ParallelEnv):

@@ -1,4 +1,4 @@
-"""The grid worlds as RLlib MultiAgentEnvs. Checkpoints pickle this class by its import path."""
+"""The library's multi-agent envs as RLlib MultiAgentEnvs. Checkpoints pickle this class by its path."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,10 +8,11 @@ from gymnasium.spaces import Dict
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from rllib_evo.envs.batches import EnvBatch
-from rllib_evo.envs.social.parallel import Infos, Observations, parallel_env
+from rllib_evo.envs.catalogue import parallel_env
+from rllib_evo.envs.social.parallel import Infos, Observations
 
 
-class GridWorldEnv(MultiAgentEnv):
+class WorldEnv(MultiAgentEnv):
     def __init__(self, world: str, env_config: Mapping[str, Any] | None = None) -> None:
         self._env = env = parallel_env(world, **(env_config or {}))
         self.metadata, self.render_mode = env.metadata, env.render_mode

@@ -1,0 +1,98 @@
+"""Teams of deterministic actors: which genome plays which agent, and many teams acting at once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+
+from rllib_evo.learning.joint_replay import Frame
+from rllib_evo.learning.mlp import ActivationName, Layout
+from rllib_evo.learning.sac import LOG_STD_RANGE
+from rllib_evo.learning.stacked import StackedMLP
+
+Sharing = Literal["none", "trunk", "full"]
+
+
+@dataclass(frozen=True)
+class Role:
+    """One of a team's genomes, and the agents that it plays."""
+
+    layout: Layout
+    agents: list[int]
+    heads: list[slice]
+    """Each of those agents' outputs."""
+
+    @property
+    def stochastic_layout(self) -> Layout:
+        """SAC's actor has the same outputs, followed by their log deviations."""
+        return replace(self.layout, sizes=(*self.layout.sizes[:-1], 2 * self.layout.sizes[-1]))
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [shape for inputs, outputs in pairwise(self.layout.sizes) for shape in ((outputs, inputs), (outputs,))]
+
+
+@dataclass(frozen=True)
+class Squad:
+    observation_sizes: tuple[int, ...]
+    action_sizes: tuple[int, ...]
+    sharing: Sharing
+    hiddens: tuple[int, ...]
+    activation: ActivationName
+
+    @cached_property
+    def frame(self) -> Frame:
+        return Frame(self.observation_sizes, self.action_sizes)
+
+    @cached_property
+    def roles(self) -> list[Role]:
+        agents = list(range(len(self.action_sizes)))
+        roles = []
+        for group in [[agent] for agent in agents] if self.sharing == "none" else [agents]:
+            size = self.action_sizes[group[0]]
+            starts = [size * index * (self.sharing == "trunk") for index in range(len(group))]
+            layout = Layout((self.observation_sizes[group[0]], *self.hiddens, starts[-1] + size), self.activation)
+            roles.append(Role(layout, group, [slice(start, start + size) for start in starts]))
+        return roles
+
+
+@dataclass(frozen=True)
+class Exploration:
+    seed: int
+    noise: float | None
+    """Added to the actions. None is for genomes in `stochastic_layout`, which bring their own."""
+
+
+class Teams:
+    """M teams, each with a genome for every role, with one forward pass for each role."""
+
+    def __init__(self, squad: Squad, genomes: Sequence[np.ndarray], exploration: Exploration | None = None) -> None:
+        """`genomes` has an array [M, P] for each role."""
+        self._roles, self._size, self._exploration = squad.roles, len(genomes[0]), exploration
+        self._rng = np.random.default_rng(exploration.seed if exploration else 0)
+        is_stochastic = exploration is not None and exploration.noise is None
+        layouts = [role.stochastic_layout if is_stochastic else role.layout for role in squad.roles]
+        self._networks = [StackedMLP(*pair) for pair in zip(layouts, genomes, strict=True)]
+
+    def act(self, observations: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Map each agent's observations [M * E, O], team by team, to its actions [M * E, A] in [-1, 1]."""
+        actions = []
+        for role, network in zip(self._roles, self._networks, strict=True):
+            seen = np.stack([observations[agent] for agent in role.agents], axis=1, dtype=np.float32)
+            outputs = network(seen.reshape(self._size, -1, seen.shape[-1])).reshape(*seen.shape[:2], -1)
+            by_part = outputs.reshape(*seen.shape[:2], -1, role.layout.sizes[-1])  # means, and any log deviations
+            own = np.stack([by_part[:, index, :, head] for index, head in enumerate(role.heads)])
+            actions += list(self._actions(own))
+        return actions
+
+    def _actions(self, outputs: np.ndarray) -> np.ndarray:
+        means = outputs[:, :, 0]
+        if self._exploration is None:
+            return np.tanh(means)
+        noise = self._rng.standard_normal(means.shape, np.float32)
+        if self._exploration.noise is None:
+            return np.tanh(means + np.exp(outputs[:, :, 1].clip(*LOG_STD_RANGE)) * noise)
+        return (np.tanh(means) + self._exploration.noise * noise).clip(-1, 1)

@@ -1,0 +1,1 @@
+"""Teams that evolve on the team's reward, while each agent learns from its own."""

@@ -1,0 +1,283 @@
+"""MERL's settings, with the flags of the authors' code."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from typing import Annotated, Any, Literal
+
+import gymnasium as gym
+from pydantic import Field
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.env import INPUT_ENV_SPACES
+from typing_extensions import TypedDict
+
+from rllib_evo.acting.squad import Sharing, Squad
+from rllib_evo.algorithms.merl.module import SquadModule
+from rllib_evo.core.config import Config
+from rllib_evo.core.environments import shared_source
+from rllib_evo.envs.agent_spaces import by_agent, input_space
+from rllib_evo.envs.sources import Constructor, ImportPath
+from rllib_evo.envs.spaces import check_continuous_control
+from rllib_evo.learning.mlp import ActivationName
+from rllib_evo.search.coevolution import Credit
+from rllib_evo.search.neuroevolution import FREE_SLOTS
+from rllib_evo.search.variation import Noise
+from rllib_evo.settings import (
+    ConfigError,
+    ConfigNotice,
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    PositiveCount,
+    PositiveFraction,
+)
+
+WARM_UP_BATCHES = 10
+_FLAGS = {
+    "algo": "rl_algorithm",
+    "alz": "actualize",
+    "buffer_size": "replay_buffer_config.capacity",
+    "ccea_reduction": "credit",
+    "evals": "teams_per_individual",
+    "filter_c": "experience_filter",
+    "gradperstep": "critic_update_ratio",
+    "hidden_size": "model_config.fcnet_hiddens",
+    "init_w": "kaiming_init",
+    "mut_distribution": "mutation_noise",
+    "n_envs": "episodes_per_team",
+    "num_test": "num_report_episodes",
+    "policy_noise": "target_noise",
+    "policy_noise_clip": "target_noise_clip",
+    "policy_ups_freq": "policy_delay",
+    "popsize": "population_size",
+    "pr": "prioritization",
+    "ps": "sharing",
+    "rollsize": "num_learner_episodes",
+    "test_gap": "generations_per_iteration",
+    "use_gpu": "num_gpus_per_learner",
+}
+_FLAG_VALUES: dict[str, Callable[[Any], Any]] = {
+    "filter_c": lambda value: None if value == -1 else value,
+    "hidden_size": lambda value: [value, value],
+    "mut_distribution": lambda value: {"1": "gaussian", "2": "laplace", "3": "uniform"}.get(str(value), value),
+    "policy_noise": lambda value: 0.2 * value if isinstance(value, bool) else value,
+    "use_gpu": lambda value: int(value) if isinstance(value, bool) else value,
+}
+_OF_LEARNERS = (
+    *("rl_algorithm", "gamma", "lr", "actor_lr", "critic_lr", "tau", "train_batch_size", "critic_update_ratio"),
+    *("reward_scaling", "prioritization", "experience_filter", "actualize", "exploration_noise", "migration"),
+)
+_OF_EVOLUTION = (
+    *("teams_per_individual", "episodes_per_team", "credit", "scheme", "num_elites", "lineage_depth", "migration"),
+    *("crossover_prob", "mutation_prob", "mutation_noise", "extinction_prob", "experience_filter"),
+)
+
+
+class ActorSettings(TypedDict):
+    fcnet_hiddens: list[PositiveCount]
+    fcnet_activation: ActivationName
+
+
+class ReplaySettings(TypedDict):
+    capacity: PositiveCount
+
+
+class MERLConfig(Config):
+    """Settings for `MERL`."""
+
+    algorithm_name = "MERL"
+    aliases = Config.aliases | _FLAGS
+    without_effect = Config.without_effect | {
+        **dict.fromkeys(("n_agents", "state_dim", "action_dim"), "the env's spaces say that"),
+        **dict.fromkeys(("cmd_vel", "action_loss"), "the authors' code never used it"),
+        "savetag": "the experiment's name names its folder",
+    }
+    advice = Config.advice | {"model.custom_model": "Evolution works on MLPs. Set `model_config.fcnet_hiddens`."}
+    search_space = {
+        "lr": {"loguniform": [1e-4, 3e-3]},
+        "exploration_noise": {"uniform": [0.1, 0.6]},
+        "mutation_prob": {"uniform": [0.5, 1.0]},
+    }
+    first_values = (*Config.first_values, "kaiming_init")
+
+    model_config: ActorSettings = {"fcnet_hiddens": [64, 64], "fcnet_activation": "tanh"}
+    sharing: Sharing | Literal["auto"] = "auto"
+    """"auto" is "trunk" if all agents' spaces have the same sizes, and else "none"."""
+    team_reward_fn: Callable[..., Any] | str | None = None
+    """From a step's `rewards` and `infos`, both by agent, to the team's reward. It may be an import path."""
+    generations_per_iteration: PositiveCount = 5
+    min_sample_timesteps_per_iteration: Count = 0
+    num_report_episodes: Annotated[Count, Field(ge=5)] = 10
+    frames: Positive | None = None
+    """Millions of steps after which the trial ends."""
+
+    population_size: Count = 10
+    """0 leaves only the gradient learners."""
+    episodes_per_team: PositiveCount = 10
+    teams_per_individual: PositiveCount = 1
+    credit: Credit = "leniency"
+    scheme: Literal["standard", "multipoint"] = "standard"
+    num_elites: PositiveCount | Literal["auto"] = "auto"
+    num_anchors: PositiveCount | Literal["auto"] = "auto"
+    num_blends: Count | Literal["auto"] = "auto"
+    lineage_depth: PositiveCount = 10
+    crossover_prob: Fraction = 0.1
+    mutation_prob: Fraction = 0.9
+    mutation_noise: Noise = "gaussian"
+    weight_clamp: Positive = 1e6
+    extinction_prob: Fraction = 0.005
+    extinction_magnitude: Fraction = 0.5
+    migration: bool = True
+
+    num_learner_episodes: Count = 10
+    """Played with noise in each generation. 0 leaves only evolution."""
+    rl_algorithm: Literal["TD3", "DDPG", "SAC", "MATD3", "MADDPG"] = "TD3"
+    gamma: Fraction = 0.95
+    lr: NonNegative = 1e-3
+    actor_lr: NonNegative | None = None
+    critic_lr: NonNegative | None = None
+    tau: PositiveFraction = 0.005
+    train_batch_size: PositiveCount = 128
+    replay_buffer_config: ReplaySettings = {"capacity": 50_000}
+    """In frames."""
+    critic_update_ratio: NonNegative = 0.02
+    """Each agent's updates for each of its transitions."""
+    reward_scaling: Positive = 1.0
+    critic_activation: ActivationName = "leaky_relu"
+    critic_layer_norm: bool = True
+    kaiming_init: bool = False
+    saturation_penalty: NonNegative = 0.01
+    exploration_noise: NonNegative = 0.4
+    target_noise: NonNegative = 0.2
+    target_noise_clip: NonNegative = 0.5
+    policy_delay: PositiveCount = 2
+    alpha: NonNegative = 0.2
+    """SAC's weight on entropy."""
+    target_update_interval: PositiveCount = 1
+    prioritization: Annotated[Fraction, Field(le=0.5)] = 0.0
+    experience_filter: Positive | None = None
+    actualize: bool = False
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        from rllib_evo.algorithms.merl.merl import MERL  # these import this module
+        from rllib_evo.algorithms.merl.runner import MERLRunner
+
+        super().__init__(algo_class or MERL)
+        self.env_runner_cls = MERLRunner
+
+    @classmethod
+    def translate(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        def converted(key: str, value: Any) -> Any:
+            if key in _FLAG_VALUES and isinstance(value, Mapping) and isinstance(value.get("grid_search"), list):
+                return {"grid_search": [converted(key, each) for each in value["grid_search"]]}
+            return _FLAG_VALUES[key](value) if key in _FLAG_VALUES else value
+
+        return super().translate({key: converted(key, value) for key, value in given.items()})
+
+    @property
+    def slots(self) -> dict[str, int]:
+        """Return the numbers of elites, anchors and blends."""
+        size = self.population_size
+        anchors = max(1, min(5, size // 2)) if self.num_anchors == "auto" else self.num_anchors
+        return {
+            "num_elites": max(1, size // 5) if self.num_elites == "auto" else self.num_elites,
+            "num_anchors": anchors,
+            "num_blends": int(0.15 * size) * (anchors > 1) if self.num_blends == "auto" else self.num_blends,
+        }
+
+    def validate(self) -> None:
+        super().validate()
+        size, slots = self.population_size, self.slots
+        if not (size or self.num_learner_episodes):
+            raise ConfigError("With `population_size` and `num_learner_episodes` both 0, nothing would learn.")
+        if 0 < size <= FREE_SLOTS:
+            raise ConfigError(f"`population_size` cannot be {size}: give at least 3, or 0 for the learners alone.")
+        for name in ("num_elites", *(("num_anchors", "num_blends") if self.scheme == "multipoint" else ())):
+            if size and slots[name] > size - FREE_SLOTS:
+                raise ConfigError(f"`{name}` ({slots[name]}) can be at most `population_size` ({size}) less 2.")
+        if size and self.scheme == "multipoint" and slots["num_blends"] and slots["num_anchors"] < 2:
+            raise ConfigError("`num_blends` needs `num_anchors` of at least 2.")
+        if self.actualize and self.rl_algorithm not in ("TD3", "DDPG"):
+            raise ConfigError(f"`actualize` works with TD3 and DDPG, not with the `rl_algorithm` {self.rl_algorithm}.")
+        if (
+            self.num_learner_episodes
+            and self.replay_buffer_config["capacity"] < WARM_UP_BATCHES * self.train_batch_size
+        ):
+            raise ConfigError(
+                "`replay_buffer_config.capacity` must hold 10 times `train_batch_size`, or no update comes."
+            )
+        if size and self.teams_per_individual == 1 and self.credit != "leniency":
+            warnings.warn("`credit` has no effect: `teams_per_individual` is 1.", ConfigNotice, stacklevel=1)
+        self.team_reward()
+
+    def settings_unused(self) -> dict[str, str]:
+        rule, is_multipoint = self.rl_algorithm, self.scheme == "multipoint"
+        cases = [
+            (self.actor_lr is not None and self.critic_lr is not None, ("lr",), "`actor_lr` and `critic_lr` are set"),
+            (rule != "SAC", ("alpha", "target_update_interval"), "only SAC has it"),
+            (rule == "SAC", ("exploration_noise", "saturation_penalty", "kaiming_init"), "SAC does without it"),
+            (
+                rule in ("SAC", "MADDPG"),
+                ("target_noise", "target_noise_clip", "policy_delay"),
+                f"{rule} does without it",
+            ),
+            (not is_multipoint, ("num_anchors", "num_blends"), "the `scheme` is standard"),
+            (is_multipoint, ("crossover_prob", "mutation_prob"), "every probe is mutated, and every blend crossed"),
+            (not self.num_learner_episodes, _OF_LEARNERS, "`num_learner_episodes` is 0"),
+            (not self.population_size, _OF_EVOLUTION, "`population_size` is 0"),
+        ]
+        return {name: reason for applies, names, reason in cases if applies for name in names}
+
+    def team_reward(self) -> Constructor | ImportPath | None:
+        """The function travels as an env's class does: with the folder in which it was found."""
+        try:
+            source = None if self.team_reward_fn is None else shared_source(self.team_reward_fn)
+        except ValueError as error:
+            raise ConfigError(f"`team_reward_fn` should be a function or its import path. {error}") from None
+        if not (source is None or isinstance(source, Constructor | ImportPath)):
+            raise ConfigError(f"`team_reward_fn` should be a function or its import path, not {self.team_reward_fn}.")
+        return source
+
+    def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
+        for (agent, seen), done in zip(
+            by_agent(observation_space).items(), by_agent(action_space).values(), strict=True
+        ):
+            try:
+                check_continuous_control(seen, done)
+            except ValueError as error:
+                raise ValueError(f"For `{agent}`: {error}") from None
+            if len(input_space(seen).shape) > 1:
+                raise ValueError(f"`{agent}` sees images, and the actors are MLPs. Flatten its observations.")
+        self.squad(observation_space, action_space)
+
+    def squad(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> Squad:
+        seen, done = (
+            tuple(map(gym.spaces.flatdim, by_agent(each).values())) for each in (observation_space, action_space)
+        )
+        are_alike = len(set(seen)) == len(set(done)) == 1
+        if self.sharing in ("trunk", "full") and not are_alike:
+            raise ValueError(f"`sharing` must be none, since its agents see {seen} numbers and act with {done}.")
+        sharing: Sharing = ("trunk" if are_alike else "none") if self.sharing == "auto" else self.sharing
+        return Squad(
+            seen, done, sharing, tuple(self.model_config["fcnet_hiddens"]), self.model_config["fcnet_activation"]
+        )
+
+    def network_shape(self) -> dict[str, Any]:
+        names = ("model_config", "sharing", "population_size", "rl_algorithm", "actualize")
+        return {name: getattr(self, name) for name in (*names, "critic_activation", "critic_layer_norm")}
+
+    def get_default_rl_module_spec(self) -> RLModuleSpec:
+        return RLModuleSpec(SquadModule)
+
+    def get_multi_rl_module_spec(self, *, spaces: Mapping[str, Any], **details: Any) -> MultiRLModuleSpec:
+        both = spaces[INPUT_ENV_SPACES]
+        spec = RLModuleSpec(SquadModule, *both, model_config={"squad": asdict(self.squad(*both))})
+        return MultiRLModuleSpec(rl_module_specs={DEFAULT_MODULE_ID: spec})
+
+    def get_default_learner_class(self) -> type:
+        from rllib_evo.algorithms.merl.learner import MERLLearner  # it imports this module
+
+        return MERLLearner

@@ -1,0 +1,192 @@
+"""Multi-agent evolutionary reinforcement learning (Khadka et al. 2020, arXiv 1906.07315)."""
+
+from dataclasses import asdict, fields
+from functools import partial
+from typing import Any
+
+import numpy as np
+from ray.rllib.core import DEFAULT_MODULE_ID
+
+from rllib_evo.acting.episodes import EpisodeSummary, mean_return
+from rllib_evo.acting.squad import Exploration, Role, Squad, Teams
+from rllib_evo.acting.squad_episodes import Rollouts
+from rllib_evo.acting.squad_policy import SquadPolicy
+from rllib_evo.algorithms.merl.config import MERLConfig
+from rllib_evo.algorithms.merl.learner import MERLLearner
+from rllib_evo.algorithms.merl.rules import new_genome
+from rllib_evo.algorithms.merl.runner import MERLRunner
+from rllib_evo.core.algorithm import RETURN, Algorithm
+from rllib_evo.core.dispatcher import Job
+from rllib_evo.core.seeding import draw_seeds, stream
+from rllib_evo.envs.agent_spaces import by_agent
+from rllib_evo.learning.hardware import to_numpy
+from rllib_evo.search.coevolution import credit, form_teams
+from rllib_evo.search.neuroevolution import Evolution, Population, multipoint_step, standard_step
+
+_ROUNDS_BETWEEN_POLLS = 2
+
+
+class MERL(Algorithm):
+    """Teams evolve on the team's reward, and take in actors that learn from each agent's own."""
+
+    config_class = MERLConfig
+    result_prefix = "merl"
+    figure_names = (
+        *("champion_team_reward", "population_team_reward_mean", "population_team_reward_max"),
+        *("learner_team_reward", "learner_local_return", "migrant_selection_rate", "migrant_champion_rate"),
+        *("generations", "critic_loss", "critic_updates", "replay_size"),
+    )
+
+    config: MERLConfig
+
+    def training_step(self) -> None:
+        for _ in range(self.config.generations_per_iteration):
+            self._generation()
+
+    def _generation(self) -> None:
+        """Play the population and the learners, learn from all of it, and evolve."""
+        config = self.config
+        members = form_teams(len(self.populations), config.population_size, config.teams_per_individual, self._rng)
+        team_jobs, learner_jobs = self._team_jobs(members), self._learner_jobs()
+        # Remote runners play while the Learner makes the updates of the generation before.
+        meanwhile = partial(self.learner.call, MERLLearner.train, _ROUNDS_BETWEEN_POLLS)
+        rollouts = self.dispatcher.map([*team_jobs, *learner_jobs], meanwhile)
+        self.learner.call(MERLLearner.train)
+
+        evolved, explored = rollouts[: len(team_jobs)], rollouts[len(team_jobs) :]
+        self.count_episodes([episode for each in rollouts for team in each.episodes for episode in team])
+        self.learner.call(
+            MERLLearner.remember, *([r for each in part for r in each.rows] for part in (evolved, explored))
+        )
+        if not config.num_env_runners:
+            self.learner.call(MERLLearner.train)
+
+        if config.population_size:
+            self._evolve(members, np.array([mean_return(team) for each in evolved for team in each.episodes]))
+        else:
+            self.champions = self.learner.call(MERLLearner.team)
+        self._generations += 1
+
+    def _team_jobs(self, members: np.ndarray) -> list[Job[Rollouts]]:
+        """All teams meet the same episodes, so that luck decides less."""
+        config, seeds = self.config, draw_seeds(self._rng, self.config.episodes_per_team)
+        record = config.num_learner_episodes > 0 or config.scheme == "multipoint"
+        shares = [members[share] for share in self.shares(len(members))]
+        genomes = [[each.genomes[share[:, role]] for role, each in enumerate(self.populations)] for share in shares]
+        return [partial(MERLRunner.play, genomes=each, seeds=seeds, record=record) for each in genomes]
+
+    def _learner_jobs(self) -> list[Job[Rollouts]]:
+        config = self.config
+        if not config.num_learner_episodes:
+            return []
+        noise_seed, *seeds = draw_seeds(self._rng, config.num_learner_episodes + 1)
+        exploration = Exploration(noise_seed, None if config.rl_algorithm == "SAC" else config.exploration_noise)
+        genomes = [actor[None] for actor in self.learner.call(MERLLearner.explorers)]
+        return [partial(MERLRunner.play, genomes=genomes, seeds=seeds, record=True, exploration=exploration)]
+
+    def _evolve(self, members: np.ndarray, scores: np.ndarray) -> None:
+        config = self.config
+        migrants = self.learner.call(MERLLearner.team) if config.num_learner_episodes and config.migration else None
+        behaviours = self._behaviours() if config.scheme == "multipoint" else None
+        for index, (role, old) in enumerate(zip(self._squad.roles, self.populations, strict=True)):
+            fitness, rule = credit(members[:, index], scores, config.credit), self._evolution(role)
+            migrant = None if migrants is None else migrants[index]
+            if behaviours is None:
+                generation = standard_step(old, fitness, migrant, rule, self._rng)
+            else:
+                generation = multipoint_step(old, fitness, behaviours[index], migrant, rule, self._rng)
+            self.champions[index], self.populations[index] = old.genomes[generation.champion], generation.population
+            if old.migrant is not None:
+                self.record("migrant_selection_rate", float(old.migrant in generation.selected))
+                self.record("migrant_champion_rate", float(old.migrant == generation.champion))
+        if len(valid := scores[np.isfinite(scores)]):
+            self.record("population_team_reward_mean", float(valid.mean()))
+            self.record("population_team_reward_max", float(valid.max()))
+
+    def _behaviours(self) -> list[np.ndarray]:
+        """Return each population's actions [M, K] on the same stored observations."""
+        size, observations = self.config.population_size, self.learner.call(MERLLearner.observations)
+        if not len(observations[0]):
+            return [np.zeros((size, 1))] * len(self.populations)
+        teams = Teams(self._squad, [population.genomes for population in self.populations])
+        actions = [each.reshape(size, -1) for each in teams.act([np.tile(each, (size, 1)) for each in observations])]
+        return [np.concatenate([actions[agent] for agent in role.agents], axis=1) for role in self._squad.roles]
+
+    def _evolution(self, role: Role) -> Evolution:
+        settings: dict[str, Any] = self.config.settings() | self.config.slots
+        given = {each.name: settings[each.name] for each in fields(Evolution) if each.name in settings}
+        return Evolution(role.shapes, partial(new_genome, role.layout, self.config), **given)
+
+    @property
+    def _squad(self) -> Squad:
+        return self.env_runner.module.squad
+
+    # What the base asks of a family
+
+    def start(self) -> None:
+        self._rng, self._generations = stream(self.config.seed, "evolution"), 0
+        self._learner_episodes: list[EpisodeSummary] = []
+        size, self.populations = self.config.population_size, list[Population]()
+        for role in self._squad.roles:
+            genomes = np.array([new_genome(role.layout, self.config, self._rng) for _ in range(size)], np.float32)
+            self.populations.append(Population(genomes, [[] for _ in range(size)]))
+        self.champions = self.learner.call(MERLLearner.team)
+        self.publish_latest()
+
+    def publish_latest(self) -> None:
+        self.publish({DEFAULT_MODULE_ID: {f"genomes.{index}": each for index, each in enumerate(self.champions)}})
+
+    def play_published(self, seeds: list[int]) -> list[EpisodeSummary]:
+        """The learners play the same episodes, without noise, to be compared with the champions."""
+        has_both = self.config.population_size and self.config.num_learner_episodes
+        teams = [self._published(), *([self.learner.call(MERLLearner.team)] if has_both else [])]
+        scored = self.dispatcher.map([partial(MERLRunner.score, team=team, seeds=seeds) for team in teams])
+        self._learner_episodes += scored[-1] if self.config.num_learner_episodes else []
+        return scored[0]
+
+    def published_policy(self) -> SquadPolicy:
+        env, squad, actors = self.env_creator, self._squad, {}
+        names, spaces = list(by_agent(env.action_space)), (by_agent(env.observation_space), by_agent(env.action_space))
+        for role, genome in zip(squad.roles, self._published(), strict=True):
+            for name, head in zip((names[agent] for agent in role.agents), role.heads, strict=True):
+                actors[name] = {
+                    "observation_space": spaces[0][name],
+                    "action_space": spaces[1][name],
+                    "hiddens": list(squad.hiddens),
+                    "activation": squad.activation,
+                    "genome": genome[role.layout.with_outputs(head)],
+                }
+        return SquadPolicy(env.observation_space, env.action_space, actors, self.config.team_reward())
+
+    def adopt_weights(self) -> None:
+        self.champions, size = self._published(), self.config.population_size
+        self.populations = [Population(np.tile(each, (size, 1)), [[] for _ in range(size)]) for each in self.champions]
+        self.learner.call(MERLLearner.set_team, self.champions)
+
+    def figures(self, result: dict[str, Any]) -> dict[str, float]:
+        episodes, self._learner_episodes = [each for each in self._learner_episodes if each.is_valid], []
+        local_returns = [own for episode in episodes for own in episode.agent_returns.values()]
+        if self.config.frames is not None and result["timesteps_total"] >= 1e6 * self.config.frames:
+            result["done"] = True
+        return self.learner.call(MERLLearner.figures) | {
+            "champion_team_reward": result["env_runners"][RETURN],
+            "learner_team_reward": mean_return(episodes),
+            "learner_local_return": float(np.mean(local_returns or [np.nan])),
+            "generations": self._generations,
+        }
+
+    def get_own_state(self) -> dict[str, Any]:
+        return {
+            "rng": self._rng.bit_generator.state,
+            "generations": self._generations,
+            "populations": list(map(asdict, self.populations)),
+            "champions": [each.copy() for each in self.champions],
+        }
+
+    def set_own_state(self, state: dict[str, Any]) -> None:
+        self._rng.bit_generator.state, self._generations = state["rng"], state["generations"]
+        self.populations = [Population(**population) for population in state["populations"]]
+        self.champions = list(state["champions"])
+
+    def _published(self) -> list[np.ndarray]:
+        return [to_numpy(genome) for genome in self.env_runner.module.genomes]

@@ -1,0 +1,45 @@
+"""The job of MERL's runners: play teams."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import count
+
+import numpy as np
+
+from rllib_evo.acting.episodes import EpisodeSummary
+from rllib_evo.acting.squad import Exploration
+from rllib_evo.acting.squad_episodes import Rollouts, play_teams
+from rllib_evo.algorithms.merl.config import MERLConfig
+from rllib_evo.core.env_runner import EnvRunner
+from rllib_evo.envs.agent_spaces import by_agent
+from rllib_evo.envs.batches import EnvBatch, batch_of
+from rllib_evo.learning.hardware import to_numpy
+
+MOST_ENVS = 256
+
+
+class MERLRunner(EnvRunner):
+    config: MERLConfig
+
+    def play(
+        self, genomes: Sequence[np.ndarray], seeds: list[int], *, record: bool, exploration: Exploration | None = None
+    ) -> Rollouts:
+        return play_teams(self._batch, self.module.squad, genomes, seeds, record=record, exploration=exploration)
+
+    def score(self, team: Sequence[np.ndarray], seeds: list[int]) -> list[EpisodeSummary]:
+        (episodes,), _ = self.play([genome[None] for genome in team], seeds, record=False)
+        names = list(map(str, by_agent(self.action_space)))
+        return [
+            replace(each, agent_returns=dict(zip(names, each.agent_returns.values(), strict=True))) for each in episodes
+        ]
+
+    def play_module(self, seeds: list[int]) -> list[EpisodeSummary]:
+        return self.score([to_numpy(genome) for genome in self.module.genomes], seeds)
+
+    @cached_property
+    def _batch(self) -> EnvBatch:
+        config, indices, source = self.config, count(), self.config.team_reward()
+        teams = -(-config.population_size * config.teams_per_individual // max(1, config.num_env_runners))
+        size = max(teams * config.episodes_per_team, config.num_learner_episodes, config.num_report_episodes)
+        return batch_of(lambda: self.build_env(next(indices)), min(size, MOST_ENVS), source.load() if source else None)

@@ -1,0 +1,1 @@
+"""The rover domain: a point of interest counts only when enough rovers are near it at once."""

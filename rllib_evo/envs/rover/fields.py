@@ -1,0 +1,51 @@
+"""Many fields of rovers, stepped together."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rllib_evo.envs.batches import EnvBatch, Step
+from rllib_evo.envs.rover import kernels
+from rllib_evo.envs.rover.options import Options
+
+
+class Fields(EnvBatch):
+    def __init__(self, options: Options, size: int, max_episode_steps: int | None = None) -> None:
+        self._options, self._horizon = options, min(options.horizon, max_episode_steps or options.horizon)
+        self.rules = kernels.Rules(
+            options.coupling,
+            float(options.radius),
+            sensor_range=10.0 * options.field_size,
+            senses_density=options.sensor == "density",
+            local_weight=float(options.reward != "global"),
+            global_weight=kernels.GLOBAL_PAYMENT * (options.reward != "local"),
+        )
+        rovers, pois = (size, options.num_rovers), (size, options.num_pois)
+        observations = np.zeros((*rovers, kernels.OBSERVATION_SIZE), np.float32)
+        places = np.zeros((*rovers, 2)), np.zeros(rovers), np.zeros(rovers), np.zeros((*pois, 2))
+        self.state = kernels.State(*places, np.zeros(pois, bool), observations)
+        self._times = np.zeros(size, int)
+        super().__init__(list(observations.swapaxes(0, 1)))
+
+    def reset(self, index: int, seed: int) -> None:
+        state = self.state
+        state.rovers[index], state.pois[index] = self._options.start(np.random.default_rng(seed))
+        state.headings[index] = state.speeds[index] = self._times[index] = 0
+        state.remaining[index] = self.present[index] = True
+        kernels.sense(state, self.rules, index)
+
+    def step(self, actions: Sequence[np.ndarray]) -> Step:
+        acted, rewards = self.present.copy(), np.zeros(self.present.shape)
+        is_running, joint = acted[:, 0], np.stack(actions, axis=1, dtype=np.float32)
+        if not np.isfinite(joint[is_running[: len(joint)]]).all():
+            raise ValueError("A rover's action is not finite.")
+        kernels.step(self.state, self.rules, np.flatnonzero(is_running), joint, rewards)
+        self._times += is_running
+        all_observed = is_running & ~self.state.remaining.any(1)
+        is_over = all_observed | (is_running & (self._times >= self._horizon))
+        self.present[is_over] = False
+        self.team_rewards[:] = is_over * (1 - self.state.remaining.mean(1))
+        return Step(acted, rewards, rewards, acted & all_observed[:, None])
+
+    def info(self, index: int) -> tuple[dict[str, float], dict[str, float]]:
+        return {}, {"observed_share": float(1 - self.state.remaining[index].mean())}

@@ -1,0 +1,58 @@
+"""The rover domain's options, and where its episodes start."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, TypeAdapter
+
+from rllib_evo.settings import ConfigError, Number, Positive, PositiveCount, checked, suggestion
+
+Points = list[tuple[Number, Number]]
+_SMALLEST_FIELD = 9
+"""In a smaller one, no point lies outside the rovers' square."""
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    num_rovers: PositiveCount = 8
+    coupling: PositiveCount = 4
+    num_pois: PositiveCount = 4
+    field_size: PositiveCount = 20
+    radius: Positive = 3.0
+    horizon: PositiveCount = 50
+    sensor: Literal["closest", "density"] = "closest"
+    reward: Literal["local", "global", "mixed"] = "local"
+    rover_positions: Points | None = None
+    poi_positions: Points | None = None
+    render_mode: Literal["rgb_array"] | None = None
+
+    def start(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rovers, about the middle, and the points of interest: left, right, above or below, and so on."""
+        size, spread = self.field_size, int(self.field_size / (2 * math.sqrt(10)))
+        rovers = size // 2 + rng.integers(-spread, spread + 1, (self.num_rovers, 2))
+        low, high = (size - 1) // 2 - spread - 2, (size - 1) // 2 + spread + 2
+        before, within, after = (0, low), (low, high + 1), (high + 1, size)
+        sides = [[(before, (0, size))], [(after, (0, size))], [(within, before), (within, after)]]
+        bounds = np.array([(side := sides[index % 3])[rng.integers(len(side))] for index in range(self.num_pois)])
+        pois = self.poi_positions or rng.integers(bounds[..., 0], bounds[..., 1])
+        return np.array(self.rover_positions or rovers, float), np.array(pois, float)
+
+
+def options_from(given: Mapping[str, Any]) -> Options:
+    for key in given:
+        if key not in Options.model_fields:
+            raise ConfigError(f"The rover domain has no option `{key}`.{suggestion(str(key), Options.model_fields)}")
+    options: Options = checked("env_config", dict(given), TypeAdapter(Options))
+    for count, name in (("num_rovers", "rover_positions"), ("num_pois", "poi_positions")):
+        if (points := getattr(options, name)) is not None:
+            if not points or given.get(count, len(points)) != len(points):
+                raise ConfigError(f"`{name}` has {len(points)} points, but `{count}` is {getattr(options, count)}.")
+            options = options.model_copy(update={count: len(points)})
+    if options.coupling > options.num_rovers:
+        raise ConfigError(f"`coupling` ({options.coupling}) cannot be above `num_rovers` ({options.num_rovers}).")
+    if options.poi_positions is None and options.field_size < _SMALLEST_FIELD:
+        raise ConfigError(f"`field_size` cannot be {options.field_size}: it should be at least {_SMALLEST_FIELD}.")
+    return options
