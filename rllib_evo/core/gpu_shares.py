@@ -19,6 +19,9 @@ def settled(settings: Mapping[str, Any]) -> dict[str, float]:
         if settings[name] > 1 and settings[name] % 1:
             raise ConfigError(f"`{name}` cannot be {settings[name]:g}: above 1, Ray gives only whole GPUs.")
     given = {name: settings[name] for name in SHARES}
+    for name in (name for name, share in given.items() if share > 1):
+        message = f"`{name}` reserves {given[name]:g} GPUs, but a worker uses only one. Give 1, or add workers."
+        warnings.warn(message, ConfigNotice, stacklevel=1)
     if not settings["num_gpus_per_trial"]:
         return given
     if any(given.values()):

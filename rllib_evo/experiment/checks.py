@@ -60,7 +60,7 @@ def _check_result_keys(experiment: Experiment, config: Config | StockConfig) -> 
         if key.startswith("evaluation/") and not config.evaluation_interval:
             raise ConfigError(f"The key `{key}` needs `evaluation_interval` in the config.")
         if key not in reported and not key.removeprefix("evaluation/").startswith(open_ended):
-            hint = suggestion(key, reported)
+            hint = suggestion(key, reported) or " It reports `timesteps_total`, `episode_reward_mean` and others."
             raise ConfigError(f"{experiment.run} never reports `{key}`, so it could not {purposes[key]}.{hint}")
 
 

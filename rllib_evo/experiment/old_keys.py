@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from rllib_evo.core.translation import Vocabulary
+from rllib_evo.core.translation import Vocabulary, record_rename
 from rllib_evo.settings import ConfigNotice
 
 _CHECKPOINT_KEYS = {
@@ -65,11 +65,19 @@ def prepared(given: Mapping[str, Any]) -> dict[str, Any]:
     return entries
 
 
+def without_fake_gpus(config: dict[str, Any]) -> dict[str, Any]:
+    """Under `_fake_gpus`, `num_gpus` counted copies of the model on the CPU, and reserved nothing."""
+    if not (config.get("_fake_gpus") is True and "num_gpus" in config):
+        return config
+    warnings.warn("`num_gpus` has no effect: `_fake_gpus` keeps training on the CPU.", ConfigNotice, stacklevel=1)
+    return {key: value for key, value in config.items() if key not in ("_fake_gpus", "num_gpus")}
+
+
 def result_key(key: str) -> str:
     """Return today's name for a key of older results."""
-    if re.fullmatch(_STEPS, key):
-        return "timesteps_total"
+    name = "timesteps_total" if re.fullmatch(_STEPS, key) else key
     if (match := re.fullmatch(_EPISODES, key)) and "/" in key:
         evaluation, _, figure, statistic = match.groups(default="")
-        return f"{evaluation}env_runners/episode_{figure.replace('reward', 'return')}_{statistic}"
-    return key
+        name = f"{evaluation}env_runners/episode_{figure.replace('reward', 'return')}_{statistic}"
+    record_rename(key, name)
+    return name

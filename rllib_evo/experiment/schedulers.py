@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, TypeAdapter
 from ray.tune import schedulers
 
+from rllib_evo.experiment.old_keys import result_key
 from rllib_evo.experiment.pbt import RETURN, pbt
 from rllib_evo.settings import ConfigError, Count, Fraction, NonNegative, Positive, checked, suggestion
 
@@ -61,6 +62,8 @@ def read_section(section: Any) -> dict[str, Any]:
             raise ConfigError(f"The scheduler {kind} has no option `scheduler.{key}`.{suggestion(key, defaults)}")
         expected = _KINDS.get(key) or {bool: bool, int: Count}.get(type(defaults[key]), Any)
         options[key] = checked(f"scheduler.{key}", value, TypeAdapter(expected))
+        if key in ("metric", "time_attr"):
+            options[key] = result_key(options[key])
     return {"type": kind, **options}
 
 

@@ -72,7 +72,7 @@ class Experiment:
 
     def with_config(self, changes: Any, origin: str = "config") -> "Experiment":
         """Merge `changes` into the config. They win, under whichever name either was written."""
-        changes = checked(origin, changes, TypeAdapter(dict[str, Any]))
+        changes = old_keys.without_fake_gpus(checked(origin, changes, TypeAdapter(dict[str, Any])))
         # A grid over whole dicts is translated later, point by point.
         grids = {key: value for key, value in changes.items() if _is_grid_of_dicts(value)}
         with recording_renames() as renamed:
@@ -91,29 +91,28 @@ class Experiment:
         """Replace the stop rule. Keys may be nested, or joined with slashes."""
         flat = flatten_dict(checked(origin, stop, TypeAdapter(dict[str, Any])))
         limits = checked(origin, flat, TypeAdapter(dict[str, Number]))
-        names = {key: old_keys.result_key(key) for key in limits}
+        with recording_renames() as renamed:
+            names = {key: old_keys.result_key(key) for key in limits}
         rule = {name: min(limits[key] for key in names if names[key] == name) for name in names.values()}
-        renamed = self.renamed | {key: name for key, name in names.items() if key != name}
-        return replace(self, stop=rule, renamed=renamed, origin=self.origin.without(["stop"]))
+        return replace(self, stop=rule, renamed=self.renamed | renamed, origin=self.origin.without(["stop"]))
 
     def with_entries(self, given: Mapping[str, Any]) -> "Experiment":
         """Apply the keys of a file's entry. An empty one counts as absent."""
         with recording_renames() as renamed:
             entries = _VOCABULARY.translate(old_keys.prepared(given))
+            saving = {**self.checkpoint_config, **entries.get("checkpoint_config", {})}
+            if isinstance(score := saving.get("checkpoint_score_attribute"), str):
+                saving["checkpoint_score_attribute"] = old_keys.result_key(score.removeprefix("min-"))
+                saving |= {"checkpoint_score_order": "min"} if score.startswith("min-") else {}
+            scheduler = schedulers.read_section(entries.get("scheduler", self.scheduler))
         plain = {
             key: checked(key, entries[key], TypeAdapter(kind)) for key, kind in _PLAIN_KEYS.items() if key in entries
         }
-        saving = {**self.checkpoint_config, **entries.get("checkpoint_config", {})}
-        if str(saving.get("checkpoint_score_attribute")).startswith("min-"):
-            saving |= {
-                "checkpoint_score_attribute": str(saving["checkpoint_score_attribute"])[4:],
-                "checkpoint_score_order": "min",
-            }
         experiment = replace(
             self,
             **plain,
             checkpoint_config=checked("checkpoint_config", saving, TypeAdapter(CheckpointSettings)),
-            scheduler=schedulers.read_section(entries.get("scheduler", self.scheduler)),
+            scheduler=scheduler,
             renamed=self.renamed | renamed,
         )
         config = checked("config", entries.get("config", {}), TypeAdapter(dict[str, Any]))

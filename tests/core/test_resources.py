@@ -49,6 +49,8 @@ def test_more_than_three_workers_on_a_card_draw_a_warning():
 def test_gpus_that_no_worker_could_use_draw_a_notice():
     with pytest.warns(ConfigNotice, match="a trial takes only 2"):
         assert resources.total(bundles(num_gpus_per_trial=4, num_env_runners=1))["GPU"] == 2
+    with pytest.warns(ConfigNotice, match="reserves 4 GPUs, but a worker uses only one"):
+        bundles("PPO", num_gpus=4)
 
 
 @pytest.mark.parametrize(

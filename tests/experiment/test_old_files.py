@@ -4,8 +4,13 @@ import json
 
 import pytest
 import yaml
+from ray.rllib.algorithms.impala import IMPALAConfig
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
 import rllib_evo
+from rllib_evo.registry import algorithm_named
+from rllib_evo.settings import ConfigError
 
 REFERENCE_FILES = [
     *(f"rllib_yaml/cartpole-{name}.yaml" for name in ("a3c", "impala", "ppo")),
@@ -19,7 +24,7 @@ first:
     local_dir: somewhere
     checkpoint_freq: 5
     keep_checkpoints_num: 2
-    checkpoint_score_attr: min-episode_len_mean
+    checkpoint_score_attr: min-sampler_results/episode_len_mean
     stop: {sampler_results/episode_reward_mean: 9800, info/num_steps_sampled: 2e5}
     config:
         framework: tf
@@ -28,7 +33,8 @@ first:
 second:
     run: TD3
     env: Pendulum-v0
-    config: {framework: tf, buffer_size: 1e4, twin_q: true}
+    config: {framework: tf, buffer_size: 1e4, twin_q: true, num_gpus: 2, _fake_gpus: true}
+    scheduler: {type: asha, metric: sampler_results/episode_reward_max}
 """
 PROGRAM = """
 import rllib_evo
@@ -51,8 +57,10 @@ def test_old_keys_are_translated_and_each_notice_comes_once(rllib, tmp_path):
     assert (first["config"]["env"], second["config"]["env"]) == ("HalfCheetah-v5", "Pendulum-v1")
     assert first["stop"] == {"env_runners/episode_return_mean": 9800, "timesteps_total": 200_000}
     assert (first["trials"], first["config"]["minibatch_size"], first["storage_path"]) == (2, 64, "somewhere")
-    assert list(first["checkpoint_config"].values()) == [True, 5, 2, "episode_len_mean", "min"]
+    assert list(first["checkpoint_config"].values()) == [True, 5, 2, "env_runners/episode_len_mean", "min"]
     assert second["config"]["replay_buffer_config"]["capacity"] == 10_000
+    assert second["resources_per_trial"] == {"CPU": 1}
+    assert second["scheduler"]["metric"] == "env_runners/episode_return_max"
     assert [notes.count(text) for text in ("`framework` has no effect", "Translated", "num_sgd_iter -> ")] == [1, 1, 1]
 
 
@@ -74,6 +82,46 @@ def test_a_python_file_gives_its_config_and_stop_rule(rllib, tmp_path):
     mine = dry_run(rllib, "file", "mine.py")[0]["mine"]
     assert (mine["run"], mine["stop"], mine["config"]["lr"]) == ("TD3", {"timesteps_total": 10}, 0.5)
     assert mine["resources_per_trial"] == {"CPU": 2}
+
+
+@pytest.mark.filterwarnings("ignore::rllib_evo.settings.ConfigNotice")
+@pytest.mark.parametrize(
+    ("name", "given", "attribute", "value"),
+    [
+        ("PPO", {"use_gae": False, "lambda": 0.5, "batch_mode": "complete_episodes"}, "lambda_", 1),
+        ("PPO", {"mini_batch_size_per_learner": 32}, "minibatch_size", 32),
+        ("DQN", {"schedule_max_timesteps": 2e4, "exploration_fraction": 0.25}, "epsilon", [[0, 1], [5000, 0.02]]),
+        ("DQN", {"grad_norm_clipping": 7, "final_prioritized_replay_beta": 1}, "grad_clip", 7),
+        ("SAC", {"Q_model": {"hidden_layer_sizes": [9]}}, "_model_config", {"fcnet_hiddens": [9]}),
+    ],
+)
+def test_rllib_gets_the_meaning_of_an_old_key(name, given, attribute, value):
+    assert getattr(algorithm_named(name).config_class(given).rllib, attribute) == value
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "alternative"),
+    [
+        ("PPO", {"clip_rewards": True}, "ClipReward"),
+        ("PPO", {"model": {"lstm_use_prev_action": True}}, "old API stack"),
+        ("PPO", {"model": {"custom_action_dist": "mine"}}, "old API stack"),
+        ("DQN", {"noisy": True}, "old API stack"),
+        ("DQN", {"exploration_config": {"temperature": 2, "type": "SoftQ"}}, "old API stack"),
+        ("APPO", {"vtrace": False}, "run PPO"),
+    ],
+)
+def test_what_rllib_cannot_do_today_is_refused_with_the_alternative(name, given, alternative):
+    with pytest.raises(ConfigError, match=alternative):
+        algorithm_named(name).config_class(given)
+
+
+@pytest.mark.parametrize(("name", "config"), [("PPO", PPOConfig), ("IMPALA", IMPALAConfig)])
+def test_a_config_object_of_rllibs_own_keeps_its_settings(name, config):
+    config = config().training(train_batch_size_per_learner=600)
+    config.rl_module(model_config=DefaultModelConfig(fcnet_hiddens=[7]))
+    stock = algorithm_named(name).config_class(config.to_dict())
+    assert list(stock.settings()) == ["model_config", "train_batch_size_per_learner"]
+    assert (stock.rllib.model_config["fcnet_hiddens"], stock.rllib.total_train_batch_size) == ([7], 600)
 
 
 def test_keys_that_the_authors_files_omit_take_their_defaults_and_their_budget(rllib, tmp_path):

@@ -42,7 +42,7 @@ class TD3Config(PolicySearchConfig):
     fixed = {
         **PolicySearchConfig.fixed,
         **dict.fromkeys(("twin_q", "smooth_target_policy"), (True,)),
-        **dict.fromkeys(("use_huber", "use_state_preprocessor", "parameter_noise"), (False,)),
+        **dict.fromkeys(("use_huber", "use_state_preprocessor", "parameter_noise", "per_worker_exploration"), (False,)),
         **dict.fromkeys(("prioritized_replay", "replay_buffer_config.prioritized_replay"), (False, -1)),
         **dict.fromkeys(("worker_side_prioritization", "replay_buffer_config.worker_side_prioritization"), (False,)),
         **dict.fromkeys(("exploration_config.initial_scale", "exploration_config.final_scale", "n_step"), (1,)),

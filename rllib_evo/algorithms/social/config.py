@@ -83,6 +83,7 @@ class ActorCriticConfig(Config):
     advice = Config.advice | {
         **dict.fromkeys(("multiagent", "policies", "policy_mapping_fn"), _ONE_POLICY_EACH),
         **dict.fromkeys((key for kind in WORLDS.values() for key in kind.model_fields), "It belongs in `env_config`."),
+        "optimizer": "Remove the key: the optimiser is Adam, and `lr` and `grad_clip` set it.",
         "_rl_module_spec": "Give your own encoder as `model.custom_model`.",
     }
 

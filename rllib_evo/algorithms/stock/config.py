@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import is_dataclass
 from functools import cache
 from typing import Any, ClassVar, Literal, Self
 
@@ -14,7 +15,7 @@ from ray.rllib.connectors.env_to_module import MeanStdFilter
 from rllib_evo.algorithms.stock import keys
 from rllib_evo.core import gpu_shares, ray_private
 from rllib_evo.core.config import Config
-from rllib_evo.core.translation import Vocabulary
+from rllib_evo.core.translation import Vocabulary, same
 from rllib_evo.settings import ConfigError, ConfigNotice, Count, NonNegative, Number, PositiveCount, checked
 
 _SCHEDULE = list[tuple[Count, Number]]
@@ -33,7 +34,7 @@ _AS_IN_OURS = (
     *("env_config", "evaluation_interval", "max_episode_steps", "min_time_s_per_iteration", "seed"),
     *("num_cpus_for_main_process", "num_cpus_per_env_runner", "num_gpus_per_trial", *gpu_shares.SHARES),
 )
-_EPSILON = ("initial_epsilon", "final_epsilon", "epsilon_timesteps")
+_SAC_RATES = {"actor_lr", "critic_lr", "alpha_lr"}
 
 
 class StockConfig:
@@ -48,6 +49,9 @@ class StockConfig:
         self.max_episode_steps = self._given.get("max_episode_steps")
         self.rllib = self._build(dict(self._given))
         self.env, self.evaluation_interval = self.rllib.env, self.rllib.evaluation_interval
+        for name, reason in self.settings_unused().items():
+            if self._given.get(name) is not None:
+                warnings.warn(f"`{name}` has no effect: {reason}.", ConfigNotice, stacklevel=1)
 
     @classmethod
     def resolved(cls, given: Mapping[str, Any]) -> Self:
@@ -55,6 +59,16 @@ class StockConfig:
 
     @classmethod
     def translate(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        given, full = dict(given), cls._full_dict()
+        if full.keys() <= given.keys():  # from `to_dict()`, as Tune makes of a config object
+            given = {key: value for key, value in given.items() if key not in full or not same(value, full[key])}
+        for name in ("model_config", "train_batch_size_per_learner"):
+            if f"_{name}" in given:  # as a config object holds it
+                given[name] = given.pop(f"_{name}")
+        if is_dataclass(model := given.get("model_config")):
+            given["model_config"] = {
+                key: value for key, value in vars(model).items() if value or key not in keys.UNREAD
+            }
         return cls._vocabulary().translate(given)
 
     def settings(self) -> dict[str, Any]:
@@ -63,10 +77,19 @@ class StockConfig:
 
     def settings_unused(self) -> dict[str, str]:
         scheduled = [name for name in ("lr", "entropy_coeff") if self._given.get(f"{name}_schedule")]
-        return {name: f"`{name}_schedule` replaces it" for name in scheduled}
+        unused = {name: f"`{name}_schedule` replaces it" for name in scheduled}
+        if self._given.get("train_batch_size_per_learner"):
+            unused["train_batch_size"] = "`train_batch_size_per_learner` replaces it"
+        if self._given.get("use_gae") is False:
+            unused["lambda_"] = "`use_gae` is false"
+        if factors := sorted(self._given.keys() & {*keys.EPSILON, *keys.EPSILON_FACTORS}):
+            unused["epsilon"] = f"`{factors[0]}` replaces it"
+        if self._given.keys() >= _SAC_RATES:
+            unused["lr"] = "`actor_lr`, `critic_lr` and `alpha_lr` are all set"
+        return unused
 
     def network_shape(self) -> dict[str, Any]:
-        names = ("model_config", "observation_filter", "twin_q", "dueling", "noisy", "num_atoms")
+        names = ("model_config", "observation_filter", "twin_q", "dueling", "num_atoms")
         return {name: self._given.get(name) for name in names}
 
     @property
@@ -76,6 +99,11 @@ class StockConfig:
     @classmethod
     def _pristine(cls) -> AlgorithmConfig:
         return ALGORITHMS[cls.algorithm_name]()[1]
+
+    @classmethod
+    @cache
+    def _full_dict(cls) -> dict[str, Any]:
+        return dict(cls._pristine().to_dict())
 
     @classmethod
     @cache
@@ -102,6 +130,8 @@ class StockConfig:
         for name in ("lr", "entropy_coeff"):
             if schedule := settings.pop(f"{name}_schedule", None):
                 settings[name] = schedule
+        if settings.get("use_gae") is False:  # RLlib ignores it. These are the same advantages.
+            settings["lambda_"] = 1.0
         if "train_batch_size" in settings:
             config.train_batch_size_per_learner = None  # SAC's default would win
         if isinstance(settings.get("policies"), list):
@@ -117,11 +147,15 @@ class StockConfig:
         return config
 
     def _adapt_off_policy(self, config: AlgorithmConfig, settings: dict[str, Any]) -> None:
-        if settings.keys() & _EPSILON:
-            first, last, steps = (settings.pop(name, self._vocabulary().defaults[name]) for name in _EPSILON)
+        if settings.keys() & keys.EPSILON_FACTORS:
+            share, steps = (settings.pop(*entry) for entry in keys.EPSILON_FACTORS.items())
+            settings.setdefault("epsilon_timesteps", round(share * steps))
+        if settings.keys() & keys.EPSILON:
+            first, last, steps = (settings.pop(*entry) for entry in keys.EPSILON.items())
             settings["epsilon"] = [[0, first], [steps, last]]
-        if self.algorithm_name == "SAC" and (lr := settings.pop("lr", None)) is not None:
-            settings |= dict.fromkeys({"actor_lr", "critic_lr", "alpha_lr"} - settings.keys(), lr)
+        if hasattr(config, "alpha_lr"):
+            lr, settings["lr"] = settings.get("lr"), None
+            settings |= dict.fromkeys(_SAC_RATES - settings.keys(), lr) if lr is not None else {}
         length, n_step = settings.get("rollout_fragment_length"), settings.get("n_step")
         if isinstance(length, int) and isinstance(n_step, int) and length < n_step:
             settings["rollout_fragment_length"] = n_step

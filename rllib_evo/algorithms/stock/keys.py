@@ -6,19 +6,30 @@ from typing import Any
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+from ray.rllib.models import MODEL_DEFAULTS
 
 from rllib_evo.core import rllib_keys
 from rllib_evo.core.translation import Vocabulary
 
-_MODEL = asdict(DefaultModelConfig())
+UNREAD = ("lstm_use_prev_action", "lstm_use_prev_reward")
+"""RLlib's current models declare these, but never read them."""
+_MODEL = {key: value for key, value in asdict(DefaultModelConfig()).items() if key not in UNREAD}
 _OLD_MODEL_NAMES = {name: name for name in _MODEL} | {
+    "hidden_activation": "fcnet_activation",
+    "hidden_layer_sizes": "fcnet_hiddens",
     "post_fcnet_hiddens": "head_fcnet_hiddens",
     "post_fcnet_activation": "head_fcnet_activation",
 }
-_MODEL_SECTIONS = ("model", "_model_config", "Q_model", "q_model_config", "policy_model", "policy_model_config")
+_MODEL_SECTIONS = ("model", "Q_model", "q_model_config", "policy_model", "policy_model_config")
 _MULTI_AGENT = ("policies", "policy_mapping_fn", "policies_to_train", "count_steps_by")
 _WARM_UP = "num_steps_sampled_before_learning_starts"
-_OLD_STACK = "That needs RLlib's old API stack: call `tune.run` with `enable_rl_module_and_learner: false`."
+_OLD_STACK = (
+    "That needs RLlib's old API stack: call `tune.run` with `enable_rl_module_and_learner` and "
+    "`enable_env_runner_and_connector_v2` false."
+)
+EPSILON = {"initial_epsilon": 1.0, "final_epsilon": 0.02, "epsilon_timesteps": 10_000}
+EPSILON_FACTORS = {"exploration_fraction": 0.1, "schedule_max_timesteps": 100_000}
+"""In the oldest files, their product is `epsilon_timesteps`."""
 
 _ALIASES = rllib_keys.ALIASES | {
     **{
@@ -27,7 +38,7 @@ _ALIASES = rllib_keys.ALIASES | {
         for old, new in _OLD_MODEL_NAMES.items()
     },
     **{f"multiagent.{key}": key for key in _MULTI_AGENT},
-    **{f"exploration_config.{key}": key for key in ("initial_epsilon", "final_epsilon", "epsilon_timesteps")},
+    **{f"exploration_config.{key}": key for key in EPSILON},
     **{
         f"{section}prioritized_replay_{key}": f"replay_buffer_config.{key}"
         for section in ("", "replay_buffer_config.")
@@ -37,12 +48,14 @@ _ALIASES = rllib_keys.ALIASES | {
     "buffer_size": "replay_buffer_config.capacity",
     "create_env_on_driver": "create_env_on_local_worker",
     "exploration_final_eps": "final_epsilon",
+    "grad_norm_clipping": "grad_clip",
     "hiddens": "model_config.head_fcnet_hiddens",
     "input": "input_",
     "lambda": "lambda_",
     "learning_starts": _WARM_UP,
     "metrics_smoothing_episodes": "metrics_num_episodes_for_smoothing",
     "min_train_timesteps_per_reporting": "min_train_timesteps_per_iteration",
+    "mini_batch_size_per_learner": "minibatch_size",
     "num_envs_per_worker": "num_envs_per_env_runner",
     "num_sgd_iter": "num_epochs",
     "optimization.actor_learning_rate": "actor_lr",
@@ -57,6 +70,11 @@ _ALIASES = rllib_keys.ALIASES | {
 del _ALIASES["train_batch_size_per_learner"]  # with several Learners it is another number
 
 _OLD_QUEUES = (
+    *("compress_observations", "fake_sampler", "optimizer", "remote_env_batch_wait_ms", "sample_collector"),
+    *("gpu", "memory", "memory_per_worker", "object_store_memory", "object_store_memory_per_worker"),
+    *(f"{section}{key}" for section in ("", "multiagent.") for key in ("policy_map_cache", "policy_map_capacity")),
+    "model.uses_new_env_runners",
+    "replay_buffer_config._enable_replay_buffer_api",
     "learner_queue_timeout",
     "max_requests_in_flight_per_aggregator_worker",
     "max_requests_in_flight_per_sampler_worker",
@@ -77,28 +95,49 @@ _WITHOUT_EFFECT = rllib_keys.OBSOLETE | {
     **dict.fromkeys(
         ("prioritized_replay_eps", "replay_buffer_config.prioritized_replay_eps"), "the replay has its own floor"
     ),
+    **dict.fromkeys(
+        ("beta_annealing_fraction", "final_prioritized_replay_beta", "prioritized_replay_beta_annealing_timesteps"),
+        "`replay_buffer_config.beta` stays constant",
+    ),
+    **dict.fromkeys(("input_evaluation", "sigma0"), "only RLlib's old API stack reads it"),
+    "adam_epsilon": "Adam keeps torch's epsilon",
     "shuffle_sequences": "`shuffle_batch_per_epoch` decides that",
     "store_buffer_in_checkpoints": "checkpoints always hold the replay",
     "vtrace_drop_last_ts": "the last step always only supplies a value",
 }
+_IMAGE_KEYS = ("dim", "grayscale", "zero_mean", "framestack")
+_OLD_MODEL = {key: value for key, value in MODEL_DEFAULTS.items() if key not in (*_OLD_MODEL_NAMES, *_IMAGE_KEYS)} | {
+    "custom_options": {},
+    "lstm_use_prev_action_reward": False,
+}
 _FIXED: dict[str, tuple[Any, ...]] = {
-    **dict.fromkeys(("soft_horizon", "use_state_preprocessor", "_separate_vf_optimizer"), (False,)),
-    **{f"{section}.custom_model": (None,) for section in _MODEL_SECTIONS},
-    **{f"{section}.custom_model_config": ({},) for section in _MODEL_SECTIONS},
-    "exploration_config.type": ("StochasticSampling", "EpsilonGreedy"),
-    "model.use_attention": (False,),
+    # RLlib takes most of these without a word, and ignores them.
+    **dict.fromkeys(
+        ("noisy", "parameter_noise", "per_worker_exploration", "soft_horizon", "use_state_preprocessor"), (False,)
+    ),
+    **dict.fromkeys(("_deterministic_loss", "_separate_vf_optimizer", "_use_beta_distribution"), (False,)),
+    **dict.fromkeys(("after_train_step", "observation_fn", "multiagent.observation_fn"), (None,)),
+    **dict.fromkeys(("replay_sequence_length", "replay_buffer_config.replay_sequence_length"), (1,)),
+    **{f"{section}.{key}": (value,) for section in _MODEL_SECTIONS for key, value in _OLD_MODEL.items()},
+    **{f"model_config.{key}": (False,) for key in UNREAD},
+    "clip_rewards": (False, None),
+    "exploration_config.type": ("StochasticSampling",),
+    "exploration_enabled": (True,),
+    "multiagent.replay_mode": ("independent",),
     "opt_type": ("adam",),
     "replay_proportion": (0,),
-    "replay_buffer_config.replay_sequence_length": (1,),
+    "replay_buffer_config.storage_unit": ("timesteps",),
     "vtrace": (True,),
 }
+_OTHER_EXPLORATION = ("initial_scale", "initial_stddev", "random_timesteps", "sub_exploration", "temperature")
 _ADVICE = {
-    **dict.fromkeys((key for key in _FIXED if key != "soft_horizon"), _OLD_STACK),
+    **dict.fromkeys((*_FIXED, *(f"exploration_config.{key}" for key in _OTHER_EXPLORATION)), _OLD_STACK),
     **dict.fromkeys(
-        (f"model.{key}" for key in ("dim", "grayscale", "zero_mean", "framestack")),
+        (f"model.{key}" for key in _IMAGE_KEYS),
         "Prepare the images in the env, with `gymnasium.wrappers.AtariPreprocessing`.",
     ),
-    "soft_horizon": rllib_keys.ADVICE["soft_horizon"],
+    **{key: rllib_keys.ADVICE[key] for key in ("clip_rewards", "soft_horizon")},
+    "vtrace": "Remove the key to train with V-trace, or run PPO.",
 }
 _NOT_SETTINGS = {"model", "_model_config", "exploration_config", "algo_class", "replay_buffer_config", "optimization"}
 
@@ -113,13 +152,17 @@ def vocabulary(name: str, pristine: AlgorithmConfig) -> Vocabulary:
     if isinstance(replay := attributes.get("replay_buffer_config"), Mapping):
         defaults |= {f"replay_buffer_config.{key}": value for key, value in replay.items()}
         defaults["prioritized_replay"] = None
-    without_effect = dict(_WITHOUT_EFFECT)
+    without_effect, fixed = dict(_WITHOUT_EFFECT), dict(_FIXED)
+    if name == "APPO":
+        del defaults["use_gae"]
+        without_effect |= dict.fromkeys(("use_critic", "use_gae"), "advantages come from V-trace")
     if name == "DQN":
-        defaults |= {"initial_epsilon": 1.0, "final_epsilon": 0.02, "epsilon_timesteps": 10_000}
+        defaults |= EPSILON | EPSILON_FACTORS
+        fixed["exploration_config.type"] = ("EpsilonGreedy",)
     else:
         defaults.pop("epsilon", None)
         without_effect["epsilon"] = "it belongs to RMSProp, and the optimiser is Adam"
-    return Vocabulary(name, defaults, _ALIASES, without_effect, _ADVICE, _FIXED, inert=[{"model": pristine.model}])
+    return Vocabulary(name, defaults, _ALIASES, without_effect, _ADVICE, fixed, inert=[{"model": pristine.model}])
 
 
 def _is_retired(value: Any) -> bool:

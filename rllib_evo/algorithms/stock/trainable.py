@@ -27,7 +27,7 @@ class StockTrainable(tune.Trainable):
     @classmethod
     def result_keys(cls) -> list[str]:
         """Return the keys that are sure to come. RLlib adds many under `learners` and `env_runners`."""
-        return [STEPS, *OLD_RESULT_KEYS, *(f"env_runners/{key}" for key in OLD_RESULT_KEYS.values())]
+        return [STEPS, "episodes_total", *OLD_RESULT_KEYS, *(f"env_runners/{key}" for key in OLD_RESULT_KEYS.values())]
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
@@ -56,6 +56,7 @@ class StockTrainable(tune.Trainable):
         # Every key is there from the first iteration, which fixes the columns of Tune's CSV file.
         result |= {old: runners.setdefault(key, float("nan")) for old, key in OLD_RESULT_KEYS.items()}
         result["timesteps_total"] = result[STEPS] = runners[STEPS] = int(result.get(STEPS) or 0)
+        result["episodes_total"] = int(runners.get("num_episodes_lifetime", 0))
         return dict(result)
 
     def log_result(self, result: dict[str, Any]) -> None:
