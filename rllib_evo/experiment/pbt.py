@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from ray.tune import Checkpoint
+from ray.tune import Checkpoint, Trainable
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import PopulationBasedTraining
 from ray.tune.search.sample import Domain
@@ -20,6 +20,8 @@ from rllib_evo.experiment import nested
 from rllib_evo.experiment.distributions import draw, perturb
 from rllib_evo.experiment.nested import Path
 from rllib_evo.experiment.search_space import SearchSpace
+from rllib_evo.registry import tune_name
+from rllib_evo.settings import ConfigError
 
 RETURN = "env_runners/episode_return_mean"
 SCHEDULE_FILE = "pbt_schedule.json"
@@ -36,6 +38,7 @@ def pbt(
     those of Tune's `PopulationBasedTraining`. By default it acts every 10 iterations and maximises the mean return.
     """
     warnings.filterwarnings("ignore", "Consider boosting PBT performance")  # this scheduler switches reuse on itself
+    warnings.filterwarnings("ignore", "Using `CheckpointConfig.num_to_keep <= 2`")  # an exploit takes a copy
     return Population(SearchSpace(name, hyperparam_mutations), seed, options)
 
 
@@ -91,6 +94,11 @@ class Population(ray_private.PopulationHooks):
         """Also called for a trial that is retried or resumed, which has its schedule already."""
         if self._metric is None or self._mode is None:
             self.set_search_properties(None, None)
+        trial.trainable_name = tune_name(trial.trainable_name)  # RLlib's own need their wrappers
+        if trial.get_trainable_cls().reset_config is Trainable.reset_config:  # Tune would wait for ever
+            raise ConfigError(
+                f"PBT reuses actors, but {trial.trainable_name} has no `reset_config`. Run it by its name."
+            )
         super().on_trial_add(tune_controller, trial)
         config = self.space.config_class.translate(trial.config)
         if schedule := getattr(trial, SCHEDULE, None):

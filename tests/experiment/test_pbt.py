@@ -3,15 +3,18 @@
 import json
 from itertools import pairwise
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 from ray import tune
+from ray.tune.experiment import Trial
 from support import TINY, Witness, results_in
 
 import rllib_evo
 from rllib_evo.experiment import schedulers
 from rllib_evo.experiment.distributions import domain_of, draw, perturb
+from rllib_evo.registry import algorithm_named
 from rllib_evo.settings import ConfigError, ConfigNotice
 
 
@@ -69,6 +72,25 @@ def test_mutations_stay_within_what_the_setting_itself_allows():
 def test_a_mutation_that_could_not_take_effect_is_refused(name, space, message):
     with pytest.raises(ConfigError, match=message):
         rllib_evo.pbt(name, space).first_values({}, keep=set())
+
+
+@pytest.mark.filterwarnings("ignore::rllib_evo.settings.ConfigNotice")
+@pytest.mark.parametrize(
+    ("name", "space", "config"),
+    [
+        ("SAC", {"lr": [0.1]}, dict.fromkeys(("actor_lr", "critic_lr", "alpha_lr"), 0.01)),
+        ("PPO", {"train_batch_size": [512]}, {"train_batch_size_per_learner": 256}),
+    ],
+)
+def test_a_mutation_that_another_of_rllibs_settings_overrides_is_refused(name, space, config):
+    with pytest.raises(ConfigError, match="cannot mutate"):
+        rllib_evo.pbt(name, space).first_values(config, keep=set())
+
+
+def test_a_trial_of_rllibs_own_algorithm_gets_the_trainable_whose_actor_can_be_reused():
+    trial = Trial("PPO", config={"env": "CartPole-v1"})
+    rllib_evo.pbt("PPO").on_trial_add(mock.Mock(search_alg=None), trial)
+    assert trial.get_trainable_cls() is algorithm_named("PPO")
 
 
 def test_the_default_space_leaves_out_a_rate_that_a_schedule_replaces():
