@@ -113,6 +113,8 @@ def launch(experiments: list[Experiment], options: Options) -> list[Outcome]:
             ended, failure = _train(plan, location, interruption, debug=options.debug)
             outcomes += ended
             failures += [failure] if failure else [outcome.error for outcome in ended if outcome.error]
+            if interruption.number is not None and plan is not plans[-1]:
+                out.print("Other experiments are yet to run. To continue them all, add --resume to the same command.")
             interruption.raise_if_requested()
     if failures:
         raise TrainingError(failures[0], outcomes)

@@ -13,6 +13,8 @@ import filelock
 
 from rllib_evo.algorithms.stock.trainable import STOCK
 from rllib_evo.core import resources
+from rllib_evo.core.algorithm import Algorithm
+from rllib_evo.core.checkpoint import MANIFEST, verify
 from rllib_evo.core.environments import shared_source
 from rllib_evo.experiment import journal, nested, provenance, resuming, storage, trials
 from rllib_evo.experiment.checks import Variant, check
@@ -85,9 +87,11 @@ def prepare(experiment: Experiment, *, resume: bool | Location) -> Prepared:
         variants, standings = check(experiment, planned), resuming.standings(experiment, planned, location)
     else:
         location, standings = None, [Standing(trial, History()) for trial in planned]
+    if all(standing.record for standing in standings):  # the run that they started from may be gone by now
+        experiment = replace(experiment, restore=None)
     if experiment.restore is not None:
         experiment = replace(experiment, restore=str(Location.of(experiment.restore)))
-        find_checkpoint(str(experiment.restore))
+        _check_start(experiment.run, str(experiment.restore))
     envs = [variant.config.env for variant in variants if variant.config.env is not None]
     folders = (
         *experiment.module_folders,
@@ -110,6 +114,15 @@ def exclusive(location: Location) -> Iterator[None]:
         raise ConfigError(f"The run in {location} is still going. Stop it before resuming it.") from None
     with lock:
         yield
+
+
+def _check_start(algorithm: str, run: str) -> None:
+    """A trial would find the same, but only after Ray has started, and again at each retry."""
+    if algorithm in STOCK and not Location.of(run).folder.has(Algorithm.CLASS_AND_CTOR_ARGS_FILE_NAME):
+        raise ConfigError(f"{run} is not a checkpoint. For {algorithm}, `restore` takes a folder TRIAL/checkpoint_N.")
+    folder = find_checkpoint(run)
+    if (algorithm not in STOCK or folder.has(MANIFEST)) and (saved := verify(folder)["algorithm"]) != algorithm:
+        raise ConfigError(f"{folder.path} is a checkpoint of {saved}, not of {algorithm}.")
 
 
 def _across(values: list[Any]) -> Any:

@@ -62,6 +62,15 @@ def test_a_run_resumed_on_a_later_day_equals_one_that_never_stopped(ray_address,
     assert (again.checkpoint, again.is_finished, len(results_in(trial))) == (last.checkpoint, True, 6)
 
 
+@pytest.mark.parametrize(("name", "message"), [("AES-RL", "of TD3, not of AES-RL"), ("SAC", "TRIAL/checkpoint_N")])
+def test_a_checkpoint_that_cannot_be_restored_is_refused_before_training(tmp_path, name, message):
+    (tmp_path / "rllib_evo.json").write_text('{"format": 1, "algorithm": "TD3", "files": {}}')
+    with pytest.raises(ValueError, match=message):
+        rllib_evo.run(
+            {"run": name, "env": "Pendulum-v1", "restore": str(tmp_path)}, stop={"timesteps_total": 1}, dry_run=True
+        )
+
+
 def test_one_of_rllibs_own_algorithms_resumes_with_its_replay(ray_address, tmp_path):
     config = {"learning_starts": 150, "timesteps_per_iteration": 100, "min_iter_time_s": 0, "hiddens": [8]}
     experiment = {"run": "DQN", "env": "CartPole-v1", "config": config | {"callbacks": "support.ReplaySize"}}
