@@ -26,6 +26,8 @@ def settled(settings: Mapping[str, Any]) -> dict[str, float]:
         return given
     if any(given.values()):
         raise ConfigError(f"Give `num_gpus_per_trial`, or `{SHARES[0]}` and `{SHARES[1]}`, not both.")
+    if settings["num_learners"] > 1:
+        raise ConfigError(f"`num_gpus_per_trial` allows for one Learner. With several, give `{SHARES[0]}`.")
     num_runners = settings["num_env_runners"] + settings["evaluation_num_env_runners"]
     if settings["num_gpus_per_trial"] > num_runners + 1:
         message = f"A worker uses one GPU at most, so a trial takes only {num_runners + 1}. Raise `num_env_runners`."

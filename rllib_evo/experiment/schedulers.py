@@ -1,7 +1,7 @@
 """From an experiment's `scheduler` section to a Tune scheduler."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter
@@ -28,6 +28,7 @@ _FROM_PYTHON = ("hbbohb", "pb2", "pbtreplay", "resourcechanging")
 _KINDS: dict[str, Any] = {
     **dict.fromkeys(("metric", "time_attr"), str),
     **dict.fromkeys(("burn_in_period", "grace_period", "min_time_slice"), NonNegative),
+    "custom_explore_fn": Callable | None,
     "hyperparam_mutations": dict[str, Any],
     "mode": Literal["min", "max"],
     "perturbation_factors": tuple[Positive, Positive],

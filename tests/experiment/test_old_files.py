@@ -108,9 +108,14 @@ def test_rllib_gets_the_meaning_of_an_old_key(name, given, attribute, value):
         ("DQN", {"noisy": True}, "old API stack"),
         ("DQN", {"exploration_config": {"temperature": 2, "type": "SoftQ"}}, "old API stack"),
         ("APPO", {"vtrace": False}, "run PPO"),
+        ("PPO", {"gamma": 1.2}, "less than or equal to 1"),
+        ("PPO", {"model": {"fcnet_activation": "rleu"}}, "give relu"),
+        ("PPO", {"evaluation_config": 3}, "valid dictionary"),
+        ("PPO", {"evaluation_config": {"explor": False}}, "Did you mean `explore`"),
+        ("PPO", {"num_gpus_per_trial": 1, "num_learners": 2}, "give `num_gpus_per_learner`"),
     ],
 )
-def test_what_rllib_cannot_do_today_is_refused_with_the_alternative(name, given, alternative):
+def test_what_rllib_would_ignore_or_fail_on_is_refused_with_the_alternative(name, given, alternative):
     with pytest.raises(ConfigError, match=alternative):
         algorithm_named(name).config_class(given)
 

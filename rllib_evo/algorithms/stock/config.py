@@ -11,27 +11,34 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.registry import ALGORITHMS
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.connectors.env_to_module import MeanStdFilter
+from ray.rllib.models.utils import get_activation_fn
 
 from rllib_evo.algorithms.stock import keys
 from rllib_evo.core import gpu_shares, ray_private
 from rllib_evo.core.config import Config
 from rllib_evo.core.translation import Vocabulary, same
-from rllib_evo.settings import ConfigError, ConfigNotice, Count, NonNegative, Number, PositiveCount, checked
+from rllib_evo.settings import ConfigError, ConfigNotice, Count, Fraction, NonNegative, Number, PositiveCount, checked
 
 _SCHEDULE = list[tuple[Count, Number]]
 _KINDS: dict[str, Any] = {
-    **dict.fromkeys(("lr", "actor_lr", "critic_lr", "alpha_lr", "entropy_coeff", "epsilon"), Number | _SCHEDULE | None),
+    **dict.fromkeys(
+        ("lr", "actor_lr", "critic_lr", "alpha_lr", "entropy_coeff", "epsilon"), NonNegative | _SCHEDULE | None
+    ),
+    **dict.fromkeys(("gamma", "lambda_", "tau"), Fraction),
     **dict.fromkeys(("lr_schedule", "entropy_coeff_schedule"), _SCHEDULE | None),
     **dict.fromkeys(("minibatch_size", "train_batch_size_per_learner"), PositiveCount | None),
+    "batch_mode": Literal["truncate_episodes", "complete_episodes"],
+    "evaluation_config": dict[str, Any] | None,
     "evaluation_duration": PositiveCount | Literal["auto"],
     "grad_clip": NonNegative | None,
     "n_step": PositiveCount | tuple[PositiveCount, PositiveCount],
     "observation_filter": Literal["NoFilter", "MeanStdFilter", "ConcurrentMeanStdFilter"],
     "prioritized_replay": bool | None,
     "rollout_fragment_length": PositiveCount | Literal["auto"],
+    "train_batch_size": PositiveCount,
 }
 _AS_IN_OURS = (
-    *("env_config", "evaluation_interval", "max_episode_steps", "min_time_s_per_iteration", "seed"),
+    *("env_config", "evaluation_interval", "log_level", "max_episode_steps", "min_time_s_per_iteration", "seed"),
     *("num_cpus_for_main_process", "num_cpus_per_env_runner", "num_gpus_per_trial", *gpu_shares.SHARES),
 )
 _SAC_RATES = {"actor_lr", "critic_lr", "alpha_lr"}
@@ -115,6 +122,15 @@ class StockConfig:
         defaults = self._vocabulary().defaults
         if name in ("model_config", "replay_buffer_config"):
             return {key: self._checked(f"{name}.{key}", item) for key, item in value.items()}
+        if name == "evaluation_config" and isinstance(value, Mapping):
+            return {key: self._checked(key, item) for key, item in self.translate(value).items()}
+        if name.endswith("_activation") and value is not None:
+            try:
+                get_activation_fn(value, "torch")
+            except (TypeError, ValueError):
+                raise ConfigError(
+                    f"`{name}` cannot be {value!r}: give relu, tanh, linear or another of torch's."
+                ) from None
         if name in _AS_IN_OURS:
             return checked(name, value, Config.declared()[name])
         kind = _KINDS.get(name) or {bool: bool, int: Count, float: Number}.get(type(defaults[name]), Any)
