@@ -89,6 +89,7 @@ def test_a_python_file_gives_its_config_and_stop_rule(rllib, tmp_path):
     ("name", "given", "attribute", "value"),
     [
         ("PPO", {"use_gae": False, "lambda": 0.5, "batch_mode": "complete_episodes"}, "lambda_", 1),
+        ("PPO", {"model": {"use_lstm": True}}, "_model_config", {"use_lstm": True, "max_seq_len": 20}),
         ("PPO", {"mini_batch_size_per_learner": 32}, "minibatch_size", 32),
         ("DQN", {"schedule_max_timesteps": 2e4, "exploration_fraction": 0.25}, "epsilon", [[0, 1], [5000, 0.02]]),
         ("DQN", {"grad_norm_clipping": 7, "final_prioritized_replay_beta": 1}, "grad_clip", 7),

@@ -140,7 +140,9 @@ class StockConfig:
         config = self._pristine()
         settings.pop("max_episode_steps", None)
         gpus = {"num_gpus_per_trial": settings.pop("num_gpus_per_trial", 0)}
-        config.rl_module(model_config=settings.pop("model_config", {}))
+        model = settings.pop("model_config", {})
+        # Given a dict, RLlib fails at the first update without this one of its defaults.
+        config.rl_module(model_config={"max_seq_len": 20} | model if model.get("use_lstm") else model)
         if settings.pop("observation_filter", "NoFilter") != "NoFilter":
             config.env_runners(env_to_module_connector=_mean_std_filter if not settings.get("policies") else _per_agent)
         for name in ("lr", "entropy_coeff"):
