@@ -1,12 +1,13 @@
 """From an experiment's `scheduler` section to a Tune scheduler."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter
 from ray.tune import schedulers
 
+from rllib_evo.experiment.old_keys import result_key
 from rllib_evo.experiment.pbt import RETURN, pbt
 from rllib_evo.settings import ConfigError, Count, Fraction, NonNegative, Positive, checked, suggestion
 
@@ -27,6 +28,7 @@ _FROM_PYTHON = ("hbbohb", "pb2", "pbtreplay", "resourcechanging")
 _KINDS: dict[str, Any] = {
     **dict.fromkeys(("metric", "time_attr"), str),
     **dict.fromkeys(("burn_in_period", "grace_period", "min_time_slice"), NonNegative),
+    "custom_explore_fn": Callable | None,
     "hyperparam_mutations": dict[str, Any],
     "mode": Literal["min", "max"],
     "perturbation_factors": tuple[Positive, Positive],
@@ -61,6 +63,8 @@ def read_section(section: Any) -> dict[str, Any]:
             raise ConfigError(f"The scheduler {kind} has no option `scheduler.{key}`.{suggestion(key, defaults)}")
         expected = _KINDS.get(key) or {bool: bool, int: Count}.get(type(defaults[key]), Any)
         options[key] = checked(f"scheduler.{key}", value, TypeAdapter(expected))
+        if key in ("metric", "time_attr"):
+            options[key] = result_key(options[key])
     return {"type": kind, **options}
 
 
