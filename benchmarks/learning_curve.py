@@ -14,7 +14,7 @@ from rllib_evo.cli.terminal import number, print_table
 from rllib_evo.results.policies import evaluate
 
 
-def run(file: str, seed: int, flags: list[str]) -> list[str]:
+def run(file: str, seed: int, episodes: int, flags: list[str]) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "rllib_evo", "train", "-f", file, "--set", f"seed={seed}", *flags]
         start = time.time()
@@ -22,7 +22,7 @@ def run(file: str, seed: int, flags: list[str]) -> list[str]:
         seconds = time.time() - start
         (log,) = Path(folder).rglob("result.json")
         results = [json.loads(line) for line in log.read_text().splitlines()]
-        score = evaluate(folder, episodes=10, seed=0)
+        score = evaluate(folder, episodes=episodes, seed=0)
     by_minute = {int(each["timestamp"] - start) // 60: each["episode_reward_mean"] for each in results}
     return [
         str(seed),
@@ -37,10 +37,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to `rllib train`.")
     parser.add_argument("file")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--episodes", type=int, default=10)
     arguments, flags = parser.parse_known_args()
-    rows = [run(arguments.file, seed, flags) for seed in arguments.seeds]
+    rows = [run(arguments.file, seed, arguments.episodes, flags) for seed in arguments.seeds]
     print(f"{arguments.file}. {machine()}")
-    print_table(["seed", "wall seconds", "steps", "return over 10 new episodes", "reported, by minute"], rows)
+    print_table(
+        ["seed", "wall seconds", "steps", f"return over {arguments.episodes} new episodes", "reported, by minute"], rows
+    )
 
 
 if __name__ == "__main__":

@@ -118,7 +118,10 @@ class Pulling(ParallelEnv):
 
     def step(self, actions):
         self.time += 1
-        rewards, is_over = {agent: self.reward(agent, actions[agent]) for agent in self.agents}, self.time == self.length
+        rewards, is_over = (
+            {agent: self.reward(agent, actions[agent]) for agent in self.agents},
+            self.time == self.length,
+        )
         leaves = {agent: agent == "right" and self.time == self.leaves_at for agent in self.agents}
         terminated = {agent: leaves[agent] or (is_over and self.terminates) for agent in self.agents}
         truncated = {agent: is_over and not terminated[agent] for agent in self.agents}

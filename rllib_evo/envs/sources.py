@@ -19,6 +19,8 @@ from rllib_evo.envs.retired import current_id
 EnvSource = Callable[[dict[str, Any]], Any]
 """Builds an env from `env_config`. Checkpoints pickle the classes below by their import path."""
 
+_EXTRAS = {"Box2D": "box2d", "pygame": "box2d", "mpe2": "mpe"}
+"""Modules that the shipped experiments need, and the extra that brings each."""
 _CONFIG_PARAMETER_NAMES = {"config", "env_config", "cfg", "env_context", "context", "ctx"}
 
 
@@ -106,12 +108,17 @@ def find_source(name: str) -> EnvSource:
     try:
         module = importlib.import_module(module_name)
     except (ImportError, TypeError, ValueError) as error:
-        raise ValueError(f"Cannot import `{module_name}` for `{name}`: {error}") from error
+        raise ValueError(f"Cannot import `{module_name}` for `{name}`: {error}{_install_hint(error)}") from error
     if not callable(getattr(module, attribute, None)):
         if ":" in name:
             return _gymnasium_entry(attribute)
         raise ValueError(f"The module `{module_name}` has no class or function `{attribute}`.")
     return source_of(getattr(module, attribute))
+
+
+def _install_hint(error: Exception) -> str:
+    extra = _EXTRAS.get(getattr(error, "name", None) or "")
+    return f". Install it with: pip install 'rllib_evo[{extra}]'" if extra else ""
 
 
 def source_of(function: Callable[..., Any]) -> Constructor | ImportPath:

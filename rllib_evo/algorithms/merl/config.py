@@ -104,8 +104,8 @@ class MERLConfig(Config):
     first_values = (*Config.first_values, "kaiming_init")
 
     model_config: ActorSettings = {"fcnet_hiddens": [64, 64], "fcnet_activation": "tanh"}
-    sharing: Sharing | Literal["auto"] = "auto"
-    """"auto" is "trunk" if all agents' spaces have the same sizes, and else "none"."""
+    sharing: Sharing = "none"
+    """Agents that share an actor also share a critic, which can tell them apart only by their observations."""
     team_reward_fn: Callable[..., Any] | str | None = None
     """From a step's `rewards` and `infos`, both by agent, to the team's reward. It may be an import path."""
     generations_per_iteration: PositiveCount = 5
@@ -258,11 +258,10 @@ class MERLConfig(Config):
             tuple(map(gym.spaces.flatdim, by_agent(each).values())) for each in (observation_space, action_space)
         )
         are_alike = len(set(seen)) == len(set(done)) == 1
-        if self.sharing in ("trunk", "full") and not are_alike:
+        if self.sharing != "none" and not are_alike:
             raise ValueError(f"`sharing` must be none, since its agents see {seen} numbers and act with {done}.")
-        sharing: Sharing = ("trunk" if are_alike else "none") if self.sharing == "auto" else self.sharing
         return Squad(
-            seen, done, sharing, tuple(self.model_config["fcnet_hiddens"]), self.model_config["fcnet_activation"]
+            seen, done, self.sharing, tuple(self.model_config["fcnet_hiddens"]), self.model_config["fcnet_activation"]
         )
 
     def network_shape(self) -> dict[str, Any]:

@@ -39,12 +39,13 @@ class Fields(EnvBatch):
         is_running, joint = acted[:, 0], np.stack(actions, axis=1, dtype=np.float32)
         if not np.isfinite(joint[is_running[: len(joint)]]).all():
             raise ValueError("A rover's action is not finite.")
+        before = self.state.remaining.mean(1)
         kernels.step(self.state, self.rules, np.flatnonzero(is_running), joint, rewards)
         self._times += is_running
         all_observed = is_running & ~self.state.remaining.any(1)
         is_over = all_observed | (is_running & (self._times >= self._horizon))
         self.present[is_over] = False
-        self.team_rewards[:] = is_over * (1 - self.state.remaining.mean(1))
+        self.team_rewards[:] = before - self.state.remaining.mean(1)
         return Step(acted, rewards, rewards, acted & all_observed[:, None])
 
     def info(self, index: int) -> tuple[dict[str, float], dict[str, float]]:

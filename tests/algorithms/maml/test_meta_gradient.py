@@ -48,7 +48,7 @@ class Problem:
         point = torch.cat([self.start + shift, self.offsets])
 
         def loss(at):
-            return objective(*at.tensor_split([len(self.start)]))[0].mean()
+            return objective(*at.tensor_split([len(self.start)]))[0].mean().detach()
 
         return torch.stack(
             [(loss(point + step) - loss(point - step)) / (2 * h) for step in h * torch.eye(len(point)).double()]

@@ -1,0 +1,191 @@
+import numpy as np
+import pytest
+import torch
+from support import learner_of, own_state, replay_rows
+
+import rllib_evo
+from rllib_evo import MERLConfig
+from rllib_evo.acting.scoring import score
+from rllib_evo.algorithms.merl.merl import MERL
+from rllib_evo.learning.joint_replay import Frame, JointReplay
+from rllib_evo.learning.replay import columns
+from rllib_evo.settings import ConfigError
+
+LEARNERS = ["TD3", "DDPG", "SAC", "MATD3", "MADDPG"]
+GRADIENT_ONLY = {"population_size": 0, "episodes_per_team": 10, "num_learner_episodes": 10, "precision": "float32"}
+
+
+def own_columns(algorithm, agent):
+    frame, rows = learner_of(algorithm).replay.frame, replay_rows(algorithm)
+    rows = rows[rows[:, frame.acted.start + agent] == 1]
+    return columns(rows[:, frame.blocks[agent]], frame.observation_sizes[agent]), rows[:, -1]
+
+
+@pytest.mark.filterwarnings("ignore::rllib_evo.settings.ConfigNotice")
+def test_the_authors_flags_keep_their_meaning():
+    flags = {"n_envs": 2, "n_agents": 3, "popsize": 10, "rollsize": 3, "evals": 2, "frames": 2, "algo": "SAC"}
+    flags |= {"gradperstep": 1.0, "pr": 0.1, "filter_c": -1, "alz": False, "use_gpu": False, "cmd_vel": True}
+    flags |= {"savetag": "x", "hidden_size": 256, "batch_size": 512, "buffer_size": 1e5, "init_w": True, "test_gap": 4}
+    flags |= {"policy_noise": True, "policy_noise_clip": 0.4, "policy_ups_freq": 3, "mut_distribution": 2}
+    flags |= {"ccea_reduction": "min", "num_test": 7, "action_loss": False, "state_dim": 33, "ps": "trunk"}
+    expected = {"episodes_per_team": 2, "num_learner_episodes": 3, "teams_per_individual": 2, "rl_algorithm": "SAC"}
+    expected |= {"experience_filter": None, "target_noise": 0.2, "mutation_noise": "laplace", "credit": "min"}
+    expected |= {"model_config": {"fcnet_hiddens": [256, 256], "fcnet_activation": "tanh"}, "num_report_episodes": 7}
+    settings = MERLConfig.resolved(flags).settings()
+    assert {key: settings[key] for key in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"popsize": 3, "num_elites": 4}, r"`num_elites` \(4\) can be at most `population_size` \(3\) less 2"),
+        ({"scheme": "multipoint", "num_anchors": 9}, "`num_anchors`"),
+        ({"scheme": "multipoint", "num_anchors": 1, "num_blends": 1}, "`num_blends` needs"),
+        ({"popsize": 2}, "at least 3"),
+        ({"popsize": 0, "rollsize": 0}, "nothing would learn"),
+        ({"alz": True, "algo": "SAC"}, "`actualize`"),
+        ({"pr": 0.6}, "`prioritization`"),
+        ({"buffer_size": 100}, "must hold 10 times"),
+        ({"team_reward_fn": "toy_teams.absent"}, "`team_reward_fn`"),
+        ({"env": "toy_teams.Meeting"}, "For `a`: The action space must be a Box"),
+        ({"env_config": {"sizes": [1, 2]}, "sharing": "trunk"}, "`sharing` must be none"),
+    ],
+)
+def test_settings_that_cannot_work_together_are_refused_by_name(settings, message):
+    with pytest.raises(ConfigError, match=message):
+        MERL.unchecked_resource_request({"env": "toy_teams.Pulling"} | settings)
+
+
+def test_each_agents_buffer_has_its_own_steps_to_its_last_and_tests_add_nothing(build):
+    algorithm = build("MERL", env_config={"constants": [1, 2], "leaves_at": 3, "sizes": [1, 2]})
+    result = algorithm.train()
+    (left, team_rewards), (right, _) = (own_columns(algorithm, agent) for agent in (0, 1))
+    episodes = 3 * (4 * 2 + 2)
+    assert (set(left.reward.flat), set(right.reward.flat)) == ({1}, {2})
+    assert (len(left.reward), len(right.reward), result["timesteps_total"]) == (
+        5 * episodes,
+        3 * episodes,
+        5 * episodes,
+    )
+    assert (left.terminated.sum(), right.terminated.sum()) == (0, episodes)  # a time limit is no end
+    assert set(team_rewards) == {result["episode_reward_mean"]} == {3 * 1.5 + 2 * 1}
+    assert result["merl"]["critic_updates"] == pytest.approx(0.1 * (5 * episodes + 3 * episodes * 2 / 3), abs=2)
+
+    before = own_state(algorithm)
+    algorithm.play_published([1, 2])
+    np.testing.assert_equal(own_state(algorithm), before)
+
+
+@pytest.mark.parametrize("rule", ["TD3", "MATD3"])
+@pytest.mark.parametrize(("terminates", "value"), [(False, 3 / (1 - 0.5)), (True, 3)])
+def test_a_constant_reward_gives_the_discounted_sum(build, rule, terminates, value):
+    env = {"constants": [1, 1], "length": 1, "terminates": terminates}
+    settings = {
+        "gamma": 0.5,
+        "reward_scaling": 3,
+        "tau": 0.2,
+        "critic_update_ratio": 2,
+        "generations_per_iteration": 14,
+    }
+    algorithm = build("MERL", env_config=env, rl_algorithm=rule, **GRADIENT_ONLY, **settings)
+    algorithm.train()
+    inputs = [own_columns(algorithm, agent)[0].observation_action for agent in range(1 + (rule == "MATD3"))]
+    critics = next(iter(learner_of(algorithm).rule.critics.values()))[0]
+    assert float(critics.first.forward(torch.tensor(np.hstack(inputs))).mean()) == pytest.approx(value, rel=0.05)
+
+
+@pytest.mark.parametrize("scheme", ["standard", "multipoint"])
+@pytest.mark.parametrize("migration", [True, False])
+def test_an_optimal_learner_is_champion_within_two_generations_only_if_it_migrates(build, scheme, migration):
+    settings = {"model_config": {"fcnet_hiddens": []}, "critic_update_ratio": 0, "generations_per_iteration": 2}
+    algorithm = build("MERL", **settings, sharing="trunk", scheme=scheme, migration=migration, episodes_per_team=10)
+    optimal = np.array([0.95, -0.95, 0, 0], np.float32)  # a head for each agent
+    learner_of(algorithm).set_team([optimal])
+    figures = algorithm.train()["merl"]
+    assert np.array_equal(algorithm.champions[0], optimal) == migration
+    assert figures["learner_team_reward"] > -0.1
+    assert figures["migrant_champion_rate"] == 1 if migration else figures["champion_team_reward"] < -1
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"teams_per_individual": 2, "credit": "mean", "scheme": "multipoint", "num_blends": 1},
+        {"sharing": "full", "actualize": True, "prioritization": 0.25, "experience_filter": 1, "kaiming_init": True},
+        {
+            "rl_algorithm": "SAC",
+            "sharing": "trunk",
+            "team_reward_fn": "toy_teams.worst_reward",
+            "num_gpus_per_learner": 1,
+        },
+        {"rl_algorithm": "MADDPG", "env_config": {"sizes": [1, 2], "leaves_at": 2, "poisoned_share": 0.2}},
+        {"num_learner_episodes": 0, "lr": 1e-3, "train_batch_size": 128, "critic_update_ratio": 0.02},
+        {"env": "Pendulum-v1", "max_episode_steps": 5, "population_size": 0, "episodes_per_team": 10},
+        {"env": "rover_env", "sharing": "trunk", "env_config": {"coupling": 1, "radius": 5}, "max_episode_steps": 8},
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The Learner was given a GPU")
+def test_each_option_resumes_exactly_and_its_loaded_policy_scores_as_the_runner_does(build, tmp_path, settings):
+    straight, restored = build("MERL", **settings), build("MERL", **settings)
+    straight.train()
+    straight.save(tmp_path)
+    env, policy = straight.env_creator.factory(), rllib_evo.load_policy(tmp_path)
+    played = [episode.total_reward for episode in straight.play_published([0, 1, 2])]
+    np.testing.assert_allclose([score(env, policy, seed).total_reward for seed in range(3)], played, rtol=1e-4)
+    restored.restore(str(tmp_path))
+    assert straight.train()["timesteps_total"] == restored.train()["timesteps_total"]
+    np.testing.assert_equal(own_state(restored), own_state(straight))
+
+
+def test_a_function_in_the_config_names_the_team_reward_and_frames_ends_the_trial(build):
+    algorithm = build("MERL", env_config={"constants": [1, 2]}, team_reward_fn=lambda r, infos: r["right"], frames=2e-4)
+    assert [(each["episode_reward_mean"], each["done"]) for each in (algorithm.train(), algorithm.train())] == [
+        (10, False),
+        (10, True),
+    ]
+
+
+def filled_replay():
+    """One agent, whose own reward rises with age while the team's falls."""
+    replay, rows = JointReplay(100, frame := Frame([1], [1])), np.zeros((100, frame.width), np.float32)
+    rows[:, 2], rows[:, frame.acted], rows[:, -1] = np.arange(100), 1, np.arange(100)[::-1]
+    replay.add(rows)
+    return replay, rows
+
+
+def test_prioritization_draws_from_the_top_tenths_by_both_rewards():
+    ages = filled_replay()[0].draw_ages(0, 1000, np.random.default_rng(0), prioritization=0.25)
+    assert (set(ages[500:750]), set(ages[750:]), len(set(ages[:500])) > 95) == ({*range(90, 100)}, {*range(10)}, True)
+
+
+@pytest.mark.parametrize(("team_reward", "share"), [(0, 0), (24.75, 0.5), (60, 1)])
+def test_the_filter_keeps_frames_by_their_team_reward(team_reward, share):
+    (replay, rows), rng = filled_replay(), np.random.default_rng(0)
+    rows = np.tile(rows[:1], (2000, 1))
+    rows[:, -1] = team_reward
+    assert len(replay.filtered(rows, 2, rng)) / 2000 == pytest.approx(share, abs=0.04)
+    replay.clear()
+    assert len(replay.filtered(rows, 2, rng)) == 2000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rule", LEARNERS)
+def test_each_learner_alone_learns_the_small_task(build, rule):
+    settings = {"gamma": 0.5, "train_batch_size": 32, "critic_update_ratio": 0.5, "generations_per_iteration": 30}
+    settings |= {"model_config": {"fcnet_hiddens": [16, 16]}, "lr": 3e-3, "reward_scaling": 3}
+    algorithm = build("MERL", rl_algorithm=rule, **GRADIENT_ONLY, **settings)
+    assert algorithm.train()["episode_reward_mean"] > -0.7  # ignoring the cue gives -6.7
+
+
+@pytest.mark.slow
+def test_evolution_alone_learns_the_small_task(build):
+    settings = {"population_size": 20, "num_learner_episodes": 0, "generations_per_iteration": 60}
+    algorithm = build("MERL", **settings, lr=1e-3, train_batch_size=128, critic_update_ratio=0.02)
+    assert algorithm.train()["episode_reward_mean"] > -2
+
+
+@pytest.mark.slow
+def test_with_remote_workers_the_updates_of_a_generation_come_during_the_next(build):
+    algorithm = build("MERL", num_env_runners=2, num_learners=1)
+    figures = algorithm.train()["merl"]
+    assert (figures["replay_size"], figures["critic_updates"]) == (150, 2 * 0.1 * 100)
