@@ -35,3 +35,4 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/social_speed.py
 	$(BIN)/python benchmarks/social_memory.py
 	$(BIN)/python benchmarks/maml_speed.py
+	$(BIN)/python benchmarks/merl_speed.py

@@ -1,3 +1,4 @@
+import importlib.util
 import re
 import time
 from pathlib import Path
@@ -157,6 +158,10 @@ def test_each_trial_draws_its_own_values_and_a_seed_repeats_them(tmp_path):
 @pytest.mark.parametrize("path", sorted(EXPERIMENTS.rglob("*.yaml")), ids=lambda path: path.stem)
 @pytest.mark.filterwarnings("error::rllib_evo.settings.ConfigNotice")
 def test_every_shipped_file_passes_the_checks(path):
+    if "multiwalker" in path.name and not importlib.util.find_spec("Box2D"):
+        with pytest.raises(ConfigError, match=r"pip install 'rllib_evo\[box2d\]'"):
+            check(files.from_file(path)[0])
+        return
     for experiment in files.from_file(path):
         for variant in check(experiment):
             assert sum(bundle["CPU"] for bundle in variant.request.bundles) <= (
