@@ -1,6 +1,7 @@
 """What RLlib lacks or dropped. Importing this registers every algorithm, model and environment."""
 
 from rllib_evo.acting.policy import Policy
+from rllib_evo.algorithms.idapt.config import IDAPTConfig
 from rllib_evo.algorithms.maml.config import MAMLConfig
 from rllib_evo.algorithms.merl.config import MERLConfig
 from rllib_evo.algorithms.policy_search.acemrl import ACEMRLConfig
@@ -26,6 +27,7 @@ __all__ = [
     "AESRLConfig",
     "BaselineModule",
     "CEMRLConfig",
+    "IDAPTConfig",
     "MAMLConfig",
     "MAMLModule",
     "MERLConfig",

@@ -6,6 +6,7 @@ import gymnasium as gym
 from ray import tune
 from ray.rllib.models import ModelCatalog
 
+from rllib_evo.algorithms.idapt.idapt import IDAPT
 from rllib_evo.algorithms.maml.maml import MAML
 from rllib_evo.algorithms.merl.merl import MERL
 from rllib_evo.algorithms.policy_search.acemrl import ACEMRL
@@ -29,7 +30,7 @@ from rllib_evo.settings import ConfigError, suggestion
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
     algorithm.config_class.algorithm_name: algorithm
-    for algorithm in (AESRL, CEMRL, PCEMRL, ACEMRL, OnePlusOneES, TD3, SocialBaseline, MOA, SCM, A3C, MAML, MERL)
+    for algorithm in (AESRL, CEMRL, PCEMRL, ACEMRL, OnePlusOneES, TD3, SocialBaseline, MOA, SCM, A3C, MAML, MERL, IDAPT)
 }
 ENVIRONMENTS: dict[str, EnvSource] = {
     **{f"{world}_env": partial(WorldEnv, world) for world in MULTI_AGENT},

@@ -13,6 +13,8 @@ from rllib_evo.envs.info import InfoLog
 from rllib_evo.envs.time_limits import EndlessEpisodeError, longest_episode
 from rllib_evo.learning.replay import pack
 
+SUCCESS_KEYS = ("is_success", "success")
+
 
 @dataclass(frozen=True)
 class EpisodeSummary:
@@ -38,6 +40,12 @@ class EpisodeSummary:
 def mean_return(episodes: Sequence[EpisodeSummary]) -> float:
     """Of the valid ones, or NaN."""
     return float(np.mean([episode.total_reward for episode in episodes if episode.is_valid] or [math.nan]))
+
+
+def success_rate(episodes: Sequence[EpisodeSummary]) -> float:
+    """By their last steps' `info`, or NaN if it does not say."""
+    flags = [each.info_final[key] for each in episodes for key in SUCCESS_KEYS if key in each.info_final]
+    return float(np.mean(flags or [math.nan]))
 
 
 class Episode:

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rllib_evo.envs.spaces import flattener
+from rllib_evo.envs.spaces import UnitBox, flattener
 from rllib_evo.learning.mlp import ActivationName, Layout
 from rllib_evo.learning.stacked import IN_PLACE_ACTIVATIONS
 
@@ -39,8 +39,26 @@ def actor_layout(
     return Layout((gym.spaces.flatdim(observation_space), *hiddens, gym.spaces.flatdim(action_space)), activation)
 
 
+class NumpyMLP:
+    """For one input at a time, which in numpy costs a fraction of a torch call."""
+
+    def __init__(self, layout: Layout, parameters: np.ndarray) -> None:
+        *self._hidden_layers, self._output_layer = layout.split(parameters)
+        self._activate = IN_PLACE_ACTIVATIONS[layout.activation]
+
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        for weight, bias in self._hidden_layers:
+            x = weight.dot(x)
+            x += bias
+            self._activate(x)
+        weight, bias = self._output_layer
+        x = weight.dot(x)
+        x += bias
+        return x
+
+
 class MLPPolicy(Policy):
-    """A deterministic actor in numpy, where one observation costs a fraction of a torch call."""
+    """A deterministic actor."""
 
     action_space: gym.spaces.Box
 
@@ -57,11 +75,7 @@ class MLPPolicy(Policy):
         self._genome = genome.astype(np.float32, copy=False)
         self.flatten = flattener(observation_space)
         self._layout = actor_layout(observation_space, action_space, hiddens, activation)
-        *self._hidden_layers, self._output_layer = self._layout.split(self._genome)
-        self._activate = IN_PLACE_ACTIVATIONS[activation]
-        self._low, self._high = action_space.low.ravel(), action_space.high.ravel()
-        self._centre, self._half_width = self._low / 2 + self._high / 2, self._high / 2 - self._low / 2
-        self._box_is_unit = bool(np.all(self._low == -1) and np.all(self._high == 1))
+        self._network, self.to_box = NumpyMLP(self._layout, self._genome), UnitBox(action_space).to_box
 
     def act(self, observation: Any, *, greedy: bool = False) -> np.ndarray:
         vector = np.asarray(self.flatten(observation), np.float32)
@@ -74,22 +88,8 @@ class MLPPolicy(Policy):
 
     def unit_action(self, x: np.ndarray) -> np.ndarray:
         """Map a flat float32 observation to a flat action in [-1, 1]."""
-        for weight, bias in self._hidden_layers:
-            x = weight.dot(x)
-            x += bias
-            self._activate(x)
-        weight, bias = self._output_layer
-        x = weight.dot(x)
-        x += bias
+        x = self._network.forward(x)
         return np.tanh(x, x)
-
-    def to_box(self, unit_action: np.ndarray) -> np.ndarray:
-        """Map [-1, 1] to the action space. The result is a new array, which an env may change."""
-        action = unit_action
-        if not self._box_is_unit:
-            # Rounding can put centre + half-width just outside the box.
-            action = np.minimum(np.maximum(self._centre + self._half_width * action, self._low), self._high)
-        return action.astype(self.action_space.dtype).reshape(self.action_space.shape)
 
     def get_state(self) -> dict[str, Any]:
         return {

@@ -1,19 +1,18 @@
 """Scoring any policy."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from rllib_evo.acting.episodes import EpisodeSummary, mean_return
+from rllib_evo.acting.episodes import SUCCESS_KEYS, EpisodeSummary, mean_return, success_rate
 from rllib_evo.acting.meta_policy import MetaPolicy, meta_test
 from rllib_evo.acting.policy import Policy
 from rllib_evo.acting.squad_policy import SquadPolicy
 from rllib_evo.envs.agent_spaces import LONE_AGENT, Agent, PerAgent
 from rllib_evo.envs.batches import UNTRANSFORMED_REWARD, TeamReward, default_team_reward
 from rllib_evo.envs.multi_agent import as_agents
-
-_SUCCESS_KEYS = ("is_success", "success")
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ def score(environment: Any, policy: Policy, seed: int, adapt_steps: int | None =
         infos = {agent: all_infos.get(agent) or {} for agent in env.possible_agents}
         total_reward += float(reward_of(rewards, all_infos))
         length += 1
-    successes = [info[key] for info in infos.values() for key in _SUCCESS_KEYS if key in info]
+    successes = [info[key] for info in infos.values() for key in SUCCESS_KEYS if key in info]
     return Score(total_reward, length, all(successes) if successes else None)
 
 
@@ -61,5 +60,5 @@ def _summed_before_any_transform(rewards: Mapping[Agent, Any], infos: Mapping[Ag
 
 def _score_after_adapting(stages: list[list[EpisodeSummary]]) -> Score:
     returns, length = [*map(mean_return, stages)], round(fmean(episode.length for episode in stages[-1]))
-    successes = [each.info_final[key] for each in stages[-1] for key in _SUCCESS_KEYS if key in each.info_final]
-    return Score(returns[-1], length, fmean(successes) if successes else None, returns)
+    success = success_rate(stages[-1])
+    return Score(returns[-1], length, None if math.isnan(success) else success, returns)

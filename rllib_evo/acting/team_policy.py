@@ -18,7 +18,7 @@ from rllib_evo.envs.agent_spaces import (
     check_observations_by_agent,
     observation_reader,
 )
-from rllib_evo.learning.hardware import threads_for, to_numpy
+from rllib_evo.learning.hardware import threads_for, weights_of
 from rllib_evo.models.social import BaselineNetwork
 
 
@@ -76,8 +76,5 @@ class TeamPolicy(Policy):
             "action_space": self.action_space,
             "settings": self._settings,
             "module_ids": self._module_ids,
-            "weights": {
-                module_id: {name: to_numpy(tensor) for name, tensor in network.state_dict().items()}
-                for module_id, network in self._networks.items()
-            },
+            "weights": {module_id: weights_of(network) for module_id, network in self._networks.items()},
         }

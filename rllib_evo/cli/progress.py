@@ -33,6 +33,11 @@ def status_line(result: dict[str, Any], stop: dict[str, float]) -> str:
         f"{steps / seconds:>6,.0f} steps/s",
         f"{_clock(seconds)} in",
     ]
+    if "transfer/stage" in result:
+        stage = (
+            f"round {result['transfer/round']} {result['transfer/stage']:<10} {result['transfer/stage_progress']:>4.0%}"
+        )
+        parts = [stage, parts[0], f"target {number(result['transfer/target_return']):>6}", parts[1], parts[3]]
     if fraction := fraction_done(result, stop):
         parts = [f"{fraction:>4.0%}", *parts, f"{_clock(seconds * (1 - fraction) / fraction)} left"]
     return "  ".join(parts)

@@ -60,6 +60,9 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
         f"env_runners/{section}/" for section in ("info_mean", "info_final", AGENT_RETURNS)
     )
     """How the result keys begin that depend on the env or the config."""
+    key_notices: ClassVar[dict[str, str]] = {}
+    """What to tell a user who steers a run by one of these result keys."""
+    ends_by_itself: ClassVar[bool] = False
 
     config: Config
     env_creator: CheckedEnv
@@ -85,6 +88,10 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
     def adopt_weights(self) -> None:
         """Continue training from the weights that a user has put in the module."""
         raise NotImplementedError
+
+    def deployment_env(self) -> CheckedEnv:
+        """Return the env in which `rllib evaluate` scores the policy."""
+        return self.env_creator
 
     def figures(self, result: dict[str, Any]) -> dict[str, float]:
         """Return the family's figures. `result` already has those of the report episodes."""
@@ -310,7 +317,7 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
             folder,
             {"algorithm": self.config.algorithm_name, "shape": self._shape(), RETURN: self._reported_return},
             policy=self.get_policy().get_state(),
-            env=self.env_creator.factory,
+            env=self.deployment_env().factory,
             replay=replay,
         )
         return folder.path

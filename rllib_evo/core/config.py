@@ -174,6 +174,10 @@ class Config(AlgorithmConfig):
         """Raise ValueError if the algorithm cannot work with these spaces."""
         raise NotImplementedError
 
+    def training_env(self) -> tuple[Any, dict[str, Any]]:
+        """Return the env in which the policy learns, and its options."""
+        return self.env, self.env_config
+
     def env_check(self) -> Callable[[Any], None] | None:
         """Return a function that raises ValueError if a built env lacks something other than its spaces."""
         return None

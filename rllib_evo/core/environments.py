@@ -29,12 +29,13 @@ class CheckedEnv:
         return self.factory(EnvContext(self.factory.env_config, worker_index, vector_index, num_workers=num_workers))
 
 
-def check_env(config: Config) -> CheckedEnv:
-    """Find the env and refuse it if the algorithm cannot work with its spaces."""
-    name = getattr(config.env, "__name__", str(config.env))
-    env_config = EnvContext(config.env_config, worker_index=0, num_workers=config.num_env_runners)
+def check_env(config: Config, other: tuple[Any, dict[str, Any]] | None = None) -> CheckedEnv:
+    """Find the config's env, or an `other` with its options. Refuse it if the algorithm cannot work with its spaces."""
+    env, options = other or config.training_env()
+    name = getattr(env, "__name__", str(env))
+    env_config = EnvContext(options, worker_index=0, num_workers=config.num_env_runners)
     try:
-        factory = EnvFactory(name, shared_source(config.env), env_config, config.max_episode_steps)
+        factory = EnvFactory(name, shared_source(env), env_config, config.max_episode_steps)
     except ValueError as error:
         raise ConfigError(str(error)) from error
     spaces = (config.observation_space, config.action_space)
@@ -42,7 +43,7 @@ def check_env(config: Config) -> CheckedEnv:
         raise ConfigError("Give both `observation_space` and `action_space`, or neither.")
     lack = None
     if spaces[0] is None:
-        spaces, lack = _inspected(cloudpickle.dumps(factory), config.env_check())
+        spaces, lack = _inspected(cloudpickle.dumps(factory), None if other else config.env_check())
     try:
         config.check_spaces(*spaces)
         if lack:

@@ -17,6 +17,7 @@ from unittest import mock
 import ray
 from ray._private import node, ray_constants, services, utils, worker
 from ray.actor import ActorHandle
+from ray.rllib.algorithms.algorithm import TrainIterCtx
 from ray.rllib.core.learner import learner_group
 from ray.rllib.core.learner.learner_group import LearnerGroup
 from ray.rllib.env.env_runner_group import EnvRunnerGroup
@@ -132,6 +133,9 @@ def hide_worker_lines(containing: str) -> None:
 class AlgorithmHooks:
     """Overrides of RLlib's private Algorithm methods, some with public hooks. List it before that class."""
 
+    iteration_is_over = False
+    """A training step may set this, to end its iteration before the steps and the time that the config asks for."""
+
     @classmethod
     def env_creator_for(cls, config: Any) -> Any:
         """Return what the runners will get as `env_creator`. Called before any actor starts."""
@@ -171,9 +175,25 @@ class AlgorithmHooks:
         self.finish_setup()
 
     def _run_one_training_iteration(self) -> tuple[dict[str, Any], Any]:
+        self.iteration_is_over = False
         result, context = super()._run_one_training_iteration()  # type: ignore[misc]
         self.finish_iteration(result)
         return result, context
+
+    def trial_folder(self: Any) -> tuple[Any, str]:
+        """Return the file system and the path of the folder that gets the checkpoints. Outside Tune, `logdir`."""
+        storage = self._storage
+        return (storage.storage_filesystem, storage.trial_fs_path) if storage else (None, self.logdir)
+
+
+_has_enough = TrainIterCtx.should_stop
+
+
+def _is_over(context: TrainIterCtx, results: Any) -> bool:
+    return bool(_has_enough(context, results) or getattr(context.algo, "iteration_is_over", False))
+
+
+TrainIterCtx.should_stop = _is_over
 
 
 # Tune's trials

@@ -25,7 +25,7 @@ def recording_renames() -> Iterator[dict[str, str]]:
 
 
 def record_rename(old: str, current: str) -> None:
-    if old != current.removesuffix("_"):  # `lambda` is how a file spells `lambda_`
+    if old.removeprefix("source_") != current.removesuffix("_"):  # `lambda` and `source_env` are no old names
         _renamed.get({})[old] = current
 
 

@@ -8,21 +8,24 @@ from rllib_evo.envs.rover.options import options_from
 from rllib_evo.envs.rover.parallel import RoverDomain
 from rllib_evo.envs.social.options import WORLDS, options_for
 from rllib_evo.envs.social.parallel import GridWorld
+from rllib_evo.envs.transfer.pairs import POINT_REACHES, VARIANTS
 from rllib_evo.settings import ConfigError
 
 MULTI_AGENT = (*WORLDS, "rover")
 
-_ENTRIES = {
-    "PointEnv": ("meta.point:PointEnv", 100),
-    "PendulumMass": ("meta.pendulum:PendulumMass", 200),
+_ENTRIES: dict[str, tuple[str, int | None, dict[str, Any]]] = {
+    "PointEnv": ("meta.point:PointEnv", 100, {}),
+    "PendulumMass": ("meta.pendulum:PendulumMass", 200, {}),
     **{
-        name: (f"meta.locomotion:{name}", 200)
+        name: (f"meta.locomotion:{name}", 200, {})
         for name in ("HalfCheetahDirection", "HalfCheetahVelocity", "AntDirection", "AntVelocity", "AntGoal")
     },
+    **{name: ("transfer.point_reach:point_reach", 25, options) for name, options in POINT_REACHES.items()},
+    **{name: ("transfer.variant:variant", None, options) for name, options in VARIANTS.items()},
 }
 SPECS = {
-    name: EnvSpec(name, f"rllib_evo.envs.{entry_point}", max_episode_steps=horizon)
-    for name, (entry_point, horizon) in _ENTRIES.items()
+    name: EnvSpec(name, f"rllib_evo.envs.{entry_point}", max_episode_steps=horizon, kwargs=options)
+    for name, (entry_point, horizon, options) in _ENTRIES.items()
 }
 """Those with one agent. A class is imported only when it is built."""
 

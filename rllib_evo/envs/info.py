@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-_NUMBERS = (float, int, np.floating, np.integer, np.bool_)
+NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 
 
 class InfoLog:
@@ -15,7 +15,7 @@ class InfoLog:
 
     def add(self, info: Mapping[str, Any]) -> None:
         for key, value in info.items():
-            if isinstance(value, _NUMBERS):
+            if isinstance(value, NUMBERS):
                 self._values.setdefault(key, []).append(value)
 
     def means(self) -> dict[str, float]:

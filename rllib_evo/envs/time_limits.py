@@ -22,4 +22,4 @@ def longest_episode(env: gym.Env[Any, Any]) -> float:
         if isinstance(env, gym.wrappers.TimeLimit):
             return math.inf
         env = env.env
-    return LONGEST_UNLIMITED_EPISODE
+    return getattr(env, "longest_episode", LONGEST_UNLIMITED_EPISODE)  # a stand-in knows that of the env it hides

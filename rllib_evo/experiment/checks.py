@@ -55,6 +55,8 @@ def _check_result_keys(experiment: Experiment, config: Config | StockConfig) -> 
         **dict.fromkeys(experiment.stop, "stop the run"),
     }
     for key in filter(None, purposes):
+        if notice := getattr(experiment.algorithm, "key_notices", {}).get(key):
+            warnings.warn(f"`{key}` will {purposes[key]}. {notice}", ConfigNotice, stacklevel=1)
         if key.startswith("evaluation/") and not config.evaluation_interval:
             raise ConfigError(f"The key `{key}` needs `evaluation_interval` in the config.")
         if key not in reported and not key.removeprefix("evaluation/").startswith(open_ended):
@@ -64,7 +66,7 @@ def _check_result_keys(experiment: Experiment, config: Config | StockConfig) -> 
 
 def _give_notices(experiment: Experiment, num_trials: int) -> None:
     notices = []
-    if not experiment.stop:
+    if not experiment.stop and not getattr(experiment.algorithm, "ends_by_itself", False):
         notices.append("There is no stop rule, so the run goes on until it is interrupted.")
     if experiment.scheduler["type"] != "fifo" and num_trials < 2:
         notices.append("The `scheduler` has no effect on a single trial. Raise `num_samples`.")

@@ -92,7 +92,7 @@ def prepare(experiment: Experiment, *, resume: bool | Location) -> Prepared:
     if experiment.restore is not None:
         experiment = replace(experiment, restore=str(Location.of(experiment.restore)))
         _check_start(experiment.run, str(experiment.restore))
-    envs = [variant.config.env for variant in variants if variant.config.env is not None]
+    envs = [env for variant in variants for key in ("env", "target_env") if (env := getattr(variant.config, key, None))]
     folders = (
         *experiment.module_folders,
         os.getcwd(),

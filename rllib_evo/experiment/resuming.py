@@ -72,7 +72,9 @@ def check_changes(stored: Experiment, wanted: Experiment, planned: list[PlannedT
     refused = [key for key in ("run", "num_samples") if getattr(stored, key) != getattr(wanted, key)]
     refused += ["scheduler"] * (stored.scheduler["type"] != wanted.scheduler["type"])
     for path in changed:
-        if path[0] in ("env", "seed") or any(trials.varies(path, each.get(path)) for each in (before, after)):
+        if path[0] in ("env", "source_env", "target_env", "seed") or any(
+            trials.varies(path, each.get(path)) for each in (before, after)
+        ):
             refused.append(nested.dotted(path))
     if not refused:
         configs = (

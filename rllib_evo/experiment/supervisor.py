@@ -77,7 +77,9 @@ class Supervisor(tune.Callback):
         frequency = saving["checkpoint_frequency"]
         is_due = result["training_iteration"] % frequency == 0 if frequency else now >= self._next_save[trial]
         is_wanted = (result["done"] and saving["checkpoint_at_end"]) or trial in (self._awaited or ())
-        result["should_checkpoint"] = (is_due or is_wanted) and not trial.is_saving
+        result["should_checkpoint"] = (
+            is_due or is_wanted or result.get("should_checkpoint", False)
+        ) and not trial.is_saving
         self._last_result_at[trial] = now
         self._unsaved.add(trial)
         self._on_result(trial.experiment_tag, flatten_dict(result))

@@ -1,7 +1,7 @@
 """Adam (Kingma & Ba 2015) on one flat vector, as a single fused kernel."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -17,8 +17,8 @@ class Adam:
     checkpoint cannot bring an old rate back.
     """
 
-    def __init__(self, parameters: Tensor) -> None:
-        self.parameters = parameters
+    def __init__(self, parameters: Tensor, *, beta1: float = 0.9, weight_decay: float = 0.0) -> None:
+        self.parameters, self._beta1, self._weight_decay = parameters, beta1, weight_decay
         self.gradient = torch.zeros_like(parameters)
         self._state = {
             "first_moment": torch.zeros_like(parameters),
@@ -27,7 +27,7 @@ class Adam:
         }
 
     def step(self, lr: float) -> None:
-        """Descend along `self.gradient`, with torch's default betas and epsilon."""
+        """Descend along `self.gradient`, with torch's default beta2 and epsilon."""
         state = self._state
         state["steps"] += 1
         # The kernel behind `torch.optim.Adam(fused=True)`, whose Python costs more than a small step.
@@ -39,13 +39,21 @@ class Adam:
             [],
             [state["steps"]],
             lr=lr,
-            beta1=0.9,
+            beta1=self._beta1,
             beta2=0.999,
-            weight_decay=0.0,
+            weight_decay=self._weight_decay,
             eps=1e-8,
             amsgrad=False,
             maximize=False,
         )
+
+    def descend(self, loss: Callable[[Tensor], Tensor], lr: float) -> float:
+        """Take a step on a function of the parameters, by autograd. Return its value."""
+        parameters = self.parameters.detach().requires_grad_()
+        value = loss(parameters)
+        self.gradient.copy_(torch.autograd.grad(value, parameters)[0])
+        self.step(lr)
+        return float(value.detach())
 
     def get_state(self) -> dict[str, Any]:
         return {name: to_numpy(tensor) for name, tensor in self._state.items()}
@@ -58,9 +66,9 @@ class Adam:
 class NetworkAdam(Adam):
     """Adam for a torch module, from a gradient that comes as one vector."""
 
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: nn.Module, *, beta1: float = 0.9) -> None:
         self._tensors = list(network.parameters())
-        super().__init__(flat(self._tensors))
+        super().__init__(flat(self._tensors), beta1=beta1)
 
     @torch.no_grad()
     def apply(self, gradient: Tensor, *, lr: float, max_norm: float | None) -> float:

@@ -1,6 +1,6 @@
 """Where tensors live, in what precision, and on how many threads."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 import torch
 from threadpoolctl import ThreadpoolController
-from torch import Tensor
+from torch import Tensor, nn
 
 Precision = Literal["auto", "float32", "bfloat16"]
 
@@ -53,6 +53,14 @@ def assign(tensor: Tensor, array: np.ndarray) -> None:
     if tensor.shape != array.shape:
         raise ValueError(f"Expected weights of shape {tuple(tensor.shape)}, got {array.shape}.")
     tensor.copy_(torch.tensor(array))
+
+
+def weights_of(network: nn.Module) -> dict[str, np.ndarray]:
+    return {name: to_numpy(tensor) for name, tensor in network.state_dict().items()}
+
+
+def load_weights(network: nn.Module, weights: Mapping[str, np.ndarray]) -> None:
+    network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
 
 
 @cache

@@ -46,7 +46,7 @@ def kl_adjustment(kl: float, *, target: float) -> float:
 
 
 def kl_divergence(first: Tensor, second: Tensor, space: gym.Space) -> Tensor:
-    """KL(first || second) between two `action_distribution`s. Unlike torch's, it works inside `torch.func`."""
+    """KL(first || second) between two `action_distribution`s. It builds no distribution objects."""
     if isinstance(space, gym.spaces.Discrete):
         return (first.softmax(-1) * (first.log_softmax(-1) - second.log_softmax(-1))).sum(-1)
     shift, log_ratio = (first - second).chunk(2, dim=-1)

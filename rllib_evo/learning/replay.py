@@ -49,9 +49,10 @@ class Ring:
     `oldest_first` gives the same batches as the original.
     """
 
-    def __init__(self, capacity: int, width: int) -> None:
+    def __init__(self, capacity: int, row: int | np.dtype) -> None:
+        """A row is this many floats, or a record of this type."""
         # The system gives memory to these pages only as they are written.
-        self._rows = np.empty((capacity, width), np.float32)
+        self._rows: np.ndarray = np.empty(capacity, (np.float32, (row,)) if isinstance(row, int) else row)
         self._received = 0
 
     def __len__(self) -> int:
@@ -61,7 +62,7 @@ class Ring:
         self._received = 0
 
     def add(self, rows: np.ndarray) -> None:
-        if not np.isfinite(rows).all():
+        if rows.dtype.names is None and not np.isfinite(rows).all():
             raise ValueError("Transitions must be finite.")
         rows = rows[-len(self._rows) :]
         self._rows[(self._received + np.arange(len(rows))) % len(self._rows)] = rows

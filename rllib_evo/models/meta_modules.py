@@ -4,15 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.apis import ValueFunctionAPI
-from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
 from torch import Tensor, nn
 
-from rllib_evo.learning.hardware import to_numpy
 from rllib_evo.models.meta import MetaArchitecture, MetaNetwork
+from rllib_evo.models.module import Module
 
 MAML_MLP = "maml_mlp"
 SHAPE = {"fcnet_hiddens": [64, 64], "fcnet_activation": "tanh", "free_log_std": True, "vf_share_layers": False}
@@ -33,17 +31,13 @@ def architecture_of(
     )
 
 
-class MAMLModule(TorchRLModule, ValueFunctionAPI):
+class MAMLModule(Module, ValueFunctionAPI):
     """The policy before adaptation. Observations that are not a Box must come flattened."""
 
     def setup(self) -> None:
         settings = dict(self.model_config or {})
         architecture = architecture_of(self.observation_space, self.action_space, settings)
         self.network = MetaNetwork(architecture, learns_rates=settings.get("learn_inner_lr", False))
-
-    def get_state(self, *args: Any, **kwargs: Any) -> dict[str, np.ndarray]:
-        """RLlib's arrays would share memory with the parameters, and change as those do."""
-        return {name: to_numpy(tensor) for name, tensor in self.state_dict().items()}
 
     def compute_values(self, batch: dict[str, Any], embeddings: Any = None) -> Tensor:
         return self.network(batch[Columns.OBS])[1]

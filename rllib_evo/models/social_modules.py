@@ -12,18 +12,18 @@ from gymnasium.spaces import Discrete, Space
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.apis import ValueFunctionAPI
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
-from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.models import MODEL_DEFAULTS
 from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
 from torch import Tensor, nn
 
 from rllib_evo.envs.agent_spaces import IMAGE, VISIBLE_AGENTS, has_key
 from rllib_evo.learning.hardware import to_numpy
+from rllib_evo.models.module import Module
 from rllib_evo.models.social import PUBLISHED, SEQUENCE_LENGTH, BaselineNetwork, MOANetwork, PolicyPass, SCMNetwork
 from rllib_evo.settings import ConfigError
 
 
-class BaselineModule(TorchRLModule, ValueFunctionAPI):
+class BaselineModule(Module, ValueFunctionAPI):
     """`baseline_lstm`. Observations that are neither a Box nor a dict with `curr_obs` must come flattened."""
 
     network_class: ClassVar[type[BaselineNetwork]] = BaselineNetwork
@@ -38,10 +38,6 @@ class BaselineModule(TorchRLModule, ValueFunctionAPI):
 
     def get_initial_state(self) -> dict[str, np.ndarray]:
         return {} if self.network.memory is None else {"memory": to_numpy(self.network.blank_memories(1)["memory"][0])}
-
-    def get_state(self, *args: Any, **kwargs: Any) -> dict[str, np.ndarray]:
-        """RLlib's arrays would share memory with the parameters, and change as those do."""
-        return {name: to_numpy(tensor) for name, tensor in self.state_dict().items()}
 
     def compute_values(self, batch: dict[str, Any], embeddings: Any = None) -> Tensor:
         return self._forward(batch)[Columns.VF_PREDS] if embeddings is None else embeddings

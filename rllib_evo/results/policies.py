@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from rllib_evo.acting.meta_policy import MetaPolicy
+from rllib_evo.acting.pixel_policy import PixelPolicy
 from rllib_evo.acting.policy import MLPPolicy, Policy
 from rllib_evo.acting.scoring import score
 from rllib_evo.acting.squad_policy import SquadPolicy
@@ -24,6 +25,7 @@ from rllib_evo.settings import ConfigError
 
 _KINDS: dict[str, Callable[..., Policy]] = {
     "mlp": MLPPolicy,
+    "pixels": PixelPolicy,
     "team": TeamPolicy,
     "meta": MetaPolicy,
     "squad": SquadPolicy,

@@ -2,28 +2,22 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from ray.rllib.core.columns import Columns
-from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import nn
 
 from rllib_evo.acting.squad import Squad
 from rllib_evo.envs.agent_spaces import by_agent
-from rllib_evo.learning.hardware import to_numpy
 from rllib_evo.learning.mlp import MLP
+from rllib_evo.models.module import Module
 
 
-class SquadModule(TorchRLModule):
+class SquadModule(Module):
     """Maps a dict of flat observations by agent to their actions, in [-1, 1]."""
 
     def setup(self) -> None:
         self.squad = Squad(**self.model_config["squad"])
         self.genomes = nn.ParameterList(torch.zeros(role.layout.num_parameters) for role in self.squad.roles)
-
-    def get_state(self, *args: Any, **kwargs: Any) -> dict[str, np.ndarray]:
-        """RLlib's arrays would share memory with the parameters, and change as those do."""
-        return {name: to_numpy(tensor) for name, tensor in self.state_dict().items()}
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         names, seen, actions = list(by_agent(self.action_space)), batch[Columns.OBS], {}

@@ -1,0 +1,17 @@
+# A point learns to reach goals in a simulator, and is then deployed where its controls are turned by 90 degrees.
+point-idapt:
+  run: IDAPT
+  config:
+    source_env: PointReach
+    target_env: PointReachRotated
+    rounds: 2
+    initial_steps: 3000
+    steps_per_round: 2500
+    target_steps_per_round: 1000
+    num_target_episodes: 100
+    gamma: 0.9
+    lr: 1e-3
+    alpha_lr: 1e-3
+    tau: 0.02
+    train_batch_size: 128
+    num_steps_sampled_before_learning_starts: 500

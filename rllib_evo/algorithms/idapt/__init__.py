@@ -1,0 +1,1 @@
+"""Transfer from a simulator to a target that gives no reward."""

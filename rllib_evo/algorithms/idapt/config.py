@@ -1,0 +1,173 @@
+"""IDAPT's settings."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, Literal
+
+import gymnasium as gym
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+
+from rllib_evo.algorithms.idapt.design import GENERATOR_SHAPE, design_of
+from rllib_evo.algorithms.idapt.module import TransferModule
+from rllib_evo.algorithms.idapt.sections import (
+    DYNAMICS,
+    MODEL,
+    VISUAL,
+    DynamicsSettings,
+    ModelSettings,
+    ReplaySettings,
+    VisualSettings,
+)
+from rllib_evo.core.config import Config
+from rllib_evo.envs.spaces import check_continuous_control
+from rllib_evo.envs.transfer.wrappers import check_gives_state
+from rllib_evo.settings import (
+    ConfigError,
+    ConfigNotice,
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    PositiveCount,
+    PositiveFraction,
+)
+
+Baseline = Literal["no_transfer", "action_noise", "narrow_randomisation", "wide_randomisation", "oracle"]
+
+_SAC_ONLY = (
+    *("tau", "policy_delay", "initial_alpha", "alpha_lr", "critic_update_ratio", "replay_buffer_config"),
+    "num_steps_sampled_before_learning_starts",
+)
+_PPO_ONLY = ("rollout_steps", "num_epochs", "clip_param", "lambda_", "entropy_coeff")
+_SHAPES = {
+    "dynamics": ("preset", "hiddens", "log_std", "sees_change", "discriminator_hiddens"),
+    "visual": (*GENERATOR_SHAPE, "discriminator_width", "discriminator_downsamplings"),
+    "model_config": tuple(MODEL),
+}
+
+
+class IDAPTConfig(Config):
+    """Settings for `IDAPT`. The source is `env`."""
+
+    algorithm_name = "IDAPT"
+    aliases = Config.aliases | {
+        "buffer_size": "replay_buffer_config.capacity",
+        "lambda": "lambda_",
+        "learning_starts": "num_steps_sampled_before_learning_starts",
+        "source_env": "env",
+        "source_env_config": "env_config",
+    }
+    search_space = {"lr": {"loguniform": [1e-4, 3e-3]}, "gamma": {"uniform": [0.9, 0.995]}}
+    first_values = (*Config.first_values, "initial_alpha")
+
+    target_env: Any = None
+    target_env_config: dict[str, Any] = {}
+    mode: Literal["auto", "both", "dynamics", "visual"] = "auto"
+    """Which gaps to ground. "auto" is both for pixels, and dynamics for states."""
+    baseline: Baseline | None = None
+    """Train only the first policy, in this way."""
+    action_noise: Positive = 0.3
+    """Of that baseline, in half-widths of the action box."""
+
+    rounds: Count = 5
+    initial_steps: PositiveCount = 100_000
+    steps_per_round: PositiveCount = 10_000
+    target_steps_per_round: PositiveCount = 1000
+    held_out_share: Fraction = 0.1
+    """Each collection takes this much more, for the figures alone."""
+    target_data: str | None = None
+    """A demonstration file that takes the place of the first collection in the target."""
+    source_data: str | None = None
+    """The same for the source's frames and states."""
+
+    num_target_episodes: Count = 10
+    """Score the policy in the target after each iteration that trains it. They steer nothing."""
+    min_sample_timesteps_per_iteration: Count = 5000
+    video_interval: Count = 0
+    """Film every so many of those evaluations. 0 films none."""
+    video_captions: bool = True
+    save_demos: bool = False
+
+    rl_algorithm: Literal["SAC", "PPO"] = "SAC"
+    model_config: ModelSettings = MODEL
+    gamma: Fraction = 0.99
+    lr: NonNegative = 3e-4
+    train_batch_size: PositiveCount = 256
+
+    tau: PositiveFraction = 0.01
+    policy_delay: PositiveCount = 2
+    initial_alpha: Positive = 0.1
+    alpha_lr: NonNegative | None = 1e-4
+    """None is `lr`."""
+    critic_update_ratio: Positive = 1.0
+    num_steps_sampled_before_learning_starts: Count = 1000
+    replay_buffer_config: ReplaySettings = {"capacity": 100_000}
+
+    rollout_steps: PositiveCount = 2000
+    num_epochs: PositiveCount = 10
+    clip_param: Positive = 0.2
+    lambda_: Fraction = 0.95
+    entropy_coeff: NonNegative = 1e-4
+
+    dynamics: DynamicsSettings = DYNAMICS
+    visual: VisualSettings = VISUAL
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        from rllib_evo.algorithms.idapt.idapt import IDAPT  # these import this module
+        from rllib_evo.algorithms.idapt.runner import IDAPTRunner
+
+        super().__init__(algo_class or IDAPT)
+        self.env_runner_cls = IDAPTRunner
+
+    def validate(self) -> None:
+        super().validate()
+        for name, env in (("source_env", self.env), ("target_env", self.target_env)):
+            if not (callable(env) or isinstance(env, str)):
+                raise ConfigError(
+                    f"IDAPT needs a `{name}`: a Gymnasium id, a registered name, an import path or a class."
+                )
+        capacity, needed = (
+            self.replay_buffer_config["capacity"],
+            max(self.train_batch_size, self.model_config["frame_stack"] + 2),
+        )
+        if self.rl_algorithm == "SAC" and capacity < needed:
+            raise ConfigError(f"`replay_buffer_config.capacity` cannot be {capacity}: a batch needs at least {needed}.")
+        if self.rl_algorithm == "SAC" and self.initial_steps <= self.num_steps_sampled_before_learning_starts:
+            message = "`initial_steps` ends within `num_steps_sampled_before_learning_starts`, so nothing is learned."
+            warnings.warn(message, ConfigNotice, stacklevel=1)
+
+    def settings_unused(self) -> dict[str, str]:
+        cases = [
+            (True, _PPO_ONLY if self.rl_algorithm == "SAC" else _SAC_ONLY, f"`rl_algorithm` is {self.rl_algorithm}"),
+            (self.baseline != "action_noise", ("action_noise",), "`baseline` is not action_noise"),
+            (self.baseline, ("target_data", "source_data"), "a `baseline` collects nothing"),
+            (self.mode == "dynamics", ("visual", "source_data"), "`mode` is dynamics"),
+            (self.mode == "visual", ("dynamics",), "`mode` is visual"),
+        ]
+        return {name: reason for applies, names, reason in cases if applies for name in names}
+
+    def training_env(self) -> tuple[Any, dict[str, Any]]:
+        if self.baseline == "oracle" and not self.in_evaluation:
+            return self.target_env, self.target_env_config
+        width, _, kind = (self.baseline or "").partition("_")
+        is_randomised = kind == "randomisation" and not self.in_evaluation
+        return self.env, {**self.env_config, "randomise": width} if is_randomised else self.env_config
+
+    def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
+        check_continuous_control(observation_space, action_space)
+        design_of(self, observation_space, action_space)
+
+    def env_check(self) -> Callable[[Any], None] | None:
+        return None if self.in_evaluation else check_gives_state
+
+    def network_shape(self) -> dict[str, Any]:
+        sizes = {f"{section}.{key}": getattr(self, section)[key] for section, keys in _SHAPES.items() for key in keys}
+        return sizes | {name: getattr(self, name) for name in ("mode", "baseline", "rl_algorithm")}
+
+    def get_default_rl_module_spec(self) -> RLModuleSpec:
+        return RLModuleSpec(TransferModule, model_config={"rl_algorithm": self.rl_algorithm})
+
+    def get_default_learner_class(self) -> type:
+        from rllib_evo.algorithms.idapt.learner import IDAPTLearner  # it imports this module
+
+        return IDAPTLearner

@@ -1,0 +1,123 @@
+"""Dynamics grounding (GARAT: Desai et al., NeurIPS 2020).
+
+A discriminator learns to tell grounded transitions from the target's, and PPO trains the action transform to fool it.
+"""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributions import Bernoulli
+from torch.nn.functional import softplus
+
+from rllib_evo.acting.grounded import ActionTransform, Gaussian, standardised
+from rllib_evo.algorithms.idapt.design import Design
+from rllib_evo.learning.adam import Adam
+from rllib_evo.learning.episode_rows import starts
+from rllib_evo.learning.gaussian import GaussianPPO, PPOSettings
+from rllib_evo.learning.hardware import Hardware, assign, to_numpy
+from rllib_evo.learning.mlp import MLP, Layout
+
+BETA1 = 0.5
+_PPO = {"lambda_": 0.95, "clip_param": 0.2, "entropy_coeff": 1e-4, "num_epochs": 5}
+_SMALLEST_SCALE = 1e-6
+
+
+class DynamicsGrounding:
+    def __init__(self, design: Design, device: str, rng: np.random.Generator) -> None:
+        self._design, self._settings, self._hardware, self._rng = design, design.dynamics, Hardware(device), rng
+        self._ppo = GaussianPPO(design.transform, rng, device, beta1=BETA1)
+        inputs = design.transform.inputs + design.actor.inputs
+        self._layout = Layout((inputs, *self._settings["discriminator_hiddens"], 1), "relu")
+        parameters = self._hardware.tensor(self._layout.initial_parameters(rng))
+        self._adam = Adam(parameters, beta1=BETA1, weight_decay=self._settings["discriminator_weight_decay"])
+        self._target = np.empty((0, inputs), np.float32)
+        self._centre_and_scale: np.ndarray | None = None
+
+    def transitions(self, rows: np.ndarray, features: np.ndarray) -> np.ndarray:
+        """Return what the discriminator sees of each step: (f, a, f'), or (f, a, f' - f). a is the policy's own."""
+        before, after = features[starts(rows)], features[starts(rows) + 1]
+        outcome = after - before if self._settings["sees_change"] else after
+        return np.concatenate([before, rows["action"][starts(rows)], outcome], axis=1)
+
+    def take_target_data(self, rows: np.ndarray, features: np.ndarray) -> None:
+        new = self.transitions(rows, features)
+        self._target = np.concatenate([self._target, new]) if self._settings["target_rounds"] == "all" else new
+        if self._centre_and_scale is None:  # once, so that both networks' inputs keep their meaning
+            self._centre_and_scale = np.stack([new.mean(0), new.std(0) + _SMALLEST_SCALE])
+
+    def transform(self, *, in_training: bool) -> ActionTransform | None:
+        """None, which is the identity, until there has been target data."""
+        if self._centre_and_scale is None:
+            return None
+        settings, layout = self._settings, self._design.transform
+        centre, scale = self._centre_and_scale[:, : layout.inputs]
+        samples = in_training or settings["samples_after_grounding"]
+        gaussian = Gaussian(layout, to_numpy(self._ppo.parameters))
+        return ActionTransform(
+            gaussian, centre, scale, settings["form"], settings["strength"], settings["reach"], samples
+        )
+
+    def learn(self, rows: np.ndarray, features: np.ndarray, draws: np.ndarray) -> dict[str, float]:
+        """Make one iteration, on episodes in which the transform drew `draws`."""
+        assert self._centre_and_scale is not None
+        settings, (centre, scale) = self._settings, self._centre_and_scale
+        grounded, target = (
+            self._hardware.tensor(standardised(each, centre, scale))
+            for each in (self.transitions(rows, features), self._target)
+        )
+        loss = self._train_discriminator(grounded, target)
+        logits, target_logits = (self._logits(self._adam.parameters, each) for each in (grounded, target))
+        rewards = np.zeros(len(rows))
+        rewards[starts(rows)] = to_numpy(-logits if settings["reward"] == "logit" else softplus(-logits))
+        width = self._design.transform.inputs
+        inputs = standardised(np.concatenate([features, rows["action"]], axis=1), centre[:width], scale[:width])
+        ppo = PPOSettings(settings["lr"], settings["gamma"], batch_size=settings["batch_size"], **_PPO)  # type: ignore[arg-type]
+        self._ppo.learn(rows, inputs, draws, rewards, ppo, self._rng)
+        accuracy = ((logits > 0).float().mean() + (target_logits <= 0).float().mean()) / 2
+        return {"dynamics_discriminator_loss": loss, "dynamics_discriminator_accuracy": float(accuracy)}
+
+    def _train_discriminator(self, grounded: Tensor, target: Tensor) -> float:
+        settings, rng = self._settings, self._rng
+        size, count = settings["batch_size"], settings["discriminator_batches"]
+        if count == "one_pass":
+            batches = np.array_split(rng.permutation(len(grounded)), math.ceil(len(grounded) / size))
+        else:
+            batches = list(rng.integers(len(grounded), size=(count, size)))
+        losses = []
+        for batch in batches:
+            pair = grounded[batch], target[rng.integers(len(target), size=len(batch))]
+            losses.append(self._adam.descend(partial(self._loss, *pair), settings["discriminator_lr"]))
+        return float(np.mean(losses))
+
+    def _loss(self, grounded: Tensor, target: Tensor, parameters: Tensor) -> Tensor:
+        """Grounded transitions have the label 1."""
+        settings = self._settings
+        mixes = grounded.lerp(target, self._hardware.tensor(self._rng.random((len(target), 1)))).requires_grad_()
+        (slopes,) = torch.autograd.grad(self._logits(parameters, mixes).sum(), mixes, create_graph=True)
+        penalty = (slopes.norm(dim=1) - settings["penalty_slope"]).square().mean()
+        logits = self._logits(parameters, torch.cat([grounded, target]))
+        entropy = Bernoulli(logits=logits, validate_args=False).entropy().mean()
+        cross_entropy = softplus(-logits[: len(grounded)]).mean() + softplus(logits[len(grounded) :]).mean()
+        return cross_entropy - settings["discriminator_entropy_coeff"] * entropy + settings["penalty_coeff"] * penalty
+
+    def _logits(self, parameters: Tensor, transitions: Tensor) -> Tensor:
+        return MLP(self._layout, parameters).forward(transitions)[:, 0]
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "transform": self._ppo.get_state(),
+            "discriminator": to_numpy(self._adam.parameters),
+            "adam": self._adam.get_state(),
+            "target": self._target,
+            "centre_and_scale": self._centre_and_scale,
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._ppo.set_state(state["transform"])
+        assign(self._adam.parameters, state["discriminator"])
+        self._adam.set_state(state["adam"])
+        self._target, self._centre_and_scale = state["target"], state["centre_and_scale"]

@@ -1,0 +1,151 @@
+"""IDAPT: policy transfer by iterative environment grounding (Zhang, Zhong, Lee & Lim 2021, arXiv 2107.00339)."""
+
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.tune import PlacementGroupFactory
+
+from rllib_evo.acting.episodes import EpisodeSummary, success_rate
+from rllib_evo.acting.pixel_policy import PixelPolicy
+from rllib_evo.acting.policy import MLPPolicy, Policy
+from rllib_evo.algorithms.idapt import demonstrations
+from rllib_evo.algorithms.idapt.config import IDAPTConfig
+from rllib_evo.algorithms.idapt.design import design_of
+from rllib_evo.algorithms.idapt.evaluation import Evaluation
+from rllib_evo.algorithms.idapt.learner import IDAPTLearner
+from rllib_evo.algorithms.idapt.runner import IDAPTRunner, Pair
+from rllib_evo.algorithms.idapt.schedule import schedule
+from rllib_evo.algorithms.idapt.stages import Stages
+from rllib_evo.core.algorithm import RETURN, Algorithm
+from rllib_evo.core.checkpoint import CheckpointError
+from rllib_evo.core.environments import CheckedEnv, check_env
+from rllib_evo.core.seeding import stream
+from rllib_evo.envs.transfer.wrappers import spaces_match
+from rllib_evo.learning.hardware import to_numpy, weights_of
+from rllib_evo.settings import ConfigError
+
+COUNTERS = ("source_steps", "target_steps", "target_held_out_steps", "target_evaluation_steps", "evaluations")
+_ORACLE = "The target's reward then steers the run, which makes it an oracle: say so when you report it."
+
+
+class IDAPT(Algorithm):
+    """Trains a policy in a source that it makes look and move like a target, which gives no reward."""
+
+    config_class = IDAPTConfig
+    result_prefix = "transfer"
+    figure_names = (
+        *("round", "stage_progress", *COUNTERS, "source_return", "source_success", "target_return", "target_success"),
+        *("critic_loss", "alpha", "policy_loss"),
+        *("grounding_error", "dynamics_discriminator_loss", "dynamics_discriminator_accuracy"),
+        *("estimator_error", "adversarial_loss", "cycle_error", "redrawn_state_error"),
+        *("paired_pixel_error", "paired_state_error"),
+    )
+    open_ended_keys = (*Algorithm.open_ended_keys, "transfer/stage")
+    key_notices = dict.fromkeys(("transfer/target_return", "transfer/target_success"), _ORACLE)
+    ends_by_itself = True
+
+    config: IDAPTConfig
+    env_creator: Pair
+    _position: int
+    _done: int
+    """Of the budget of the stage at that position."""
+
+    def training_step(self) -> None:
+        """Do a little of the current stage. An iteration never spans two."""
+        if self._done >= self.schedule[self._position].budget:
+            if self._is_finished:
+                self.iteration_is_over = True
+                return
+            self._position, self._done = self._position + 1, 0
+        stage = self.schedule[self._position]
+        self._done += getattr(self._stages, stage.name)(stage, self._done)
+        self.iteration_is_over |= self._done >= stage.budget
+        self._has_worked = True
+
+    @property
+    def _is_finished(self) -> bool:
+        return self._position == len(self.schedule) - 1 and self._done >= self.schedule[-1].budget
+
+    # What the base asks of a family
+
+    @classmethod
+    def env_creator_for(cls, config: IDAPTConfig) -> Pair:
+        source, target = check_env(config), check_env(config, (config.target_env, config.target_env_config))
+        if not spaces_match(source, target):
+            source_is, target_is = (
+                f"`{env.factory.name}` has {env.observation_space} and {env.action_space}" for env in (source, target)
+            )
+            raise ConfigError(f"The source and `target_env` need the same spaces, but {source_is}, and {target_is}.")
+        return Pair(source.factory, source.observation_space, source.action_space, target)
+
+    @classmethod
+    def unchecked_resource_request(cls, config: Any) -> PlacementGroupFactory:
+        request, resolved = super().unchecked_resource_request(config), IDAPTConfig.resolved(config)
+        pair = cls.env_creator_for(resolved)
+        row_type = design_of(resolved, pair.observation_space, pair.action_space).row_type(0)
+        for path in filter(None, (resolved.target_data, resolved.source_data)):
+            demonstrations.read(path, row_type, pair.action_space)
+        return request
+
+    def start(self) -> None:
+        self.design = design_of(self.config, self.env_creator.observation_space, self.env_creator.action_space)
+        self.schedule, self.rng = schedule(self.config, self.design), stream(self.config.seed, "episodes")
+        self.state_size = self.dispatcher.map([IDAPTRunner.state_size])[0] if self.design.sight else 0
+        self.learner.call(IDAPTLearner.start, self.state_size)
+        self._stages, self._evaluation = Stages(self), Evaluation(self)
+        self._position = self._done = 0
+        self._has_worked = False
+        self.latest: dict[str, float] = dict.fromkeys(COUNTERS, 0)
+        """A figure keeps its value until its stage comes again."""
+        self.publish_latest()
+
+    def publish_latest(self) -> None:
+        self.publish({DEFAULT_MODULE_ID: self.learner.call(IDAPTLearner.cast).policy})
+
+    def play_published(self, seeds: list[int]) -> list[EpisodeSummary]:
+        """In the grounded source."""
+        job = partial(IDAPTRunner.report, cast=self.learner.call(IDAPTLearner.cast))
+        shares = self.dispatcher.map(partial(job, seeds=seeds[share]) for share in self.shares(len(seeds)))
+        episodes = [episode for share in shares for episode in share]
+        self.latest["source_success"] = success_rate(episodes)
+        return episodes
+
+    def published_policy(self) -> Policy:
+        module, layout = self.env_runner.module, self.design.actor
+        spaces = self.env_creator.observation_space, self.env_creator.action_space
+        head = list(layout.hiddens), layout.activation, layout.of_mean(to_numpy(module.actor))
+        if self.design.sight is None:
+            return MLPPolicy(*spaces, *head)  # type: ignore[arg-type]
+        return PixelPolicy(*spaces, asdict(self.design.sight), weights_of(module.encoder), *head)  # type: ignore[arg-type]
+
+    def adopt_weights(self) -> None:
+        self.learner.call(IDAPTLearner.adopt_published)
+
+    def deployment_env(self) -> CheckedEnv:
+        return self.env_creator.target
+
+    def figures(self, result: dict[str, Any]) -> dict[str, Any]:
+        stage = self.schedule[self._position]
+        is_finished = self._done >= stage.budget
+        if self._has_worked:
+            self._evaluation.after(stage, is_finished=is_finished)
+        self._has_worked = False
+        result |= {"should_checkpoint": is_finished, "done": self._is_finished}
+        place = {"stage": stage.name, "round": stage.round, "stage_progress": min(1.0, self._done / stage.budget)}
+        return self.latest | place | {"source_return": result["env_runners"][RETURN]}
+
+    def get_own_state(self) -> dict[str, Any]:
+        stage = self.schedule[self._position]
+        place = {"stage": stage.name, "round": stage.round, "done": self._done}
+        return place | {"rng": self.rng.bit_generator.state, "latest": dict(self.latest)}
+
+    def set_own_state(self, state: dict[str, Any]) -> None:
+        places = [(stage.name, stage.round) for stage in self.schedule]
+        if (state["stage"], state["round"]) not in places:
+            raise CheckpointError(
+                f"The checkpoint is in stage `{state['stage']}` of round {state['round']}, which these settings lack."
+            )
+        self._position, self._done = places.index((state["stage"], state["round"])), state["done"]
+        self.rng.bit_generator.state, self.latest = state["rng"], dict(state["latest"])

@@ -1,0 +1,105 @@
+"""IDAPT's Learner: the policy, the two groundings, and the data that they learn from."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from ray.rllib.core import DEFAULT_MODULE_ID
+
+from rllib_evo.acting.grounded import Played
+from rllib_evo.algorithms.idapt.config import IDAPTConfig
+from rllib_evo.algorithms.idapt.design import design_of
+from rllib_evo.algorithms.idapt.dynamics import DynamicsGrounding
+from rllib_evo.algorithms.idapt.policy_rules import PPORule, SACRule, joined
+from rllib_evo.algorithms.idapt.runner import Cast
+from rllib_evo.algorithms.idapt.visual import VisualGrounding
+from rllib_evo.core.learner import Learner
+from rllib_evo.learning.episode_rows import stacks
+from rllib_evo.learning.hardware import assign, to_numpy, weights_of
+from rllib_evo.models.pixels import pictures
+
+_ROWS_AT_ONCE = 256
+
+
+class IDAPTLearner(Learner):
+    config: IDAPTConfig
+
+    def start(self, state_size: int) -> None:
+        """`state_size` is 0 for states, which the critics see as they are."""
+        config, hardware, rng = self.config, self.hardware, self.rng
+        self._published = module = self.module[DEFAULT_MODULE_ID]
+        design = design_of(config, module.observation_space, module.action_space)
+        self.rule: SACRule | PPORule = (
+            SACRule(config, design, hardware, rng, module.encoder, state_size)
+            if config.rl_algorithm == "SAC"
+            else PPORule(config, design, hardware, rng)
+        )
+        self.replay, self.parts = self.rule.replay, dict[str, Any](policy=self.rule)
+        if design.grounds_dynamics:
+            self.parts["dynamics"] = self.dynamics = DynamicsGrounding(design, hardware.device, rng)
+        if design.grounds_look and design.sight:
+            self.visual = VisualGrounding(config.visual, design.sight, design.generator, state_size, hardware, rng)
+            self.parts["visual"] = self.visual
+        self._data: dict[str, np.ndarray] = {}
+
+    def cast(self, *, trains_transform: bool = False) -> Cast:
+        """Return what a runner needs to play."""
+        return Cast(
+            weights_of(self._published) | {"actor": to_numpy(self.rule.parameters)},
+            weights_of(self.visual.to_target) if "visual" in self.parts else None,
+            self.dynamics.transform(in_training=trains_transform) if "dynamics" in self.parts else None,
+        )
+
+    def adopt_published(self) -> None:
+        assign(self.rule.parameters, to_numpy(self._published.actor))
+
+    def take_data(self, data: dict[str, np.ndarray]) -> None:
+        """Hold a round's rows, under `source`, `target`, `source_held_out` and `target_held_out`."""
+        self._data = data
+
+    def held_out_target_rows(self) -> np.ndarray:
+        return self._data["target_held_out"]
+
+    def train_estimator(self, epoch: int) -> dict[str, float]:
+        return self.visual.train_estimator(self._data["source"], self._data["source_held_out"], epoch)
+
+    def train_translator(self, epoch: int) -> dict[str, float]:
+        data = self._data
+        held_out = data["source_held_out"], data["target_held_out"]
+        return self.visual.train_translator(data["source"], data["target"], held_out, epoch)
+
+    def paired_errors(self, source: np.ndarray, target: np.ndarray) -> dict[str, float]:
+        return self.visual.paired_errors(source, target)
+
+    def begin_grounding(self) -> None:
+        self.dynamics.take_target_data(self._data["target"], self._features(self._data["target"]))
+
+    def train_transform(self, episodes: Sequence[Played]) -> dict[str, float]:
+        return self.dynamics.learn(*joined(episodes, "rows", "features", "transform_draws"))
+
+    def begin_policy_training(self) -> None:
+        """The old replay is of another grounded env, and the round's data has served."""
+        self._data = {}
+        self.clear_replay()
+
+    def train_policy(self, episodes: Sequence[Played], *, updates: int, trains_encoder: bool) -> dict[str, float]:
+        return self.rule.learn(episodes, updates=updates, trains_encoder=trains_encoder)
+
+    @torch.no_grad()
+    def _features(self, rows: np.ndarray) -> np.ndarray:
+        if (encoder := self._published.encoder) is None:
+            return rows["observation"]
+        batches = np.split(np.arange(len(rows)), range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
+        images = (pictures(stacks(rows, batch, encoder.sight.depth), self.hardware.device) for batch in batches)
+        return np.concatenate([to_numpy(encoder(each)) for each in images])
+
+    def get_own_state(self) -> dict[str, Any]:
+        parts = {name: part.get_state() for name, part in self.parts.items()}
+        return super().get_own_state() | parts | {"data": dict(self._data)}
+
+    def set_own_state(self, state: dict[str, Any]) -> None:
+        super().set_own_state(state)
+        for name, part in self.parts.items():
+            part.set_state(state[name])
+        self._data = dict(state["data"])

@@ -1,0 +1,29 @@
+"""The bare policy as an RLModule."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from ray.rllib.core.columns import Columns
+from torch import nn
+
+from rllib_evo.algorithms.idapt.design import policy_shape
+from rllib_evo.learning.mlp import MLP
+from rllib_evo.models.module import Module
+from rllib_evo.models.pixels import Encoder, pictures
+
+
+class TransferModule(Module):
+    """Maps flat observations, or uint8 stacks [B, depth, H, W, C], to greedy actions in [-1, 1]."""
+
+    def setup(self) -> None:
+        settings = self.model_config
+        sight, self.layout = policy_shape(settings, settings["rl_algorithm"], self.observation_space, self.action_space)
+        self.encoder = Encoder(sight) if sight else None
+        self.actor = nn.Parameter(torch.from_numpy(self.layout.initial_parameters(np.random.default_rng())))
+
+    def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        seen = batch[Columns.OBS]
+        features = self.encoder(pictures(seen.cpu().numpy(), seen.device)) if self.encoder else seen.flatten(1)
+        outputs = MLP(self.layout.mlp, self.layout.of_mlp(self.actor)).forward(features)
+        return {Columns.ACTIONS: outputs[:, : self.layout.outputs].tanh()}

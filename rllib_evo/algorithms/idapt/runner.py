@@ -1,0 +1,126 @@
+"""The jobs of IDAPT's runners: play in the source or the target, and compare the two."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+from rllib_evo.acting.episodes import EpisodeSummary
+from rllib_evo.acting.grounded import Gaussian, Manner, Played, Player, Transform
+from rllib_evo.algorithms.idapt.config import IDAPTConfig
+from rllib_evo.algorithms.idapt.design import Design, design_of
+from rllib_evo.algorithms.idapt.watching import Watched, grounding_error, paired_frames, watch
+from rllib_evo.core.env_runner import EnvRunner
+from rllib_evo.core.environments import CheckedEnv
+from rllib_evo.core.seeding import draw_seeds
+from rllib_evo.envs.transfer.wrappers import STATE, Blindfolded, Disturbed
+from rllib_evo.learning.hardware import load_weights
+from rllib_evo.models.pixels import frames, pictures
+from rllib_evo.models.translation import Generator
+
+Domain = Literal["source", "grounded", "target"]
+Weights = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Pair(CheckedEnv):
+    """The env in which the policy learns, with the target."""
+
+    target: CheckedEnv
+
+
+class Cast(NamedTuple):
+    policy: Weights
+    generator: Weights | None = None
+    transform: Transform | None = None
+
+
+class IDAPTRunner(EnvRunner):
+    config: IDAPTConfig
+    _env_creator: Pair
+
+    def state_size(self) -> int:
+        return np.size(self.env.reset(seed=0)[1][STATE]) if self._design.sight else 0
+
+    def gather(self, cast: Cast, domain: Domain, manner: Manner, steps: int, seed: int, *, once: bool) -> list[Played]:
+        """Play exactly `steps`, or with `once` a single episode of no more."""
+        env = self._blindfolded_target if domain == "target" else self._source
+        player, rng, episodes = self._player(cast, domain), np.random.default_rng(seed), list[Played]()
+        while steps > 0 and not (once and episodes):
+            episodes.append(player.play(env, draw_seeds(rng, 1)[0], manner, steps))
+            steps -= max(1, episodes[-1].summary.length)  # a NaN at the reset must not make this spin
+        return episodes
+
+    def report(self, cast: Cast, seeds: Sequence[int]) -> list[EpisodeSummary]:
+        player = self._player(cast, "grounded")
+        return [player.play(self._source, seed, "greedy").summary for seed in seeds]
+
+    def watch(self, cast: Cast, domain: Domain, seeds: Sequence[int], *, films: bool, keeps: bool) -> list[Watched]:
+        """Evaluate. `films` the first episode, and `keeps` the rows of all."""
+        env, player = self._watched_target if domain == "target" else self._source, self._player(cast, domain)
+        captions = self.config.video_captions
+        return [
+            watch(env, player, seed, films=films and not index, captions=captions, keeps=keeps)
+            for index, seed in enumerate(seeds)
+        ]
+
+    def grounding_error(self, transform: Transform, rows: np.ndarray) -> float:
+        return math.nan if self._design.sight else grounding_error(self.env, transform, rows)
+
+    def compare(self, cast: Cast, seeds: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+        """Return rows of the same states in the source, redrawn, and in the target, if both can be put in a state."""
+        player = self._player(cast, "grounded")
+        rows = np.concatenate([player.play(self.env, seed, "sampling").rows for seed in seeds])
+        source, target = (paired_frames(env, rows) for env in (self.env, self._watched_target))
+        if source is None or target is None or not len(rows):
+            return None
+        rows["observation"] = [self._redraw(frame) for frame in source["observation"]]
+        return source, rows, target
+
+    def play_module(self, seeds: list[int]) -> list[EpisodeSummary]:
+        player = self._player(Cast(self.module.get_state()), "source")
+        return [player.play(self.env, seed, "greedy").summary for seed in seeds]
+
+    def _player(self, cast: Cast, domain: Domain) -> Player:
+        device, is_grounded = self.hardware.device, domain == "grounded"
+        load_weights(self.module.to(device), cast.policy)
+        if is_grounded and cast.generator:
+            load_weights(self._generator, cast.generator)
+        redraw = self._redraw if is_grounded and cast.generator else None
+        actor = Gaussian(self._design.actor, cast.policy["actor"])
+        return Player(actor, self.module.encoder, device, redraw, cast.transform if is_grounded else None)
+
+    @torch.inference_mode()
+    def _redraw(self, frame: np.ndarray) -> np.ndarray:
+        return frames(self._generator(pictures(frame[None, None], self.hardware.device)))[0]
+
+    @cached_property
+    def _design(self) -> Design:
+        return design_of(self.config, self.observation_space, self.action_space)
+
+    @cached_property
+    def _generator(self) -> Generator:
+        with torch.random.fork_rng(devices=[]):
+            return Generator(self._design.generator).to(self.hardware.device)
+
+    @cached_property
+    def _source(self) -> gym.Env[Any, Any]:
+        is_noisy = self.config.baseline == "action_noise"
+        return Disturbed(self.env, action_noise=self.config.action_noise) if is_noisy else self.env
+
+    @cached_property
+    def _blindfolded_target(self) -> Blindfolded:
+        return Blindfolded(self._build_target(0))
+
+    @cached_property
+    def _watched_target(self) -> gym.Env[Any, Any]:
+        return self._build_target(1)
+
+    def _build_target(self, vector_index: int) -> gym.Env[Any, Any]:
+        self._envs.append(self._env_creator.target.build(self.worker_index, self.num_workers, vector_index))
+        return self._envs[-1]

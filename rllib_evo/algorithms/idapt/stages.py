@@ -1,0 +1,111 @@
+"""The stages. Each method does a little of one, and returns how much of its budget that was."""
+
+import math
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rllib_evo.acting.grounded import Manner, Played
+from rllib_evo.algorithms.idapt import demonstrations
+from rllib_evo.algorithms.idapt.learner import IDAPTLearner
+from rllib_evo.algorithms.idapt.runner import Domain, IDAPTRunner
+from rllib_evo.algorithms.idapt.schedule import Stage
+from rllib_evo.core.seeding import draw_seeds
+from rllib_evo.learning.episode_rows import starts
+
+if TYPE_CHECKING:
+    from rllib_evo.algorithms.idapt.idapt import IDAPT
+
+EPOCHS_IN_AN_ITERATION = 5
+
+
+class Stages:
+    def __init__(self, run: "IDAPT") -> None:
+        self._run, self._config, self._call = run, run.config, run.learner.call
+
+    def collect(self, stage: Stage, done: int) -> int:
+        """Play in the target, and for the visual stages in the plain source too. Before any policy, at random."""
+        run, config, data = self._run, self._config, dict[str, np.ndarray]()
+        is_first = stage == next(each for each in run.schedule if each.name == "collect")
+        manner: Manner = "sampling" if stage.round else "random"
+        domains: list[Domain] = ["target", "source"] if run.design.grounds_look else ["target"]
+        for domain in domains:
+            row_type = run.design.row_type(run.state_size if domain == "source" else 0)
+            if is_first and (path := getattr(config, f"{domain}_data")):
+                rows = demonstrations.read(path, row_type, run.env_creator.action_space)
+                data[domain], data[f"{domain}_held_out"] = demonstrations.split(rows, config.held_out_share)
+                continue
+            for name, steps in ((domain, stage.budget), (f"{domain}_held_out", stage.budget * config.held_out_share)):
+                episodes = self._gather(domain, manner, round(steps), counter=f"{name}_steps")
+                data[name] = np.concatenate([np.empty(0, row_type), *(episode.rows for episode in episodes)])
+            if not len(starts(data[domain])):
+                raise FloatingPointError(f"Every episode in the {domain} met a NaN. Check what that env returns.")
+        self._call(IDAPTLearner.take_data, data)
+        return stage.budget
+
+    def estimator(self, stage: Stage, done: int) -> int:
+        """Fit the state estimator to the source's frames, for an epoch."""
+        return self._end_epoch(self._call(IDAPTLearner.train_estimator, done), done)
+
+    def translator(self, stage: Stage, done: int) -> int:
+        """Train the CycleGAN for an epoch."""
+        return self._end_epoch(self._call(IDAPTLearner.train_translator, done), done)
+
+    def dynamics(self, stage: Stage, done: int) -> int:
+        """Play the frozen policy through the action transform, then train the discriminator and the transform."""
+        if not done:
+            self._call(IDAPTLearner.begin_grounding)
+        if episodes := self._gather(
+            "grounded", "sampling", self._config.dynamics["rollout_steps"], trains_transform=True
+        ):
+            self._run.latest |= self._call(IDAPTLearner.train_transform, episodes)
+        return 1
+
+    def policy(self, stage: Stage, done: int) -> int:
+        """Play in the grounded source, and improve the policy."""
+        run, config = self._run, self._config
+        if not done:
+            self._call(IDAPTLearner.begin_policy_training)
+        is_sac, before = config.rl_algorithm == "SAC", run.latest["source_steps"]
+        warm_up = config.num_steps_sampled_before_learning_starts if is_sac and not stage.round else 0
+        manner: Manner = "random" if done < warm_up else "sampling"
+        steps = min(stage.budget - done, math.inf if is_sac else config.rollout_steps)
+        episodes = self._gather("grounded", manner, int(steps), once=is_sac)
+        played = int(run.latest["source_steps"] - before)
+        owed, paid = (int(max(0, at - warm_up) * config.critic_update_ratio) for at in (done + played, done))
+        # The transform reads the encoder's features, so from its first training on they must keep their meaning.
+        trains_encoder = not (stage.round and run.design.grounds_dynamics)
+        if episodes:
+            run.latest |= self._call(
+                IDAPTLearner.train_policy, episodes, updates=owed - paid, trains_encoder=trains_encoder
+            )
+        if config.baseline == "oracle":
+            run.latest["target_steps"] += played
+        return played
+
+    def _end_epoch(self, figures: dict[str, float], done: int) -> int:
+        self._run.latest |= figures
+        self._run.iteration_is_over = (done + 1) % EPOCHS_IN_AN_ITERATION == 0
+        return 1
+
+    def _gather(
+        self,
+        domain: Domain,
+        manner: Manner,
+        steps: int,
+        *,
+        counter: str = "source_steps",
+        once: bool = False,
+        trains_transform: bool = False,
+    ) -> list[Played]:
+        """Spread `steps` over the runners, count them, and return the episodes that met no NaN."""
+        run, cast = self._run, self._call(IDAPTLearner.cast, trains_transform=trains_transform)
+        job = partial(IDAPTRunner.gather, cast=cast, domain=domain, manner=manner, once=once)
+        shares = run.shares(steps)
+        seeds = draw_seeds(run.rng, len(shares))
+        jobs = [partial(job, steps=s.stop - s.start, seed=seed) for s, seed in zip(shares, seeds, strict=True)]
+        episodes = [episode for share in run.dispatcher.map(jobs) for episode in share]
+        run.count_episodes([episode.summary for episode in episodes])
+        run.latest[counter if domain == "target" else "source_steps"] += sum(each.summary.length for each in episodes)
+        return [episode for episode in episodes if episode.summary.is_valid]

@@ -1,0 +1,162 @@
+"""Visual grounding: a CycleGAN, in which the source's state must stay readable after a frame is redrawn."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits, l1_loss
+
+from rllib_evo.algorithms.idapt.sections import VisualSettings
+from rllib_evo.envs.info import mean_by_key
+from rllib_evo.learning.adam import NetworkAdam, flat
+from rllib_evo.learning.episode_rows import stacks
+from rllib_evo.learning.hardware import Hardware, load_weights, weights_of
+from rllib_evo.models.pixels import Sight, StateEstimator, pictures
+from rllib_evo.models.translation import Generator, GeneratorShape, PatchDiscriminator
+
+REAL, FAKE = 0.9, 0.1
+EPOCHS_TO_HALVE = 5
+"""The estimator's rate, which starts anew in each stage."""
+EPOCHS_TO_DECAY, LEAST_DECAY = 80, 0.1
+"""Of the CycleGAN's rates, over all stages."""
+_READING_BATCH = 64
+
+
+class VisualGrounding:
+    def __init__(
+        self,
+        settings: VisualSettings,
+        sight: Sight,
+        shape: GeneratorShape,
+        state_size: int,
+        hardware: Hardware,
+        rng: np.random.Generator,
+    ) -> None:
+        self._settings, self._depth, self._hardware, self._rng = settings, sight.depth, hardware, rng
+        judge = (sight.channels, settings["discriminator_width"], settings["discriminator_downsamplings"])
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(rng.integers(2**31)))
+            self.to_target, self._to_source = Generator(shape), Generator(shape)
+            self._judges = nn.ModuleList(PatchDiscriminator(*judge, norm=shape.norm) for _ in ("target", "source"))
+            self._estimator = estimator = StateEstimator(sight, state_size)
+        self._groups = {
+            "estimator": nn.ModuleList([estimator.source, estimator.head]),
+            "generators": nn.ModuleList([self.to_target, self._to_source, estimator.target]),
+            "discriminators": self._judges,
+        }
+        self._adams = {
+            name: NetworkAdam(group.to(hardware.device), beta1=0.9 if name == "estimator" else 0.5)
+            for name, group in self._groups.items()
+        }
+        self._translator_epochs = 0
+
+    def train_estimator(self, source: np.ndarray, held_out: np.ndarray, epoch: int) -> dict[str, float]:
+        """Make one pass over the source's rows. `epoch` counts within the stage."""
+        lr = self._settings["estimator_lr"] * 0.5 ** (epoch // EPOCHS_TO_HALVE)
+        for batch in _batches(self._rng.permutation(len(source)), self._settings["estimator_batch_size"]):
+            self._descend("estimator", self._estimator_loss(source, batch), lr)
+        with torch.no_grad():
+            return _means([{"estimator_error": self._estimator_loss(held_out, each)} for each in _in_order(held_out)])
+
+    def train_translator(
+        self, source: np.ndarray, target: np.ndarray, held_out: tuple[np.ndarray, np.ndarray], epoch: int
+    ) -> dict[str, float]:
+        """Make one pass over the source's rows, cycling through the target's."""
+        settings, rng = self._settings, self._rng
+        if epoch == 0:
+            self._estimator.target.load_state_dict(self._estimator.source.state_dict())
+        decay = max(1 - self._translator_epochs / EPOCHS_TO_DECAY, LEAST_DECAY)
+        self._translator_epochs += 1
+        partners = np.resize(rng.permutation(len(target)), len(source))
+        for batch in _batches(rng.permutation(len(source)), settings["batch_size"]):
+            real = self._pictures(source, batch), self._pictures(target, partners[batch])
+            fake = self._redrawn(*real)
+            self._descend("discriminators", self._judging_loss(real, fake), settings["discriminator_lr"] * decay)
+            terms = self._generator_terms(real, fake, source["state"][batch])
+            loss = terms["adversarial_loss"] + settings["cycle_coeff"] * terms["cycle_error"]
+            loss += settings["state_coeff"] * terms["redrawn_state_error"]
+            self._descend("generators", loss, settings["generator_lr"] * decay)
+        return self._held_out_terms(*held_out)
+
+    @torch.no_grad()
+    def paired_errors(self, source: np.ndarray, target: np.ndarray) -> dict[str, float]:
+        """Of the same states as each domain draws them. Only a simulated target can give those."""
+        errors = []
+        for batch in _in_order(source):
+            x, y = self._pictures(source, batch), self._pictures(target, batch)
+            state_error = self._state_error(self._estimator.target, y, source["state"][batch])
+            errors.append({"paired_pixel_error": l1_loss(self.to_target(x), y), "paired_state_error": state_error})
+        return _means(errors)
+
+    @torch.no_grad()
+    def _held_out_terms(self, source: np.ndarray, target: np.ndarray) -> dict[str, float]:
+        terms = []
+        for batch in _in_order(source) if len(target) else ():
+            real = self._pictures(source, batch), self._pictures(target, batch % len(target))
+            terms.append(self._generator_terms(real, self._redrawn(*real), source["state"][batch]))
+        return _means(terms)
+
+    def _redrawn(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        with self._hardware.autocast():
+            return self.to_target(x).float(), self._to_source(y).float()
+
+    def _judged(self, judge: int, images: Tensor, label: float) -> Tensor:
+        with self._hardware.autocast():
+            logits = self._judges[judge](images).float()
+        return binary_cross_entropy_with_logits(logits, torch.full_like(logits, label))
+
+    def _judging_loss(self, real: tuple[Tensor, Tensor], fake: tuple[Tensor, Tensor]) -> Tensor:
+        (x, y), (as_target, as_source) = real, fake
+        on_target = self._judged(0, y, REAL) + self._judged(0, as_target.detach(), FAKE)
+        return on_target + self._judged(1, x, REAL) + self._judged(1, as_source.detach(), FAKE)
+
+    def _generator_terms(
+        self, real: tuple[Tensor, Tensor], fake: tuple[Tensor, Tensor], states: np.ndarray
+    ) -> dict[str, Tensor]:
+        (x, y), (as_target, as_source) = real, fake
+        y_again, x_again = self._redrawn(as_source, as_target)
+        return {
+            "adversarial_loss": self._judged(0, as_target, 1) + self._judged(1, as_source, 1),
+            "cycle_error": l1_loss(x_again, x) + l1_loss(y_again, y),
+            "redrawn_state_error": self._state_error(self._estimator.target, as_target, states),
+        }
+
+    def _estimator_loss(self, rows: np.ndarray, batch: np.ndarray) -> Tensor:
+        return self._state_error(self._estimator.source, self._pictures(rows, batch), rows["state"][batch])
+
+    def _state_error(self, front: nn.Module, images: Tensor, states: np.ndarray) -> Tensor:
+        return l1_loss(self._estimator.head(front(images)), self._hardware.tensor(states))
+
+    def _pictures(self, rows: np.ndarray, places: np.ndarray) -> Tensor:
+        return pictures(stacks(rows, places, self._depth), self._hardware.device)
+
+    def _descend(self, group: str, loss: Tensor, lr: float) -> None:
+        gradient = flat(torch.autograd.grad(loss, list(self._groups[group].parameters())))
+        self._adams[group].apply(gradient, lr=lr, max_norm=None)
+
+    def get_state(self) -> dict[str, Any]:
+        groups = {
+            name: {"weights": weights_of(group), "adam": self._adams[name].get_state()}
+            for name, group in self._groups.items()
+        }
+        return groups | {"translator_epochs": self._translator_epochs}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        for name, group in self._groups.items():
+            load_weights(group, state[name]["weights"])
+            self._adams[name].set_state(state[name]["adam"])
+        self._translator_epochs = state["translator_epochs"]
+
+
+def _batches(places: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    return (places[first : first + size] for first in range(0, len(places), size))
+
+
+def _in_order(rows: np.ndarray) -> Iterator[np.ndarray]:
+    return _batches(np.arange(len(rows)), _READING_BATCH)
+
+
+def _means(terms: list[dict[str, Tensor]]) -> dict[str, float]:
+    return mean_by_key([{name: float(value) for name, value in each.items()} for each in terms])

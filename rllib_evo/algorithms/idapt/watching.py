@@ -1,0 +1,96 @@
+"""Measuring and filming. Nothing here reaches the Learner's weights."""
+
+import math
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rllib_evo.acting.episodes import EpisodeSummary
+from rllib_evo.acting.grounded import Player, Transform
+from rllib_evo.acting.video import captioned, enlarged, mp4
+from rllib_evo.envs.filming import filming
+from rllib_evo.envs.info import NUMBERS
+from rllib_evo.envs.spaces import UnitBox, flattener
+from rllib_evo.envs.transfer.wrappers import is_pixels, set_observed_state
+from rllib_evo.learning.episode_rows import starts
+
+FRAMES_PER_SECOND = 15
+_INFO_LINES = 4
+
+
+@dataclass(frozen=True)
+class Watched:
+    summary: EpisodeSummary
+    rows: np.ndarray | None
+    """With the env's own observations, not redrawn ones."""
+    video: bytes | None
+
+
+def watch(env: gym.Env[Any, Any], player: Player, seed: int, *, films: bool, captions: bool, keeps: bool) -> Watched:
+    """Play a greedy episode."""
+    observations, rewards, frames = list[np.ndarray](), list[float](), list[np.ndarray]()
+    pixels = is_pixels(env.observation_space)
+    with ExitStack() as stack:
+        draw = stack.enter_context(filming(env)) if films and not pixels else None
+
+        def note(observation: Any, reward: float, info: dict[str, Any]) -> None:
+            if keeps and pixels:
+                observations.append(np.array(observation))
+            if films:
+                rewards.append(reward)
+                frame = enlarged(draw() if draw else observation)
+                frames.append(captioned(frame, _caption(rewards, info), 1 + _INFO_LINES) if captions else frame)
+
+        played = player.play(env, seed, "greedy", watch=note)
+    if observations and len(played.rows):
+        played.rows["observation"] = observations
+    return Watched(played.summary, played.rows if keeps else None, mp4(frames, FRAMES_PER_SECOND) if films else None)
+
+
+def _caption(rewards: list[float], info: dict[str, Any]) -> str:
+    numbers = [f"{key} {float(value):.3g}" for key, value in info.items() if isinstance(value, NUMBERS)]
+    return "\n".join([f"step {len(rewards) - 1}   return {sum(rewards):.4g}", *numbers[:_INFO_LINES]])
+
+
+def grounding_error(source: gym.Env[Any, Any], transform: Transform, rows: np.ndarray) -> float:
+    """Return how far the transformed source lands from the target's next observations, over how far the plain one does.
+
+    It is NaN if the source cannot be put in a state, or has no gap to close.
+    """
+    box: Any = source.action_space
+    to_box, flatten, distances = UnitBox(box).to_box, flattener(source.observation_space), np.zeros(2)
+    for place in starts(rows):
+        observation, action = rows["observation"][place], rows["action"][place]
+        for index, applied in enumerate([transform(observation, action, None)[0], action]):
+            source.reset(seed=0)
+            if not set_observed_state(source, observation):
+                return math.nan
+            distances[index] += np.abs(flatten(source.step(to_box(applied))[0]) - rows["observation"][place + 1]).sum()
+    return float(distances[0] / distances[1]) if distances[1] else math.nan
+
+
+def paired_frames(env: Any, rows: np.ndarray) -> np.ndarray | None:
+    """Return `rows` with the frames that `env` draws of their states, if it can be put in them."""
+    env.reset(seed=0)
+    paired = rows.copy()
+    for row in paired:
+        if env.render_mode != "rgb_array" or not set_observed_state(env, row["state"]):
+            return None
+        if np.shape(frame := env.render()) != row["observation"].shape:
+            return None
+        row["observation"] = frame
+    return paired
+
+
+def comparison_video(source: np.ndarray, redrawn: np.ndarray, target: np.ndarray) -> bytes:
+    """Each is [T, H, W, C]."""
+    panels = {"source": source, "redrawn": redrawn, "target": target}
+    panels["difference"] = np.abs(redrawn.astype(int) - target).astype(np.uint8)
+    frames = [
+        np.hstack([captioned(enlarged(panel[time]), name, 1) for name, panel in panels.items()])
+        for time in range(len(source))
+    ]
+    return mp4(frames, FRAMES_PER_SECOND)

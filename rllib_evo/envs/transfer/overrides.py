@@ -1,0 +1,96 @@
+"""What overrides of a model share: values that are drawn anew at each reset, and names that must exist."""
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Self, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ValidationError
+
+from rllib_evo.settings import ConfigError, Fraction
+
+
+class Section(BaseModel, extra="forbid"):
+    """A field that is None keeps the model's own value."""
+
+    @classmethod
+    def given(cls, values: Any, *path: str) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            name = ".".join([*path, *map(str, fault["loc"])])
+            if fault["type"] == "extra_forbidden":
+                cause = f"There is no option `{name}`. There are {', '.join(_fields_at(cls, fault['loc']))}."
+            elif fault["type"] == "missing":
+                cause = f"`{name}` is missing."
+            else:
+                cause = f"`{name}` cannot be {fault['input']!r}: {fault['msg'].replace('Input should', 'it should')}."
+            raise ConfigError(cause) from None
+
+
+Colour = Annotated[
+    tuple[Fraction, Fraction, Fraction], BeforeValidator(lambda x: [x] * 3 if isinstance(x, (int, float)) else x)
+]
+"""Red, green and blue, or one number for a grey."""
+AnySection = TypeVar("AnySection", bound=Section)
+
+
+def drawn(value: Any, rng: Any) -> Any:
+    """Replace each `{between: [low, high]}` and `{one_of: [...]}` in nested dicts by a draw."""
+    if not isinstance(value, Mapping):
+        return value
+    try:
+        if value.keys() == {"between"}:
+            low, high = value["between"]
+            return np.asarray(rng.uniform(np.array(low, float), np.array(high, float))).tolist()
+        if value.keys() == {"one_of"}:
+            return drawn(value["one_of"][rng.integers(len(value["one_of"]))], rng)
+    except (TypeError, ValueError, KeyError):
+        raise ConfigError(f"{dict(value)} should be {{between: [low, high]}} or {{one_of: [a, b, ...]}}.") from None
+    return {key: drawn(item, rng) for key, item in value.items()}
+
+
+class _Extreme:
+    """Stands in for a generator, and always draws one end of a range."""
+
+    def __init__(self, end: int) -> None:
+        self._end = end
+
+    def uniform(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        return np.broadcast_arrays(low, high)[self._end]
+
+    def integers(self, count: int) -> int:
+        return (count - 1) * self._end
+
+
+def read(kind: type[AnySection], name: str, given: Any, rng: Any) -> AnySection:
+    """Draw and check the option `name`."""
+    return kind.given(drawn(given, rng), name)
+
+
+def extremes(kind: type[AnySection], name: str, given: Any) -> list[AnySection]:
+    """Read both ends of every range, so that a bad one is found before it is drawn."""
+    return [read(kind, name, given, _Extreme(end)) for end in (0, 1)]
+
+
+def ids_of(pattern: str, kind: str, model: Any) -> list[int]:
+    """Return the model's parts of a kind that match a name, a wildcard, or several of those joined by `|`."""
+    names = [getattr(model, kind)(index).name for index in range(getattr(model, _COUNTS[kind]))]
+    ids: list[int] = []
+    for part in [pattern] if pattern in names else map(str.strip, pattern.split("|")):
+        if not (found := [index for index, name in enumerate(names) if name == part or fnmatchcase(name, part)]):
+            raise ConfigError(f"The model has no {kind} `{part}`. It has {', '.join(filter(None, names)) or 'none'}.")
+        ids += found
+    return ids
+
+
+_COUNTS = {"body": "nbody", "joint": "njnt", "geom": "ngeom", "actuator": "nu", "camera": "ncam"}
+
+
+def _fields_at(kind: type[Section], location: tuple[int | str, ...]) -> list[str]:
+    """Return the fields of the section in which `location` ends. No section nests deeper than one other."""
+    if len(location) > 1:
+        annotation: Any = kind.model_fields[str(location[0])].annotation
+        kind = next(each for each in annotation.__args__ if isinstance(each, type) and issubclass(each, Section))
+    return list(kind.model_fields)

@@ -1,0 +1,112 @@
+"""What stands between a pair's envs and the learner."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rllib_evo.envs.time_limits import longest_episode
+
+STATE = "state"
+"""The key in `info` under which a source with pixels gives its true state."""
+Step = tuple[Any, float, bool, bool, dict[str, Any]]
+
+
+class Blindfolded(gym.Env[Any, Any]):
+    """The target as the learner meets it: observations and episode ends.
+
+    It is no `Wrapper`, so that neither `unwrapped` nor `get_wrapper_attr` leads to the target.
+    """
+
+    def __init__(self, target: gym.Env[Any, Any]) -> None:
+        self.observation_space, self.action_space = target.observation_space, target.action_space
+        self._reset, self._step, self.longest_episode = target.reset, target.step, longest_episode(target)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        return self._reset(seed=seed)[0], {}
+
+    def step(self, action: Any) -> Step:
+        observation, _, terminated, truncated, _ = self._step(action)
+        return observation, 0.0, terminated, truncated, {}
+
+
+class Disturbed(gym.Wrapper[Any, Any, Any, Any]):
+    """Adds Gaussian noise and a bias to actions, in half-widths of their box, and noise to observations."""
+
+    def __init__(
+        self,
+        env: gym.Env[Any, Any],
+        *,
+        action_noise: float = 0,
+        action_bias: float | list[float] = 0,
+        observation_noise: float = 0,
+    ) -> None:
+        super().__init__(env)
+        self._noises, self._bias = (action_noise, observation_noise), np.asarray(action_bias, float)
+        self._rng = np.random.default_rng()
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        if seed is not None:
+            self._rng = np.random.default_rng([seed, 1])  # apart from the env's own stream
+        observation, info = self.env.reset(seed=seed, options=options)
+        return self._noisy(observation), info
+
+    def step(self, action: np.ndarray) -> Step:
+        box: Any = self.action_space
+        change = (self._bias + self._rng.normal(0, self._noises[0], box.shape)) * (box.high - box.low) / 2
+        observation, reward, *rest = self.env.step(np.clip(action + change, box.low, box.high).astype(box.dtype))
+        return self._noisy(observation), float(reward), *rest  # type: ignore[return-value]
+
+    def _noisy(self, observation: Any) -> Any:
+        if not self._noises[1]:
+            return observation
+        noisy = observation + self._rng.normal(0, self._noises[1], observation.shape)
+        return (noisy.round().clip(0, 255) if observation.dtype == np.uint8 else noisy).astype(observation.dtype)
+
+
+class Filmed(gym.Wrapper[Any, Any, Any, Any]):
+    """Observations become frames. What they were goes into `info` as the state."""
+
+    def __init__(self, env: gym.Env[Any, Any], size: int) -> None:
+        super().__init__(env)
+        self.observation_space = gym.spaces.Box(0, 255, (size, size, 3), np.uint8)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        state, info = self.env.reset(seed=seed, options=options)
+        return self.env.render(), info | {STATE: state}
+
+    def step(self, action: Any) -> Step:
+        state, reward, terminated, truncated, info = self.env.step(action)
+        return self.env.render(), float(reward), terminated, truncated, info | {STATE: state}
+
+
+def is_pixels(space: gym.Space[Any]) -> bool:
+    return isinstance(space, gym.spaces.Box) and space.dtype == np.uint8 and len(space.shape) == 3
+
+
+def spaces_match(source: Any, target: Any) -> bool:
+    """Observations may differ in their bounds. Both have the two spaces."""
+    kinds = [
+        (is_pixels(each), each.shape, gym.spaces.flatdim(each))
+        for each in (source.observation_space, target.observation_space)
+    ]
+    return kinds[0] == kinds[1] and source.action_space == target.action_space
+
+
+def check_gives_state(env: gym.Env[Any, Any]) -> None:
+    if is_pixels(env.observation_space) and STATE not in env.reset(seed=0)[1]:
+        raise ValueError(f'It observes pixels, so `reset` and `step` must give its true state as `info["{STATE}"]`.')
+
+
+def set_observed_state(env: gym.Env[Any, Any], state: np.ndarray) -> bool:
+    """Put the env in the state that it would observe as `state`. Return whether that is possible."""
+    if env.has_wrapper_attr("set_observation"):
+        env.get_wrapper_attr("set_observation")(state)
+        return True
+    inner: Any = env.unwrapped
+    parts = {name: size for name, size in getattr(inner, "observation_structure", {}).items() if size}
+    if parts.keys() - {"skipped_qpos"} != {"qpos", "qvel"}:  # Gymnasium's MuJoCo envs say what they observe
+        return False
+    positions = np.concatenate([np.zeros(parts.get("skipped_qpos", 0)), state[: parts["qpos"]]])
+    inner.set_state(positions, np.asarray(state[parts["qpos"] :], float))
+    return True
