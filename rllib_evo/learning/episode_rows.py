@@ -14,7 +14,7 @@ from rllib_evo.learning.replay import Ring
 def row_type(observation_shape: tuple[int, ...], observation_type: Any, state_size: int, action_size: int) -> np.dtype:
     floats = [("state", "f4", (state_size,)), ("action", "f4", (action_size,)), ("reward", "f4")]
     place = [("step", "i4"), ("is_last", "?"), ("terminated", "?")]
-    return np.dtype([("observation", observation_type, observation_shape), *floats, *place], align=True)  # type: ignore[list-item]
+    return np.dtype([("observation", observation_type, observation_shape), *floats, *place], align=True)
 
 
 def starts(rows: np.ndarray) -> np.ndarray:
