@@ -1,8 +1,9 @@
 """Drawing and setting an env's tasks, under either protocol and through any wrappers. A task is never looked into."""
 
 import hashlib
+import inspect
 import random
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -26,11 +27,16 @@ def layers(env: Any) -> Iterator[Any]:
 
 
 def has_tasks(env: Any) -> bool:
-    return bool(_owner(env, "sample_reset_args") or (_owner(env, "sample_tasks") and _owner(env, *_SETTERS)))
+    return bool(_owner(env, "sample_tasks", "sample_reset_args") and _setter(env))
 
 
 def check_has_tasks(env: Any) -> None:
     if not has_tasks(env):
+        if _owner(env, "sample_reset_args"):
+            raise ValueError(
+                "It has `sample_reset_args`, but its `reset` cannot take them. "
+                "Write `reset(self, reset_args=None, *, seed=None, options=None)`."
+            )
         wanted = {"`sample_tasks(n)`": ("sample_tasks",), "`set_task(task)`": _SETTERS}
         missing = " and ".join(text for text, names in wanted.items() if not _owner(env, *names))
         raise ValueError(
@@ -66,15 +72,30 @@ def set_task(env: Any, task: Task) -> None:
     """The task holds from the next reset."""
     if task is AS_IT_IS:
         return
-    if owner := _owner(env, *_SETTERS):
-        next(getattr(owner, name) for name in _SETTERS if hasattr(owner, name))(task)
+    if setter := _setter(env):
+        setter(task)
     else:
         check_has_tasks(env)
-        _owner(env, "sample_reset_args").reset(task)
 
 
 def fingerprint(task: Task) -> str:
     return hashlib.blake2b(cloudpickle.dumps(task), digest_size=8).hexdigest()
+
+
+def _setter(env: Any) -> Callable[[Task], object] | None:
+    if owner := _owner(env, *_SETTERS):
+        return next(getattr(owner, name) for name in _SETTERS if hasattr(owner, name))
+    # A wrapper may pass `sample_reset_args` on, and yet have Gymnasium's `reset`.
+    owner = _owner(env, "sample_reset_args")
+    return next(filter(None, map(_reset_with_arguments, layers(owner))), None) if owner else None
+
+
+def _reset_with_arguments(layer: Any) -> Callable[[Task], object] | None:
+    parameters = inspect.signature(layer.reset).parameters
+    first = next(iter(parameters.values()), None)
+    if first and first.name not in ("seed", "options") and first.kind not in (first.KEYWORD_ONLY, first.VAR_KEYWORD):
+        return layer.reset
+    return (lambda task: layer.reset(reset_args=task)) if "reset_args" in parameters else None
 
 
 def _owner(env: Any, *names: str) -> Any:

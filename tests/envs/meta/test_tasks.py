@@ -7,7 +7,7 @@ from toy_tasks import Levers, PointByResetArguments
 from rllib_evo.acting.task_episodes import play_tasks
 from rllib_evo.envs.catalogue import SPECS
 from rllib_evo.envs.meta.copies import LoopedCopies, copies_of
-from rllib_evo.envs.meta.tasks import draw_held_out, draw_tasks, fingerprint, set_task
+from rllib_evo.envs.meta.tasks import check_has_tasks, draw_held_out, draw_tasks, fingerprint, set_task
 from rllib_evo.envs.retired import current_id
 from rllib_evo.models.meta_modules import architecture_of
 from rllib_evo.settings import ConfigNotice
@@ -46,6 +46,37 @@ def test_a_seed_decides_the_tasks_and_leaves_the_global_generator_alone(env):
     assert first == again
     assert len({*first, *other}) == 10
     np.testing.assert_equal(np.random.get_state(), before)
+
+
+class ArgumentsByKeyword(PointByResetArguments):
+    def reset(self, *, seed=None, options=None, reset_args=None):
+        return super().reset(reset_args, seed=seed)
+
+
+class ArgumentsAfterTheSeed(PointByResetArguments):
+    def reset(self, seed=None, options=None, reset_args=None):
+        return super().reset(reset_args, seed=seed)
+
+
+class Forwarding(gym.Wrapper):
+    def __getattr__(self, name):
+        return getattr(self.env, name)
+
+
+@pytest.mark.parametrize("env", [ArgumentsByKeyword(), ArgumentsAfterTheSeed(), Forwarding(PointByResetArguments())])
+def test_reset_arguments_reach_the_reset_that_takes_them(env):
+    set_task(env, [0.0, -0.25])
+    env.reset(seed=0)
+    assert env.step(np.zeros(2, np.float32))[1] == -0.25
+
+
+def test_a_reset_that_cannot_take_the_arguments_is_named():
+    class NoArguments(PointByResetArguments):
+        def reset(self, seed=None, options=None):
+            return super().reset(seed=seed)
+
+    with pytest.raises(ValueError, match="its `reset` cannot take them"):
+        check_has_tasks(wrapped(NoArguments()))
 
 
 def test_held_out_tasks_avoid_the_training_ones_even_in_a_small_family():
