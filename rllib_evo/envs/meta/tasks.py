@@ -49,12 +49,25 @@ def draw_tasks(env: Any, count: int, seed: int) -> list[Task]:
     """Whichever generator the env draws from, `seed` decides the tasks."""
     check_has_tasks(env)
     with _global_generators_seeded(seed):
-        env.reset(seed=seed)
-        if owner := _owner(env, "sample_tasks"):
-            tasks = list(owner.sample_tasks(count))
+        try:
+            env.reset(seed=seed)
+        except Exception:  # it may need a task first. Any other fault comes up again
+            set_task(env, _sampled(env, 1, seed)[0])
         else:
-            tasks = list(_owner(env, "sample_reset_args").sample_reset_args(_EitherGenerator(seed), count))
-    if len(tasks) != count:
+            return _sampled(env, count, seed)
+    with _global_generators_seeded(seed):
+        env.reset(seed=seed)
+        return _sampled(env, count, seed)
+
+
+def _sampled(env: Any, count: int, seed: int) -> list[Task]:
+    if owner := _owner(env, "sample_tasks"):
+        given = owner.sample_tasks(count)
+    else:
+        given = _owner(env, "sample_reset_args").sample_reset_args(_EitherGenerator(seed), count)
+    if not np.iterable(given):
+        raise ValueError(f"The env was asked for a list of {count} tasks, and gave {given!r}.")
+    if len(tasks := list(given)) != count:
         raise ValueError(f"The env was asked for {count} tasks, and gave {len(tasks)}.")
     return tasks
 

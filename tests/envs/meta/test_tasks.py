@@ -48,6 +48,23 @@ def test_a_seed_decides_the_tasks_and_leaves_the_global_generator_alone(env):
     np.testing.assert_equal(np.random.get_state(), before)
 
 
+def test_an_env_that_cannot_reset_without_a_task_gives_the_same_tasks_before_and_after_it_has_one():
+    class StartsByItsTask(Levers):
+        def reset(self, *, seed=None, options=None):
+            return super().reset(seed=seed)[0], {"lever": self.task["lever"], "noise": np.random.rand()}
+
+    env = StartsByItsTask()
+    assert draw_tasks(env, 3, seed=0) == draw_tasks(env, 3, seed=0)
+
+
+@pytest.mark.parametrize(("given", "message"), [(None, "a list of 3 tasks, and gave None"), ([1], "and gave 1")])
+def test_anything_but_the_tasks_that_were_asked_for_is_refused(given, message):
+    env = Levers()
+    env.sample_tasks = lambda n: given
+    with pytest.raises(ValueError, match=message):
+        draw_tasks(env, 3, seed=0)
+
+
 class ArgumentsByKeyword(PointByResetArguments):
     def reset(self, *, seed=None, options=None, reset_args=None):
         return super().reset(reset_args, seed=seed)
