@@ -16,7 +16,8 @@ AS_IT_IS = ...
 """In place of a task: the one that the env has."""
 
 _SETTERS = ("set_task", "reset_task")
-_MOST_DRAWS = 20
+_SINGLE_DRAWS = 20
+_POOL_SIZED_DRAWS = 10
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -74,11 +75,14 @@ def _sampled(env: Any, count: int, seed: int) -> list[Task]:
 
 def draw_held_out(env: Any, seed: int, training: Collection[str]) -> Task:
     """Return a task whose fingerprint is not among `training`, unless the family seems to have no other."""
-    for each in np.random.default_rng([seed, 2]).integers(2**31, size=_MOST_DRAWS).tolist():
+    rng, seen = np.random.default_rng([seed, 2]), set(training)
+    for each in rng.integers(2**31, size=_SINGLE_DRAWS).tolist():
         (task,) = draw_tasks(env, 1, each)
-        if fingerprint(task) not in training:
-            break
-    return task
+        if fingerprint(task) not in seen:
+            return task
+    # The pool holds most of the family, so a draw of the pool's size meets each other task about once.
+    draws = (draw_tasks(env, len(seen), each) for each in rng.integers(2**31, size=_POOL_SIZED_DRAWS).tolist())
+    return next((other for tasks in draws for other in tasks if fingerprint(other) not in seen), task)
 
 
 def set_task(env: Any, task: Task) -> None:

@@ -102,6 +102,14 @@ def test_held_out_tasks_avoid_the_training_ones_even_in_a_small_family():
     assert sorted(draw_tasks(env, 4, seed=0)) == [-1, -1, 1, 1]
 
 
+def test_the_one_task_that_the_pool_lacks_is_found_and_a_full_pool_gives_one_of_its_own():
+    env = Levers()
+    env.sample_tasks = lambda n: env.np_random.choice(100, n, replace=False).tolist()
+    training = [fingerprint(task) for task in range(100)]
+    assert {draw_held_out(env, seed, training[1:]) for seed in range(10)} == {0}
+    assert len({draw_held_out(env, seed, training) for seed in range(10)}) > 5
+
+
 def test_standing_still_on_the_point_task_returns_the_published_figure():
     env, returns = gym.make("PointEnv"), []
     for task in draw_tasks(env, 2000, seed=0):
