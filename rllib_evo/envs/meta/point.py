@@ -5,14 +5,17 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from pydantic import TypeAdapter
 
 from rllib_evo.envs.meta.copies import TaskCopies
 from rllib_evo.envs.meta.family import TaskFamily
 from rllib_evo.envs.meta.tasks import AS_IT_IS, Task
+from rllib_evo.settings import ConfigError, NonNegative, checked
 
 SPEED = 0.1
 TOLERANCE = 0.01
 _PICTURE_SIZE = 256
+_DISTANCES = TypeAdapter(tuple[NonNegative, NonNegative])
 
 
 def move(positions: np.ndarray, goals: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -33,6 +36,10 @@ class PointEnv(TaskFamily, gym.Env[np.ndarray, np.ndarray]):
 
     def __init__(self, goal_distances: tuple[float, float] | None = None, render_mode: str | None = None) -> None:
         self.observation_space, self.action_space = (gym.spaces.Box(-1, 1, (2,), np.float32) for _ in range(2))
+        if goal_distances is not None:
+            goal_distances = checked("goal_distances", goal_distances, _DISTANCES)
+            if goal_distances[0] > goal_distances[1]:
+                raise ConfigError(f"`goal_distances` cannot be {goal_distances}: the smaller should come first.")
         self._goal_distances, self.render_mode = goal_distances, render_mode
         self.task, self._position = np.array([0.3, 0.3]), np.zeros(2)
 

@@ -10,7 +10,7 @@ from rllib_evo.envs.meta.copies import LoopedCopies, copies_of
 from rllib_evo.envs.meta.tasks import check_has_tasks, draw_held_out, draw_tasks, fingerprint, set_task
 from rllib_evo.envs.retired import current_id
 from rllib_evo.models.meta_modules import architecture_of
-from rllib_evo.settings import ConfigNotice
+from rllib_evo.settings import ConfigError, ConfigNotice
 
 
 def wrapped(env):
@@ -108,6 +108,17 @@ def test_the_one_task_that_the_pool_lacks_is_found_and_a_full_pool_gives_one_of_
     training = [fingerprint(task) for task in range(100)]
     assert {draw_held_out(env, seed, training[1:]) for seed in range(10)} == {0}
     assert len({draw_held_out(env, seed, training) for seed in range(10)}) > 5
+
+
+def test_goals_lie_between_the_goal_distances():
+    distances = np.linalg.norm(draw_tasks(gym.make("PointEnv", goal_distances=[0.7, 1]), 200, seed=0), axis=1)
+    assert 0.7 <= distances.min() < 0.72 < 0.98 < distances.max() <= 1
+
+
+@pytest.mark.parametrize("distances", [0.5, [1, 0.5], [-1, 2], [1, 2, 3]])
+def test_bad_goal_distances_are_refused_when_the_env_is_built(distances):
+    with pytest.raises(ConfigError, match="`goal_distances"):
+        gym.make("PointEnv", goal_distances=distances)
 
 
 def test_standing_still_on_the_point_task_returns_the_published_figure():
