@@ -136,7 +136,6 @@ class MAMLConfig(Config):
             warnings.warn("`vf_share_layers` has no effect: `baseline` is linear.", ConfigNotice, stacklevel=1)
 
     def settings_unused(self) -> dict[str, str]:
-        has_no_horizon = self.max_episode_steps is None and not self.in_evaluation  # RLlib sets that copy's length
         cases = [
             (self.baseline == "linear", ("vf_loss_coeff", "vf_clip_param"), "`baseline` is linear"),
             (not self.use_meta_env, ("num_tasks",), "`use_meta_env` is false"),
@@ -146,9 +145,17 @@ class MAMLConfig(Config):
                 ("meta_gradient", "kl_coeff", "kl_target"),
                 "`inner_adaptation_steps` is 0",
             ),
-            (has_no_horizon, ("rollout_fragment_length",), "without `horizon`, each env plays once"),
+            (self.max_episode_steps is None, ("rollout_fragment_length",), "without `horizon`, each env plays once"),
         ]
         return {name: reason for applies, names, reason in cases if applies for name in names}
+
+    def get_evaluation_config_object(self) -> Any:
+        """RLlib overwrites the copy's fragment length, which here decides the episodes of each inner step."""
+        evaluation = super().get_evaluation_config_object()
+        if evaluation is not None:
+            own = self.translate(self.evaluation_config or {})
+            evaluation.rollout_fragment_length = own.get("rollout_fragment_length", self.rollout_fragment_length)
+        return evaluation
 
     def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
         check_lone_agent(action_space)

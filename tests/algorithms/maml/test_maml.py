@@ -48,6 +48,20 @@ def test_what_cannot_work_is_refused_before_training(settings, message):
         MAML.unchecked_resource_request({"env": "PointEnv"} | settings)
 
 
+@pytest.mark.parametrize(
+    ("settings", "episodes"),
+    [
+        ({"sample_batch_size": 200}, 20),
+        ({"evaluation_duration_unit": "timesteps", "evaluation_duration": 5000}, 10),
+        ({"evaluation_config": {"sample_batch_size": 300}}, 30),
+        ({"evaluation_config": MAMLConfig().training(horizon=100, sample_batch_size=300)}, 30),
+    ],
+)
+def test_rllibs_evaluation_adapts_from_as_many_episodes_as_were_asked_for(settings, episodes):
+    config = MAMLConfig.resolved({"horizon": 100, "evaluation_interval": 1} | settings)
+    assert config.get_evaluation_config_object().rule().episodes_per_task == episodes
+
+
 def test_a_setting_that_the_baseline_ignores_draws_a_notice():
     with pytest.warns(ConfigNotice, match="`vf_loss_coeff` has no effect"):
         MAMLConfig.resolved({"vf_loss_coeff": 0.05})
