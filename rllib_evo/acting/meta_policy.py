@@ -12,7 +12,7 @@ from rllib_evo.acting.episodes import mean_return
 from rllib_evo.acting.policy import Policy
 from rllib_evo.envs.agent_spaces import action_writer
 from rllib_evo.envs.meta.copies import copies_of
-from rllib_evo.envs.meta.tasks import AS_IT_IS, Task, draw_held_out, has_tasks
+from rllib_evo.envs.meta.tasks import AS_IT_IS, Task, draw_held_out, has_tasks, layers
 from rllib_evo.envs.spaces import check_same_spaces, flattener
 from rllib_evo.models.meta import MetaArchitecture
 from rllib_evo.settings import Count, PositiveCount, checked
@@ -33,9 +33,11 @@ class MetaPolicy(Policy):
         rule: dict[str, Any],
         parameters: np.ndarray,
         rate_offsets: np.ndarray,
-        training_tasks: list[str],
+        training_tasks: list[str] | None,
+        max_episode_steps: int | None = None,
     ) -> None:
-        """`training_tasks` are fingerprints."""
+        """`training_tasks` are fingerprints, or None if training left the env's task alone."""
+        self._max_episode_steps = max_episode_steps
         self._architecture, self._rule = MetaArchitecture(**architecture), Rule(**rule)
         self._parameters, self._rate_offsets, self._training_tasks = parameters, rate_offsets, training_tasks
         self.observation_space, self.action_space = architecture["observation_space"], architecture["action_space"]
@@ -66,11 +68,14 @@ class MetaPolicy(Policy):
         """Return a copy that has taken `steps` gradient steps in `env`, and its returns. This policy does not change.
 
         The env keeps its task unless `task` is given, and needs no task methods then. `episodes` are played before
-        each step and after the last. By default, both numbers are those of training.
+        each step and after the last. By default, both numbers are those of training. An env without a time limit
+        gets training's `max_episode_steps`.
         """
         adapted = self._adapted(env, steps, task, episodes, seed)
         settings = asdict(self._architecture), asdict(self._rule)
-        policy = MetaPolicy(*settings, adapted.parameters, self._rate_offsets, self._training_tasks)
+        policy = MetaPolicy(
+            *settings, adapted.parameters, self._rate_offsets, self._training_tasks, self._max_episode_steps
+        )
         return Adaptation(policy, [mean_return(episodes) for episodes in adapted.episodes])
 
     def _adapted(self, env: Any, steps: int | None, task: Task, episodes: int | None, seed: int) -> Adapted:
@@ -81,6 +86,9 @@ class MetaPolicy(Policy):
         if episodes is not None:
             rule = replace(rule, episodes_per_task=checked("episodes", episodes, TypeAdapter(PositiveCount)))
         steps = rule.inner_adaptation_steps if steps is None else checked("steps", steps, TypeAdapter(Count))
+        seed = checked("seed", seed, TypeAdapter(Count))
+        if self._max_episode_steps and not any(isinstance(each, gym.wrappers.TimeLimit) for each in layers(env)):
+            env = gym.wrappers.TimeLimit(env, self._max_episode_steps)
         weights = self._parameters, self._rate_offsets
         return Adapter(self._architecture, rule).adapt(copies_of(env), *weights, [task], [seed], steps=steps)[0]
 
@@ -92,10 +100,12 @@ class MetaPolicy(Policy):
             "parameters": self._parameters,
             "rate_offsets": self._rate_offsets,
             "training_tasks": self._training_tasks,
+            "max_episode_steps": self._max_episode_steps,
         }
 
 
 def meta_test(policy: MetaPolicy, env: gym.Env[Any, Any], seed: int, steps: int | None) -> Adapted:
-    """Adapt to the held-out task that `seed` draws, or to an env without tasks as it is."""
-    task = draw_held_out(env, seed, policy._training_tasks) if has_tasks(env) else AS_IT_IS
+    """Adapt to the held-out task that `seed` draws, or to the env as it is if it or training had no tasks."""
+    training = policy._training_tasks
+    task = draw_held_out(env, seed, training) if training is not None and has_tasks(env) else AS_IT_IS
     return policy._adapted(env, steps, task, None, seed)

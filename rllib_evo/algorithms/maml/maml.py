@@ -90,7 +90,8 @@ class MAML(Algorithm):
 
     def published_policy(self) -> MetaPolicy:
         architecture, rule = asdict(self.env_runner.module.network.architecture), asdict(self.config.rule())
-        return MetaPolicy(architecture, rule, *start_and_offsets(self._weights()), sorted(set(self._fingerprints)))
+        tasks = sorted(set(self._fingerprints)) if self.config.use_meta_env else None
+        return MetaPolicy(architecture, rule, *start_and_offsets(self._weights()), tasks, self.config.max_episode_steps)
 
     def adopt_weights(self) -> None:
         """The Learner trains the module itself."""

@@ -11,6 +11,7 @@ from toy_tasks import Levers
 import rllib_evo
 from rllib_evo import MAMLConfig
 from rllib_evo.algorithms.maml.maml import MAML
+from rllib_evo.envs.meta.point import PointEnv
 from rllib_evo.settings import ConfigError, ConfigNotice
 
 LEVERS = {"env": "toy_tasks.Levers", "episodes_per_task": 20, "inner_lr": 1.0, "min_sample_timesteps_per_iteration": 0}
@@ -142,6 +143,24 @@ def test_a_loaded_policy_adapts_to_the_envs_own_task_and_stays_as_it_was(build, 
     assert longer["return_mean"] == pytest.approx(longer["return_mean_by_step"][-1])
     assert longer["return_mean"] == pytest.approx(longer["success_rate"])
     assert longer["return_mean"] > default["return_mean"] > default["return_mean_by_step"][0]
+
+
+def test_an_env_without_a_time_limit_is_adapted_to_with_that_of_training(build, tmp_path):
+    build("MAML", max_episode_steps=10).save(tmp_path)
+    policy, far = rllib_evo.load_policy(tmp_path), [100, 0]  # each step costs about 100
+    adapted, returns = policy.adapt(PointEnv(), task=far)
+    assert returns + adapted.adapt(PointEnv(), task=far).returns == pytest.approx([-1000] * 4, rel=0.02)
+    assert policy.adapt(gym.make("PointEnv"), 0, task=far).returns == pytest.approx([-10_000], rel=0.1)
+    with pytest.raises(ConfigError, match="`seed` cannot be None"):
+        policy.adapt(PointEnv(), seed=None)
+
+
+@pytest.mark.parametrize("use_meta_env", [True, False])
+def test_evaluate_draws_tasks_only_if_training_did(build, tmp_path, rllib, use_meta_env):
+    env = {"env_config": {"goal_distances": [100, 100]}, "use_meta_env": use_meta_env, "num_tasks": 500}
+    build("MAML", **env).save(tmp_path)
+    (scores,) = json.loads(rllib("evaluate", ".", "--json", "--episodes", "2")[1])
+    assert (scores["return_mean"] < -100) == use_meta_env
 
 
 @pytest.mark.slow
