@@ -32,6 +32,16 @@ class Levers(gym.Env):
         return 0, self.payment * is_right, True, False, {"success": is_right}
 
 
+class Wages(Levers):
+    """Whatever is done pays the task, which is 0 or 1."""
+
+    def sample_tasks(self, n):
+        return self.np_random.integers(2, size=n).tolist()
+
+    def step(self, action):
+        return 0, self.task, True, False, {}
+
+
 class PointByResetArguments(gym.Env):
     reset_args_shape = (2,)
 

@@ -107,6 +107,28 @@ def test_its_options_train_and_a_meta_test_between_save_and_restore_changes_noth
     assert (weights(restored) != before).mean() > 0.5
 
 
+def test_reports_and_a_loaded_policy_hold_out_the_pool_also_after_a_restore(build, tmp_path, rllib):
+    settings = {"env": "toy_tasks.Wages", "num_tasks": 1, "meta_batch_size": 1, "num_report_episodes": 20}
+    first, restored = build("MAML", **settings), build("MAML", **settings)
+    first.train()
+    first.save(tmp_path)
+    restored.restore(str(tmp_path))
+    result = restored.train()
+    other = 1 - result["maml"]["training"]["step_1"]["episode_return_mean"]
+    assert result["episode_reward_min"] == result["episode_reward_max"] == other
+    assert json.loads(rllib("evaluate", ".", "--json")[1])[0]["returns"] == [other] * 10
+
+
+def test_the_learner_first_replays_the_weights_that_played_and_its_groups_change_nothing(build, monkeypatch):
+    settings = {"inner_adaptation_steps": 2, "meta_batch_size": 3, "maml_optimizer_steps": 1, "inner_grad_clip": 0.1}
+    together = build("MAML", **settings).train()["maml"]
+    monkeypatch.setattr("rllib_evo.algorithms.maml.learner._STEPS_IN_A_GROUP", {"cpu": 60})  # two tasks, then one
+    grouped = build("MAML", **settings).train()["maml"]
+    assert max(abs(together["kl"]), abs(together["inner_kl"])) < 1e-9
+    for name in ("grad_norm", "inner_grad_norm", "entropy"):
+        assert grouped[name] == pytest.approx(together[name], rel=1e-4)
+
+
 @pytest.mark.parametrize(("kl_target", "factor"), [(1e-12, 2), (10, 0.5), (None, 1)])
 def test_the_kl_penalty_follows_its_target(build, kl_target, factor):
     algorithm = build("MAML", kl_target=kl_target, min_sample_timesteps_per_iteration=0)

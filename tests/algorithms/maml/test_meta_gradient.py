@@ -11,6 +11,7 @@ from toy_tasks import Levers
 
 from rllib_evo import MAMLConfig
 from rllib_evo.acting.adaptation import Adapter
+from rllib_evo.acting.task_episodes import Played
 from rllib_evo.algorithms.maml.learner import MetaObjective
 from rllib_evo.envs.meta.copies import copies_of
 from rllib_evo.envs.meta.tasks import draw_tasks
@@ -144,6 +145,42 @@ def test_neither_the_order_of_tasks_nor_their_padding_matters():
     together = problem.gradient(problem.objective())
     torch.testing.assert_close(problem.gradient(problem.objective(order=(2, 1, 0))), together)
     torch.testing.assert_close(sum(problem.gradient(problem.objective(order=[m])) for m in range(3)) / 3, together)
+
+
+def test_advantages_stop_at_the_end_of_each_episode():
+    problem = Problem(baseline="learned", gamma=0.5, lambda_=0.5, standardize_advantages=False)
+    parameters = np.zeros(len(problem.start))
+    parameters[-3] = 1  # the value's last bias: every state is worth one unit
+    episodes = [Played(None, np.zeros((len(r), 2)), np.zeros((len(r), 2)), np.array(r)) for r in ([1.0, 2.0], [4.0])]
+    value = np.sqrt((2**2 + 2**2 + 4**2) / 3)  # the root mean square of the discounted returns
+    expected = [(1 + 0.5 * value - value) + 0.25 * (2 - value), 2 - value, 4 - value]
+    np.testing.assert_allclose(problem.adapter.batch(parameters, episodes)["advantages"], expected, rtol=1e-6)
+
+
+def test_steps_beyond_those_of_training_are_shorter_by_their_factor():
+    first, halved, full = (
+        Problem(inner_adaptation_steps=1, later_inner_lr_factor=factor).tasks[0].parameters for factor in (0, 0.5, 1)
+    )
+    np.testing.assert_array_equal(full, Problem(inner_adaptation_steps=2).tasks[0].parameters)
+    np.testing.assert_allclose(halved - first, (full - first) / 2, atol=1e-12)
+    assert not np.allclose(full, first)
+
+
+def test_the_inner_losses_share_a_gradient_and_their_hessians_differ_by_the_exploration_term():
+    problem = Problem()
+    batches, adapter = problem.adapter.padded(problem.tasks[0].batches[:1]), problem.adapter
+    other = replace(adapter, rule=replace(adapter.rule, inner_loss="log_likelihood"))
+    losses = [lambda x, each=each: each.loss(batches, x[None])[0][0] for each in (adapter, other)]
+
+    def log_probabilities(x):
+        outputs = adapter.architecture.forward(x[None], batches["observations"])[0]
+        return action_distribution(outputs, adapter.architecture.action_space).log_prob(batches["draws"])[0]
+
+    jacobian, hessian = torch.autograd.functional.jacobian, torch.autograd.functional.hessian
+    scores = jacobian(log_probabilities, problem.start)  # [T, P]
+    torch.testing.assert_close(*(jacobian(loss, problem.start) for loss in losses))
+    difference = torch.sub(*(hessian(loss, problem.start) for loss in losses))
+    torch.testing.assert_close(difference, -(scores.T * batches["advantages"]) @ scores / len(scores))
 
 
 def test_with_a_learned_baseline_the_scale_of_rewards_does_not_set_the_step():
