@@ -2,7 +2,9 @@
 
 import hashlib
 import inspect
+import io
 import random
+import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -96,7 +98,18 @@ def set_task(env: Any, task: Task) -> None:
 
 
 def fingerprint(task: Task) -> str:
-    return hashlib.blake2b(cloudpickle.dumps(task), digest_size=8).hexdigest()
+    _ClassesByName(file := io.BytesIO()).dump(task)
+    return hashlib.blake2b(file.getvalue(), digest_size=8).hexdigest()
+
+
+class _ClassesByName(cloudpickle.Pickler):
+    """A class that cannot be imported is otherwise written out whole, and differently in each process."""
+
+    def persistent_id(self, value: Any) -> str | None:
+        if not isinstance(value, type):
+            return None
+        module = None if value.__module__ == "__main__" else sys.modules.get(value.__module__)
+        return None if getattr(module, value.__name__, None) is value else value.__name__
 
 
 def _setter(env: Any) -> Callable[[Task], object] | None:

@@ -1,3 +1,5 @@
+import dataclasses
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -94,6 +96,11 @@ def test_a_reset_that_cannot_take_the_arguments_is_named():
 
     with pytest.raises(ValueError, match="its `reset` cannot take them"):
         check_has_tasks(wrapped(NoArguments()))
+
+
+def test_a_task_of_a_scripts_own_class_has_the_same_fingerprint_in_every_run():
+    first, again = (dataclasses.make_dataclass("Goal", ["x"], namespace={"__module__": "__main__"}) for _ in range(2))
+    assert fingerprint(first(1)) == fingerprint(again(1)) != fingerprint(again(2))
 
 
 def test_held_out_tasks_avoid_the_training_ones_even_in_a_small_family():
