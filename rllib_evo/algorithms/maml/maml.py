@@ -16,7 +16,7 @@ from rllib_evo.algorithms.maml.runner import MAMLRunner, Weights, start_and_offs
 from rllib_evo.core.algorithm import RETURN, Algorithm
 from rllib_evo.core.episode_metrics import episode_figures
 from rllib_evo.core.seeding import draw_seeds, stream
-from rllib_evo.envs.meta.tasks import AS_IT_IS, Task
+from rllib_evo.envs.meta.tasks import AS_IT_IS
 
 _OLD_GAIN, _OLD_RETURN = "adaptation_delta", "episode_reward_mean_adapt_"
 
@@ -38,29 +38,28 @@ class MAML(Algorithm):
         """Adapt to each task of a meta-batch, then improve the weights from which they all started."""
         tasks, weights = self._meta_batch(), self._weights()
         seeds = draw_seeds(self._rng, len(tasks))
-        jobs = [
-            partial(MAMLRunner.adapt, weights=weights, tasks=tasks[s], seeds=seeds[s]) for s in self.shares(len(tasks))
-        ]
+        adapt = partial(MAMLRunner.adapt_to_pickled, weights=weights)
+        jobs = [partial(adapt, tasks=tasks[share], seeds=seeds[share]) for share in self.shares(len(tasks))]
         adapted = [task for share in self.dispatcher.map(jobs) for task in share]
         self._trained_on += [task.episodes for task in adapted]
         self.count_episodes([episode for task in adapted for stage in task.episodes for episode in stage])
         for name, value in self.learner.call(MAMLLearner.learn, [task.batches for task in adapted]).items():
             self.record(name, value)
 
-    def _meta_batch(self) -> list[Task]:
+    def _meta_batch(self) -> list[bytes]:
         config = self.config
         if not config.use_meta_env:
-            return [AS_IT_IS] * config.meta_batch_size
+            return [cloudpickle.dumps(AS_IT_IS)] * config.meta_batch_size
         if config.num_tasks is None:
             return self._draw(config.meta_batch_size)[0]
         if len(self._pool) < config.num_tasks:  # at first, or after a restore with a larger pool
             tasks, fingerprints = self._draw(config.num_tasks - len(self._pool))
-            self._pool += map(cloudpickle.dumps, tasks)
+            self._pool += tasks
             self._fingerprints += fingerprints
         chosen = self._rng.choice(config.num_tasks, config.meta_batch_size, replace=False)
-        return [cloudpickle.loads(self._pool[index]) for index in chosen]
+        return [self._pool[index] for index in chosen]
 
-    def _draw(self, count: int) -> tuple[list[Task], list[str]]:
+    def _draw(self, count: int) -> tuple[list[bytes], list[str]]:
         return self.dispatcher.map([partial(MAMLRunner.draw, count=count, seed=draw_seeds(self._rng, 1)[0])])[0]
 
     def _weights(self) -> Weights:

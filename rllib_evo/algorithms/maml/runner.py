@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from functools import cached_property
 
+import cloudpickle
 import numpy as np
 
 from rllib_evo.acting.adaptation import Adapted, Adapter
@@ -22,10 +23,14 @@ def start_and_offsets(weights: Weights) -> tuple[np.ndarray, np.ndarray]:
 class MAMLRunner(EnvRunner):
     config: MAMLConfig
 
-    def draw(self, count: int, seed: int) -> tuple[list[Task], list[str]]:
-        """Return tasks, and their fingerprints."""
+    def draw(self, count: int, seed: int) -> tuple[list[bytes], list[str]]:
+        """Return pickled tasks, and their fingerprints."""
         tasks = draw_tasks(self.env, count, seed)
-        return tasks, list(map(fingerprint, tasks))
+        return list(map(cloudpickle.dumps, tasks)), list(map(fingerprint, tasks))
+
+    def adapt_to_pickled(self, weights: Weights, tasks: Sequence[bytes], seeds: Sequence[int]) -> list[Adapted]:
+        _ = self.env  # building it is what lets this process import a task's class
+        return self.adapt(weights, [*map(cloudpickle.loads, tasks)], seeds)
 
     def adapt(
         self, weights: Weights, tasks: Sequence[Task], seeds: Sequence[int], *, for_training: bool = True

@@ -15,6 +15,12 @@ from rllib_evo.envs.meta.point import PointEnv
 from rllib_evo.settings import ConfigError, ConfigNotice
 
 LEVERS = {"env": "toy_tasks.Levers", "episodes_per_task": 20, "inner_lr": 1.0, "min_sample_timesteps_per_iteration": 0}
+OWN_TASKS = """
+from toy_tasks import Levers
+class Task(dict): pass
+class Family(Levers):
+    def sample_tasks(self, n): return [*map(Task, super().sample_tasks(n))]
+"""
 ADAPT_WITHOUT_RAY = """
 import gymnasium, ray, rllib_evo
 policy, returns = rllib_evo.load_policy(".").adapt(gymnasium.make("PointEnv"), steps=3)
@@ -211,6 +217,14 @@ def test_the_number_of_runners_changes_nothing(build, env):
     results = [[each.train() for _ in range(2)][-1] for each in (alone, spread)]
     np.testing.assert_equal(own_state(spread), own_state(alone))
     np.testing.assert_equal(results[0]["maml"], results[1]["maml"])
+
+
+@pytest.mark.slow
+def test_a_runner_that_has_built_no_env_yet_takes_tasks_of_a_class_in_the_envs_module(build, tmp_path, monkeypatch):
+    (tmp_path / "own_tasks.py").write_text(OWN_TASKS)
+    monkeypatch.syspath_prepend(tmp_path)
+    result = build("MAML", env="own_tasks.Family", num_env_runners=2, min_sample_timesteps_per_iteration=0).train()
+    assert result["maml"]["training"]["step_1"]["num_episodes"] == 6
 
 
 @pytest.mark.slow
