@@ -1,8 +1,11 @@
 """Drawing and setting an env's tasks, under either protocol and through any wrappers. A task is never looked into."""
 
 import hashlib
+import inspect
+import io
 import random
-from collections.abc import Collection, Iterator
+import sys
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,7 +18,8 @@ AS_IT_IS = ...
 """In place of a task: the one that the env has."""
 
 _SETTERS = ("set_task", "reset_task")
-_MOST_DRAWS = 20
+_SINGLE_DRAWS = 20
+_POOL_SIZED_DRAWS = 10
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -26,11 +30,16 @@ def layers(env: Any) -> Iterator[Any]:
 
 
 def has_tasks(env: Any) -> bool:
-    return bool(_owner(env, "sample_reset_args") or (_owner(env, "sample_tasks") and _owner(env, *_SETTERS)))
+    return bool(_owner(env, "sample_tasks", "sample_reset_args") and _setter(env))
 
 
 def check_has_tasks(env: Any) -> None:
     if not has_tasks(env):
+        if _owner(env, "sample_reset_args"):
+            raise ValueError(
+                "It has `sample_reset_args`, but its `reset` cannot take them. "
+                "Write `reset(self, reset_args=None, *, seed=None, options=None)`."
+            )
         wanted = {"`sample_tasks(n)`": ("sample_tasks",), "`set_task(task)`": _SETTERS}
         missing = " and ".join(text for text, names in wanted.items() if not _owner(env, *names))
         raise ValueError(
@@ -43,38 +52,80 @@ def draw_tasks(env: Any, count: int, seed: int) -> list[Task]:
     """Whichever generator the env draws from, `seed` decides the tasks."""
     check_has_tasks(env)
     with _global_generators_seeded(seed):
-        env.reset(seed=seed)
-        if owner := _owner(env, "sample_tasks"):
-            tasks = list(owner.sample_tasks(count))
+        try:
+            env.reset(seed=seed)
+        except Exception:  # it may need a task first. Any other fault comes up again
+            set_task(env, _sampled(env, 1, seed)[0])
         else:
-            tasks = list(_owner(env, "sample_reset_args").sample_reset_args(_EitherGenerator(seed), count))
-    if len(tasks) != count:
+            return _sampled(env, count, seed)
+    with _global_generators_seeded(seed):
+        env.reset(seed=seed)
+        return _sampled(env, count, seed)
+
+
+def _sampled(env: Any, count: int, seed: int) -> list[Task]:
+    if owner := _owner(env, "sample_tasks"):
+        given = owner.sample_tasks(count)
+    else:
+        given = _owner(env, "sample_reset_args").sample_reset_args(_EitherGenerator(seed), count)
+    if not np.iterable(given):
+        raise ValueError(f"The env was asked for a list of {count} tasks, and gave {given!r}.")
+    if len(tasks := list(given)) != count:
         raise ValueError(f"The env was asked for {count} tasks, and gave {len(tasks)}.")
     return tasks
 
 
 def draw_held_out(env: Any, seed: int, training: Collection[str]) -> Task:
     """Return a task whose fingerprint is not among `training`, unless the family seems to have no other."""
-    for each in np.random.default_rng([seed, 2]).integers(2**31, size=_MOST_DRAWS).tolist():
+    rng, seen = np.random.default_rng([seed, 2]), set(training)
+    for each in rng.integers(2**31, size=_SINGLE_DRAWS).tolist():
         (task,) = draw_tasks(env, 1, each)
-        if fingerprint(task) not in training:
-            break
-    return task
+        if fingerprint(task) not in seen:
+            return task
+    # The pool holds most of the family, so a draw of the pool's size meets each other task about once.
+    draws = (draw_tasks(env, len(seen), each) for each in rng.integers(2**31, size=_POOL_SIZED_DRAWS).tolist())
+    return next((other for tasks in draws for other in tasks if fingerprint(other) not in seen), task)
 
 
 def set_task(env: Any, task: Task) -> None:
     """The task holds from the next reset."""
     if task is AS_IT_IS:
         return
-    if owner := _owner(env, *_SETTERS):
-        next(getattr(owner, name) for name in _SETTERS if hasattr(owner, name))(task)
+    if setter := _setter(env):
+        setter(task)
     else:
         check_has_tasks(env)
-        _owner(env, "sample_reset_args").reset(task)
 
 
 def fingerprint(task: Task) -> str:
-    return hashlib.blake2b(cloudpickle.dumps(task), digest_size=8).hexdigest()
+    _ClassesByName(file := io.BytesIO()).dump(task)
+    return hashlib.blake2b(file.getvalue(), digest_size=8).hexdigest()
+
+
+class _ClassesByName(cloudpickle.Pickler):
+    """A class that cannot be imported is otherwise written out whole, and differently in each process."""
+
+    def persistent_id(self, value: Any) -> str | None:
+        if not isinstance(value, type):
+            return None
+        module = None if value.__module__ == "__main__" else sys.modules.get(value.__module__)
+        return None if getattr(module, value.__name__, None) is value else value.__name__
+
+
+def _setter(env: Any) -> Callable[[Task], object] | None:
+    if owner := _owner(env, *_SETTERS):
+        return next(getattr(owner, name) for name in _SETTERS if hasattr(owner, name))
+    # A wrapper may pass `sample_reset_args` on, and yet have Gymnasium's `reset`.
+    owner = _owner(env, "sample_reset_args")
+    return next(filter(None, map(_reset_with_arguments, layers(owner))), None) if owner else None
+
+
+def _reset_with_arguments(layer: Any) -> Callable[[Task], object] | None:
+    parameters = inspect.signature(layer.reset).parameters
+    first = next(iter(parameters.values()), None)
+    if first and first.name not in ("seed", "options") and first.kind not in (first.KEYWORD_ONLY, first.VAR_KEYWORD):
+        return layer.reset
+    return (lambda task: layer.reset(reset_args=task)) if "reset_args" in parameters else None
 
 
 def _owner(env: Any, *names: str) -> Any:

@@ -11,9 +11,16 @@ from toy_tasks import Levers
 import rllib_evo
 from rllib_evo import MAMLConfig
 from rllib_evo.algorithms.maml.maml import MAML
+from rllib_evo.envs.meta.point import PointEnv
 from rllib_evo.settings import ConfigError, ConfigNotice
 
 LEVERS = {"env": "toy_tasks.Levers", "episodes_per_task": 20, "inner_lr": 1.0, "min_sample_timesteps_per_iteration": 0}
+OWN_TASKS = """
+from toy_tasks import Levers
+class Task(dict): pass
+class Family(Levers):
+    def sample_tasks(self, n): return [*map(Task, super().sample_tasks(n))]
+"""
 ADAPT_WITHOUT_RAY = """
 import gymnasium, ray, rllib_evo
 policy, returns = rllib_evo.load_policy(".").adapt(gymnasium.make("PointEnv"), steps=3)
@@ -46,6 +53,20 @@ def test_both_older_sets_of_keys_keep_their_meaning():
 def test_what_cannot_work_is_refused_before_training(settings, message):
     with pytest.raises(ConfigError, match=message):
         MAML.unchecked_resource_request({"env": "PointEnv"} | settings)
+
+
+@pytest.mark.parametrize(
+    ("settings", "episodes"),
+    [
+        ({"sample_batch_size": 200}, 20),
+        ({"evaluation_duration_unit": "timesteps", "evaluation_duration": 5000}, 10),
+        ({"evaluation_config": {"sample_batch_size": 300}}, 30),
+        ({"evaluation_config": MAMLConfig().training(horizon=100, sample_batch_size=300)}, 30),
+    ],
+)
+def test_rllibs_evaluation_adapts_from_as_many_episodes_as_were_asked_for(settings, episodes):
+    config = MAMLConfig.resolved({"horizon": 100, "evaluation_interval": 1} | settings)
+    assert config.get_evaluation_config_object().rule().episodes_per_task == episodes
 
 
 def test_a_setting_that_the_baseline_ignores_draws_a_notice():
@@ -92,6 +113,28 @@ def test_its_options_train_and_a_meta_test_between_save_and_restore_changes_noth
     assert (weights(restored) != before).mean() > 0.5
 
 
+def test_reports_and_a_loaded_policy_hold_out_the_pool_also_after_a_restore(build, tmp_path, rllib):
+    settings = {"env": "toy_tasks.Wages", "num_tasks": 1, "meta_batch_size": 1, "num_report_episodes": 20}
+    first, restored = build("MAML", **settings), build("MAML", **settings)
+    first.train()
+    first.save(tmp_path)
+    restored.restore(str(tmp_path))
+    result = restored.train()
+    other = 1 - result["maml"]["training"]["step_1"]["episode_return_mean"]
+    assert result["episode_reward_min"] == result["episode_reward_max"] == other
+    assert json.loads(rllib("evaluate", ".", "--json")[1])[0]["returns"] == [other] * 10
+
+
+def test_the_learner_first_replays_the_weights_that_played_and_its_groups_change_nothing(build, monkeypatch):
+    settings = {"inner_adaptation_steps": 2, "meta_batch_size": 3, "maml_optimizer_steps": 1, "inner_grad_clip": 0.1}
+    together = build("MAML", **settings).train()["maml"]
+    monkeypatch.setattr("rllib_evo.algorithms.maml.learner._STEPS_IN_A_GROUP", {"cpu": 60})  # two tasks, then one
+    grouped = build("MAML", **settings).train()["maml"]
+    assert max(abs(together["kl"]), abs(together["inner_kl"])) < 1e-9
+    for name in ("grad_norm", "inner_grad_norm", "entropy"):
+        assert grouped[name] == pytest.approx(together[name], rel=1e-4)
+
+
 @pytest.mark.parametrize(("kl_target", "factor"), [(1e-12, 2), (10, 0.5), (None, 1)])
 def test_the_kl_penalty_follows_its_target(build, kl_target, factor):
     algorithm = build("MAML", kl_target=kl_target, min_sample_timesteps_per_iteration=0)
@@ -130,6 +173,24 @@ def test_a_loaded_policy_adapts_to_the_envs_own_task_and_stays_as_it_was(build, 
     assert longer["return_mean"] > default["return_mean"] > default["return_mean_by_step"][0]
 
 
+def test_an_env_without_a_time_limit_is_adapted_to_with_that_of_training(build, tmp_path):
+    build("MAML", max_episode_steps=10).save(tmp_path)
+    policy, far = rllib_evo.load_policy(tmp_path), [100, 0]  # each step costs about 100
+    adapted, returns = policy.adapt(PointEnv(), task=far)
+    assert returns + adapted.adapt(PointEnv(), task=far).returns == pytest.approx([-1000] * 4, rel=0.02)
+    assert policy.adapt(gym.make("PointEnv"), 0, task=far).returns == pytest.approx([-10_000], rel=0.1)
+    with pytest.raises(ConfigError, match="`seed` cannot be None"):
+        policy.adapt(PointEnv(), seed=None)
+
+
+@pytest.mark.parametrize("use_meta_env", [True, False])
+def test_evaluate_draws_tasks_only_if_training_did(build, tmp_path, rllib, use_meta_env):
+    env = {"env_config": {"goal_distances": [100, 100]}, "use_meta_env": use_meta_env, "num_tasks": 500}
+    build("MAML", **env).save(tmp_path)
+    (scores,) = json.loads(rllib("evaluate", ".", "--json", "--episodes", "2")[1])
+    assert (scores["return_mean"] < -100) == use_meta_env
+
+
 @pytest.mark.slow
 def test_its_model_serves_rllibs_own_ppo_on_both_api_stacks(ray_address):
     base = (
@@ -156,6 +217,14 @@ def test_the_number_of_runners_changes_nothing(build, env):
     results = [[each.train() for _ in range(2)][-1] for each in (alone, spread)]
     np.testing.assert_equal(own_state(spread), own_state(alone))
     np.testing.assert_equal(results[0]["maml"], results[1]["maml"])
+
+
+@pytest.mark.slow
+def test_a_runner_that_has_built_no_env_yet_takes_tasks_of_a_class_in_the_envs_module(build, tmp_path, monkeypatch):
+    (tmp_path / "own_tasks.py").write_text(OWN_TASKS)
+    monkeypatch.syspath_prepend(tmp_path)
+    result = build("MAML", env="own_tasks.Family", num_env_runners=2, min_sample_timesteps_per_iteration=0).train()
+    assert result["maml"]["training"]["step_1"]["num_episodes"] == 6
 
 
 @pytest.mark.slow

@@ -1,3 +1,5 @@
+import dataclasses
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -7,10 +9,10 @@ from toy_tasks import Levers, PointByResetArguments
 from rllib_evo.acting.task_episodes import play_tasks
 from rllib_evo.envs.catalogue import SPECS
 from rllib_evo.envs.meta.copies import LoopedCopies, copies_of
-from rllib_evo.envs.meta.tasks import draw_held_out, draw_tasks, fingerprint, set_task
+from rllib_evo.envs.meta.tasks import check_has_tasks, draw_held_out, draw_tasks, fingerprint, set_task
 from rllib_evo.envs.retired import current_id
 from rllib_evo.models.meta_modules import architecture_of
-from rllib_evo.settings import ConfigNotice
+from rllib_evo.settings import ConfigError, ConfigNotice
 
 
 def wrapped(env):
@@ -48,10 +50,82 @@ def test_a_seed_decides_the_tasks_and_leaves_the_global_generator_alone(env):
     np.testing.assert_equal(np.random.get_state(), before)
 
 
+def test_an_env_that_cannot_reset_without_a_task_gives_the_same_tasks_before_and_after_it_has_one():
+    class StartsByItsTask(Levers):
+        def reset(self, *, seed=None, options=None):
+            return super().reset(seed=seed)[0], {"lever": self.task["lever"], "noise": np.random.rand()}
+
+    env = StartsByItsTask()
+    assert draw_tasks(env, 3, seed=0) == draw_tasks(env, 3, seed=0)
+
+
+@pytest.mark.parametrize(("given", "message"), [(None, "a list of 3 tasks, and gave None"), ([1], "and gave 1")])
+def test_anything_but_the_tasks_that_were_asked_for_is_refused(given, message):
+    env = Levers()
+    env.sample_tasks = lambda n: given
+    with pytest.raises(ValueError, match=message):
+        draw_tasks(env, 3, seed=0)
+
+
+class ArgumentsByKeyword(PointByResetArguments):
+    def reset(self, *, seed=None, options=None, reset_args=None):
+        return super().reset(reset_args, seed=seed)
+
+
+class ArgumentsAfterTheSeed(PointByResetArguments):
+    def reset(self, seed=None, options=None, reset_args=None):
+        return super().reset(reset_args, seed=seed)
+
+
+class Forwarding(gym.Wrapper):
+    def __getattr__(self, name):
+        return getattr(self.env, name)
+
+
+@pytest.mark.parametrize("env", [ArgumentsByKeyword(), ArgumentsAfterTheSeed(), Forwarding(PointByResetArguments())])
+def test_reset_arguments_reach_the_reset_that_takes_them(env):
+    set_task(env, [0.0, -0.25])
+    env.reset(seed=0)
+    assert env.step(np.zeros(2, np.float32))[1] == -0.25
+
+
+def test_a_reset_that_cannot_take_the_arguments_is_named():
+    class NoArguments(PointByResetArguments):
+        def reset(self, seed=None, options=None):
+            return super().reset(seed=seed)
+
+    with pytest.raises(ValueError, match="its `reset` cannot take them"):
+        check_has_tasks(wrapped(NoArguments()))
+
+
+def test_a_task_of_a_scripts_own_class_has_the_same_fingerprint_in_every_run():
+    first, again = (dataclasses.make_dataclass("Goal", ["x"], namespace={"__module__": "__main__"}) for _ in range(2))
+    assert fingerprint(first(1)) == fingerprint(again(1)) != fingerprint(again(2))
+
+
 def test_held_out_tasks_avoid_the_training_ones_even_in_a_small_family():
     env = gym.make("HalfCheetahDirection")
     assert {draw_held_out(env, seed, {fingerprint(1.0)}) for seed in range(10)} == {-1.0}
     assert sorted(draw_tasks(env, 4, seed=0)) == [-1, -1, 1, 1]
+
+
+def test_the_one_task_that_the_pool_lacks_is_found_and_a_full_pool_gives_one_of_its_own():
+    env = Levers()
+    env.sample_tasks = lambda n: env.np_random.choice(100, n, replace=False).tolist()
+    training = [fingerprint(task) for task in range(100)]
+    assert {draw_held_out(env, seed, training[1:]) for seed in range(10)} == {0}
+    assert len({draw_held_out(env, seed, training) for seed in range(10)}) > 5
+
+
+def test_goals_lie_between_the_goal_distances():
+    distances = np.linalg.norm(draw_tasks(gym.make("PointEnv", goal_distances=[0.7, 1]), 200, seed=0), axis=1)
+    assert 0.7 <= distances.min() < 0.72 < 0.98 < distances.max() <= 1
+
+
+@pytest.mark.parametrize("distances", [0.5, [1, 0.5], [-1, 2], [1, 2, 3]])
+def test_bad_goal_distances_are_refused_when_the_env_is_built(distances):
+    with pytest.raises(ConfigError, match="`goal_distances"):
+        gym.make("PointEnv", goal_distances=distances)
 
 
 def test_standing_still_on_the_point_task_returns_the_published_figure():
