@@ -38,10 +38,15 @@ class MERLLearner(Learner):
         config, replay, stored = self.config, self.replay, np.zeros(len(self._owed))
         if config.experience_filter is not None and evolved:
             evolved = [replay.filtered(np.concatenate(evolved), config.experience_filter, self.rng)]
-        for rows in (*evolved, *explored):
-            replay.add(rows)
+        tables, capacity = [*evolved, *explored], config.replay_buffer_config["capacity"]
+        total = sum(map(len, tables))
+        for rows in tables:
+            # Episodes are played side by side, so the latest frames of too large a generation are only their ends.
+            replay.add(rows if total <= capacity else rows[self.rng.random(len(rows)) < capacity / total])
             stored += rows[:, replay.frame.acted].sum(0)
-        is_warm = [replay.size_of(agent) >= WARM_UP_BATCHES * config.train_batch_size for agent in range(len(stored))]
+        # An agent that acts in few frames may never have more than it has in a full replay.
+        enough = 0 if max(len(replay), total) >= capacity else WARM_UP_BATCHES * config.train_batch_size
+        is_warm = [replay.size_of(agent) >= enough for agent in range(len(stored))]
         # Fractions are carried over, or a small ratio would never come to an update.
         self._owed += config.critic_update_ratio * stored * is_warm * bool(config.num_learner_episodes)
 

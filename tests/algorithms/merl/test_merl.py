@@ -76,6 +76,22 @@ def test_each_agents_buffer_has_its_own_steps_to_its_last_and_tests_add_nothing(
     np.testing.assert_equal(own_state(algorithm), before)
 
 
+def test_an_agent_that_acts_too_rarely_to_fill_ten_batches_learns_once_the_replay_is_full(build):
+    algorithm = build("MERL", env_config={"leaves_at": 1}, replay_buffer_config={"capacity": 60})
+    first = learner_of(algorithm).team()
+    algorithm.train()
+    assert learner_of(algorithm).replay.size_of(1) < 10 * algorithm.config.train_batch_size
+    assert not np.array_equal(learner_of(algorithm).team()[1], first[1])
+
+
+def test_a_generation_that_overflows_the_replay_leaves_frames_from_all_parts_of_its_episodes(build):
+    settings = {"replay_buffer_config": {"capacity": 200}, "generations_per_iteration": 1, "episodes_per_team": 20}
+    algorithm = build("MERL", env_config={"length": 10, "leaves_at": 5}, **settings)
+    assert algorithm.train()["merl"]["critic_updates"] == 82 + 41
+    replay = learner_of(algorithm).replay
+    assert replay.size_of(1) / len(replay) == pytest.approx(0.5, abs=0.1)  # it acts in the first half only
+
+
 @pytest.mark.parametrize("rule", ["TD3", "MATD3"])
 @pytest.mark.parametrize(("terminates", "value"), [(False, 3 / (1 - 0.5)), (True, 3)])
 def test_a_constant_reward_gives_the_discounted_sum(build, rule, terminates, value):
