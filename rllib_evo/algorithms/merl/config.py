@@ -1,7 +1,9 @@
 """MERL's settings, with the flags of the authors' code."""
 
+import inspect
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
@@ -17,7 +19,7 @@ from rllib_evo.acting.squad import Sharing, Squad
 from rllib_evo.algorithms.merl.module import SquadModule
 from rllib_evo.core.config import Config
 from rllib_evo.core.environments import shared_source
-from rllib_evo.envs.agent_spaces import by_agent, input_space
+from rllib_evo.envs.agent_spaces import IMAGE, by_agent, input_space
 from rllib_evo.envs.sources import Constructor, ImportPath
 from rllib_evo.envs.spaces import check_continuous_control
 from rllib_evo.learning.mlp import ActivationName
@@ -69,10 +71,13 @@ _FLAG_VALUES: dict[str, Callable[[Any], Any]] = {
 _OF_LEARNERS = (
     *("rl_algorithm", "gamma", "lr", "actor_lr", "critic_lr", "tau", "train_batch_size", "critic_update_ratio"),
     *("reward_scaling", "prioritization", "experience_filter", "actualize", "exploration_noise", "migration"),
+    *("target_noise", "target_noise_clip", "policy_delay", "saturation_penalty", "alpha", "target_update_interval"),
+    *("critic_activation", "critic_layer_norm"),
 )
 _OF_EVOLUTION = (
     *("teams_per_individual", "episodes_per_team", "credit", "scheme", "num_elites", "lineage_depth", "migration"),
     *("crossover_prob", "mutation_prob", "mutation_noise", "extinction_prob", "experience_filter"),
+    *("weight_clamp", "extinction_magnitude"),
 )
 
 
@@ -211,7 +216,18 @@ class MERLConfig(Config):
             )
         if size and self.teams_per_individual == 1 and self.credit != "leniency":
             warnings.warn("`credit` has no effect: `teams_per_individual` is 1.", ConfigNotice, stacklevel=1)
-        self.team_reward()
+        if size and self.teams_per_individual > 1 and self.sharing != "none":
+            message = (
+                f"`teams_per_individual` only repeats the same episodes: with `sharing` {self.sharing}, an individual "
+                "is a whole team. Raise `episodes_per_team` instead."
+            )
+            warnings.warn(message, ConfigNotice, stacklevel=1)
+        if source := self.team_reward():
+            try:
+                with suppress(ValueError):  # a compiled function may have no signature
+                    inspect.signature(source.load()).bind({}, {})
+            except TypeError:
+                raise ConfigError("`team_reward_fn` should take two arguments: `rewards` and `infos`.") from None
 
     def settings_unused(self) -> dict[str, str]:
         rule, is_multipoint = self.rl_algorithm, self.scheme == "multipoint"
@@ -227,6 +243,7 @@ class MERLConfig(Config):
             (not is_multipoint, ("num_anchors", "num_blends"), "the `scheme` is standard"),
             (is_multipoint, ("crossover_prob", "mutation_prob"), "every probe is mutated, and every blend crossed"),
             (not self.num_learner_episodes, _OF_LEARNERS, "`num_learner_episodes` is 0"),
+            (not (self.num_learner_episodes or is_multipoint), ("replay_buffer_config",), "nothing is stored"),
             (not self.population_size, _OF_EVOLUTION, "`population_size` is 0"),
         ]
         return {name: reason for applies, names, reason in cases if applies for name in names}
@@ -251,6 +268,8 @@ class MERLConfig(Config):
                 raise ValueError(f"For `{agent}`: {error}") from None
             if len(input_space(seen).shape) > 1:
                 raise ValueError(f"`{agent}` sees images, and the actors are MLPs. Flatten its observations.")
+            if input_space(seen).shape != (gym.spaces.flatdim(seen),):
+                raise ValueError(f"Beside `{IMAGE}`, nothing that `{agent}` sees would be read. Rename that key.")
         self.squad(observation_space, action_space)
 
     def squad(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> Squad:

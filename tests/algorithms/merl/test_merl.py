@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box, Dict
 from support import learner_of, own_state, replay_rows
 
 import rllib_evo
@@ -9,7 +10,7 @@ from rllib_evo.acting.scoring import score
 from rllib_evo.algorithms.merl.merl import MERL
 from rllib_evo.learning.joint_replay import Frame, JointReplay
 from rllib_evo.learning.replay import columns
-from rllib_evo.settings import ConfigError
+from rllib_evo.settings import ConfigError, ConfigNotice
 
 LEARNERS = ["TD3", "DDPG", "SAC", "MATD3", "MADDPG"]
 GRADIENT_ONLY = {"population_size": 0, "episodes_per_team": 10, "num_learner_episodes": 10, "precision": "float32"}
@@ -47,6 +48,8 @@ def test_the_authors_flags_keep_their_meaning():
         ({"pr": 0.6}, "`prioritization`"),
         ({"buffer_size": 100}, "must hold 10 times"),
         ({"team_reward_fn": "toy_teams.absent"}, "`team_reward_fn`"),
+        ({"team_reward_fn": lambda rewards: 0}, "`team_reward_fn` should take two arguments"),
+        ({"observation_space": Dict(curr_obs=Box(0, 1), speed=Box(0, 1)), "action_space": Box(0, 1)}, "`curr_obs`"),
         ({"env": "toy_teams.Meeting"}, "For `a`: The action space must be a Box"),
         ({"env_config": {"sizes": [1, 2]}, "sharing": "trunk"}, "`sharing` must be none"),
     ],
@@ -54,6 +57,26 @@ def test_the_authors_flags_keep_their_meaning():
 def test_settings_that_cannot_work_together_are_refused_by_name(settings, message):
     with pytest.raises(ConfigError, match=message):
         MERL.unchecked_resource_request({"env": "toy_teams.Pulling"} | settings)
+
+
+@pytest.mark.parametrize(
+    ("settings", "name"),
+    [
+        ({"rollsize": 0, "target_noise": 0.1}, "target_noise"),
+        ({"rollsize": 0, "critic_layer_norm": False}, "critic_layer_norm"),
+        ({"rollsize": 0, "buffer_size": 2000}, "replay_buffer_config"),
+        ({"popsize": 0, "weight_clamp": 3}, "weight_clamp"),
+        ({"ps": "trunk", "evals": 2}, "teams_per_individual"),
+    ],
+)
+def test_a_setting_that_others_make_useless_gets_a_notice(settings, name):
+    with pytest.warns(ConfigNotice, match=f"`{name}`"):
+        MERLConfig.resolved(settings)
+
+
+def test_a_team_reward_that_is_no_number_is_blamed_on_its_function(build):
+    with pytest.raises(TypeError, match="`team_reward_fn` should return a number, not None"):
+        build("MERL", team_reward_fn=lambda rewards, infos: None).train()
 
 
 def test_each_agents_buffer_has_its_own_steps_to_its_last_and_tests_add_nothing(build):
