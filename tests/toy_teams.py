@@ -130,5 +130,17 @@ class Pulling(ParallelEnv):
         return observations, rewards, terminated, truncated, {agent: {} for agent in rewards}
 
 
+class Unpaid(Pulling):
+    """One step, in which only the team is paid: `sign` times the difference of the two actions."""
+
+    def __init__(self, sign):
+        super().__init__(length=1, terminates=True, constants=[0, 0])
+        self.sign = sign
+
+    def step(self, actions):
+        info = {"team_reward": self.sign * (actions["left"] - actions["right"]).item()}
+        return *super().step(actions)[:4], dict.fromkeys(actions, info)
+
+
 def worst_reward(rewards, infos):
     return min(rewards.values())

@@ -24,7 +24,7 @@ def own_columns(algorithm, agent):
 
 @pytest.mark.filterwarnings("ignore::rllib_evo.settings.ConfigNotice")
 def test_the_authors_flags_keep_their_meaning():
-    flags = {"n_envs": 2, "n_agents": 3, "popsize": 10, "rollsize": 3, "evals": 2, "frames": 2, "algo": "SAC"}
+    flags = {"n_envs": 2, "n_agents": 3, "popsize": 12, "rollsize": 3, "evals": 2, "frames": 2, "algo": "SAC"}
     flags |= {"gradperstep": 1.0, "pr": 0.1, "filter_c": -1, "alz": False, "use_gpu": False, "cmd_vel": True}
     flags |= {"savetag": "x", "hidden_size": 256, "batch_size": 512, "buffer_size": 1e5, "init_w": True, "test_gap": 4}
     flags |= {"policy_noise": True, "policy_noise_clip": 0.4, "policy_ups_freq": 3, "mut_distribution": 2}
@@ -32,6 +32,9 @@ def test_the_authors_flags_keep_their_meaning():
     expected = {"episodes_per_team": 2, "num_learner_episodes": 3, "teams_per_individual": 2, "rl_algorithm": "SAC"}
     expected |= {"experience_filter": None, "target_noise": 0.2, "mutation_noise": "laplace", "credit": "min"}
     expected |= {"model_config": {"fcnet_hiddens": [256, 256], "fcnet_activation": "tanh"}, "num_report_episodes": 7}
+    expected |= {"critic_update_ratio": 1, "prioritization": 0.1, "train_batch_size": 512, "kaiming_init": True}
+    expected |= {"replay_buffer_config": {"capacity": 100_000}, "generations_per_iteration": 4, "sharing": "trunk"}
+    expected |= {"target_noise_clip": 0.4, "policy_delay": 3, "population_size": 12, "frames": 2}
     settings = MERLConfig.resolved(flags).settings()
     assert {key: settings[key] for key in expected} == expected
 
@@ -115,7 +118,7 @@ def test_a_generation_that_overflows_the_replay_leaves_frames_from_all_parts_of_
     assert replay.size_of(1) / len(replay) == pytest.approx(0.5, abs=0.1)  # it acts in the first half only
 
 
-@pytest.mark.parametrize("rule", ["TD3", "MATD3"])
+@pytest.mark.parametrize("rule", [{"algo": "TD3"}, {"algo": "MATD3"}, {"algo": "SAC", "alpha": 0}])
 @pytest.mark.parametrize(("terminates", "value"), [(False, 3 / (1 - 0.5)), (True, 3)])
 def test_a_constant_reward_gives_the_discounted_sum(build, rule, terminates, value):
     env = {"constants": [1, 1], "length": 1, "terminates": terminates}
@@ -126,11 +129,24 @@ def test_a_constant_reward_gives_the_discounted_sum(build, rule, terminates, val
         "critic_update_ratio": 2,
         "generations_per_iteration": 14,
     }
-    algorithm = build("MERL", env_config=env, rl_algorithm=rule, **GRADIENT_ONLY, **settings)
+    algorithm = build("MERL", env_config=env, **rule, **GRADIENT_ONLY, **settings)
     algorithm.train()
-    inputs = [own_columns(algorithm, agent)[0].observation_action for agent in range(1 + (rule == "MATD3"))]
+    inputs = [own_columns(algorithm, agent)[0].observation_action for agent in range(1 + (rule["algo"] == "MATD3"))]
     critics = next(iter(learner_of(algorithm).rule.critics.values()))[0]
     assert float(critics.first.forward(torch.tensor(np.hstack(inputs))).mean()) == pytest.approx(value, rel=0.05)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_with_actualize_the_actors_follow_a_reward_that_only_the_team_gets(build, sign):
+    settings = {"train_batch_size": 8, "critic_update_ratio": 1, "generations_per_iteration": 20}
+    algorithm = build("MERL", env="toy_teams.Unpaid", env_config={"sign": sign}, alz=True, **GRADIENT_ONLY, **settings)
+    assert algorithm.train()["episode_reward_mean"] > 2  # of 5. Otherwise the two cases would sum to 0.
+
+
+def test_the_filter_spares_the_learners_frames(build):
+    algorithm = build("MERL", experience_filter=1e-9)
+    # The first generation meets an empty replay, and is kept whole.
+    assert algorithm.train()["merl"]["replay_size"] == 5 * (4 * 2 + 3 * 2)
 
 
 @pytest.mark.parametrize("scheme", ["standard", "multipoint"])
@@ -144,6 +160,17 @@ def test_an_optimal_learner_is_champion_within_two_generations_only_if_it_migrat
     assert np.array_equal(algorithm.champions[0], optimal) == migration
     assert figures["learner_team_reward"] > -0.1
     assert figures["migrant_champion_rate"] == 1 if migration else figures["champion_team_reward"] < -1
+
+
+def test_each_population_credits_its_own_member_of_a_team(build):
+    settings = {"model_config": {"fcnet_hiddens": []}, "generations_per_iteration": 1, "migration": False}
+    algorithm = build("MERL", **settings, teams_per_individual=8, credit="mean", episodes_per_team=4)
+    optimal = np.array([[0.95, 0], [-0.95, 0]], np.float32)
+    for population, slot, genome in zip(algorithm.populations, (1, 3), optimal, strict=True):
+        population.genomes[:] = 0
+        population.genomes[slot] = genome
+    algorithm.train()
+    np.testing.assert_array_equal(algorithm.champions, optimal)
 
 
 @pytest.mark.parametrize(
