@@ -1,27 +1,15 @@
 """Run an experiment file through the real command, once for each seed, and score the final checkpoints."""
 
 import argparse
-import json
-import subprocess
-import sys
-import tempfile
-import time
-from pathlib import Path
 
-from measuring import machine
+from measuring import machine, trained
 
 from rllib_evo.cli.terminal import number, print_table
 from rllib_evo.results.policies import evaluate
 
 
 def run(file: str, seed: int, episodes: int, flags: list[str]) -> list[str]:
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "rllib_evo", "train", "-f", file, "--set", f"seed={seed}", *flags]
-        start = time.time()
-        subprocess.run([*command, "--storage-path", folder], check=True, stdout=sys.stderr)
-        seconds = time.time() - start
-        (log,) = Path(folder).rglob("result.json")
-        results = [json.loads(line) for line in log.read_text().splitlines()]
+    with trained(file, seed, flags) as (folder, start, seconds, results):
         score = evaluate(folder, episodes=episodes, seed=0)
     by_minute = {int(each["timestamp"] - start) // 60: each["episode_reward_mean"] for each in results}
     return [

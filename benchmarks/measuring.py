@@ -1,12 +1,18 @@
 """What the benchmarks share: interleaved timing on one thread, peak memory, and the machine's name."""
 
+import json
 import multiprocessing
 import resource
 import statistics
+import subprocess
 import sys
+import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -42,3 +48,16 @@ def machine() -> str:
     bfloat16 = "native" if has_native_bfloat16("cpu") else "emulated"
     name, vectors = torch.cpu.get_capabilities()["cpu_name"], torch.backends.cpu.get_cpu_capability()
     return f"{name} ({vectors}, {bfloat16} bfloat16), torch {torch.__version__}"
+
+
+@contextmanager
+def trained(file: str, seed: int, flags: list[str]) -> Iterator[tuple[str, float, float, list[dict[str, Any]]]]:
+    """Run `rllib train`. Yield its folder, when it started, the seconds that it took, and its results."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "rllib_evo", "train", "-f", file, "--set", f"seed={seed}", *flags]
+        start = time.time()
+        subprocess.run([*command, "--storage-path", folder], check=True, stdout=sys.stderr)
+        seconds = time.time() - start
+        (log,) = Path(folder).rglob("result.json")
+        results = [json.loads(line) for line in log.read_text().splitlines()]
+        yield folder, start, seconds, results

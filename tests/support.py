@@ -59,10 +59,33 @@ TINY_MERL = {
     "critic_update_ratio": 0.1,
     "lr": 0.01,
 }
-TINY_BY_FAMILY = {"merl": TINY_MERL, "search": TINY, "social": TINY_SOCIAL, "a3c": TINY_SOCIAL, "maml": TINY_MAML}
+TINY_IDAPT = {
+    "source_env": "PointReach",
+    "target_env": "PointReachRotated",
+    "seed": 0,
+    "model_config": {"fcnet_hiddens": [8]},
+    "rounds": 2,
+    "initial_steps": 140,
+    "steps_per_round": 60,
+    "target_steps_per_round": 60,
+    "dynamics": {"iterations": 2, "rollout_steps": 40, "batch_size": 16, "discriminator_batches": 2},
+    "num_target_episodes": 2,
+    "min_sample_timesteps_per_iteration": 60,
+    "train_batch_size": 16,
+    "lr": 0.01,
+}
+TINY_BY_FAMILY = {
+    **{"search": TINY, "social": TINY_SOCIAL, "a3c": TINY_SOCIAL},
+    **{"maml": TINY_MAML, "merl": TINY_MERL, "transfer": TINY_IDAPT},
+}
+TINY_BY_RULE = {
+    "PPO": {"num_epochs": 2},
+    "SAC": {"num_steps_sampled_before_learning_starts": 25, "alpha_lr": None, "critic_update_ratio": 0.5},
+}
 POLICY_SEARCH = [name for name, algorithm in ALGORITHMS.items() if algorithm.result_prefix == "search"]
 SOCIAL_PAIRS = [f"{name}/{rule}" for name in ("SocialBaseline", "MOA", "SCM") for rule in ("PPO", "A3C", "IMPALA")]
-CASES = [*(name for name in ALGORITHMS if f"{name}/PPO" not in SOCIAL_PAIRS), *SOCIAL_PAIRS]
+_PAIRS = [*SOCIAL_PAIRS, "IDAPT/SAC", "IDAPT/PPO"]
+CASES = [*(name for name in ALGORITHMS if f"{name}/PPO" not in _PAIRS), *_PAIRS]
 """Every registered name, with each `rl_algorithm` that it offers."""
 
 
@@ -72,7 +95,8 @@ def algorithm_of(case):
 
 def tiny_config(case, **settings):
     tiny, rule = TINY_BY_FAMILY[algorithm_of(case).result_prefix], case.partition("/")[2]
-    chosen = ({"rl_algorithm": rule} if rule else {}) | ({"num_epochs": 2} if rule == "PPO" else {})
+    chosen = {"rl_algorithm": rule, **TINY_BY_RULE.get(rule, {})} if rule else {}
+    chosen |= {"rollout_steps": 30} if case == "IDAPT/PPO" else {}
     return algorithm_of(case).get_default_config().update_from_dict(tiny | chosen).update_from_dict(settings)
 
 

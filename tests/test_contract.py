@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 from unittest import mock
 
 import numpy as np
@@ -43,7 +44,11 @@ for folder in pathlib.Path().iterdir():
 
 def small_replay(name):
     """One that has wrapped around by the time it is saved."""
-    return {"replay_buffer_config": {"capacity": 150}} if name in (*POLICY_SEARCH, "MERL") else {}
+    return (
+        {"replay_buffer_config": {"capacity": 50 if "/" in name else 150}}
+        if name in (*POLICY_SEARCH, "MERL", "IDAPT/SAC")
+        else {}
+    )
 
 
 @pytest.fixture(scope="module")
@@ -84,6 +89,12 @@ def test_it_trains_and_reports_the_result_keys(name, build):
     )
     may_be_nan = {*SOCIAL_METRICS, *(() if name.endswith("PPO") else ("kl", "kl_coeff"))}
     may_be_nan |= {"vf_loss"} if name == "MAML" else set()
+    if name.startswith("IDAPT"):  # figures of the stages to come, and of the other rule
+        other_rule = ("policy_loss",) if name.endswith("SAC") else ("critic_loss", "alpha")
+        may_be_nan |= {
+            *other_rule,
+            *(each for each in algorithm.figure_names if re.search("error|dynamics|advers", each)),
+        }
     assert {key.rpartition("/")[2] for key in algorithm.result_keys() if not np.isfinite(last[key])} <= may_be_nan
     for statistic in ("mean", "min", "max"):
         assert last[f"episode_reward_{statistic}"] == last[f"env_runners/episode_return_{statistic}"]

@@ -129,6 +129,10 @@ class Config(AlgorithmConfig):
             raise ConfigError(str(error)) from None
         return self
 
+    def get_state(self) -> dict[str, Any]:
+        """RLlib leaves out whatever is -1, its mark of a retired key, so a bad setting would become the default."""
+        return self.settings() | dict(super().get_state())
+
     def training(self, **settings: Any) -> Self:
         """Change any of the algorithm's settings, by current or old name."""
         return self.update_from_dict(settings)

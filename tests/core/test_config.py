@@ -184,3 +184,8 @@ def test_a_request_that_cannot_fit_is_refused_at_once(build):
         request(num_env_runners=20)
     with pytest.raises(ConfigError, match="needs 2 GPU, but Ray has 1"):
         build("TD3", num_env_runners=2, num_gpus_per_env_runner=1)
+
+
+def test_a_setting_of_minus_one_is_not_taken_for_rllibs_mark_of_a_retired_key():
+    with pytest.raises(ConfigError, match="`lr` cannot be -1"):
+        AESRLConfig().environment("Pendulum-v1").training(lr=-1).build_algo()

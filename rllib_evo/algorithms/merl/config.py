@@ -63,7 +63,7 @@ _FLAGS = {
 }
 _FLAG_VALUES: dict[str, Callable[[Any], Any]] = {
     "filter_c": lambda value: None if value == -1 else value,
-    "hidden_size": lambda value: [value, value],
+    "hidden_size": lambda value: value if isinstance(value, list) else [value, value],
     "mut_distribution": lambda value: {"1": "gaussian", "2": "laplace", "3": "uniform"}.get(str(value), value),
     "policy_noise": lambda value: 0.2 * value if isinstance(value, bool) else value,
     "use_gpu": lambda value: int(value) if isinstance(value, bool) else value,

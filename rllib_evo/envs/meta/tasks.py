@@ -56,10 +56,9 @@ def draw_tasks(env: Any, count: int, seed: int) -> list[Task]:
             env.reset(seed=seed)
         except Exception:  # it may need a task first. Any other fault comes up again
             set_task(env, _sampled(env, 1, seed)[0])
-        else:
-            return _sampled(env, count, seed)
+            env.reset(seed=seed)
     with _global_generators_seeded(seed):
-        env.reset(seed=seed)
+        env.unwrapped.np_random = np.random.default_rng(seed)  # how much a reset draws may depend on the last task
         return _sampled(env, count, seed)
 
 

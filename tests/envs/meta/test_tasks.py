@@ -161,7 +161,7 @@ def test_locomotion_moves_as_gymnasiums_and_pays_for_its_task(name, task, size, 
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("name", SPECS)
+@pytest.mark.parametrize("name", [name for name, spec in SPECS.items() if ".meta." in spec.entry_point])
 def test_each_family_is_a_gymnasium_env_whose_task_outlives_resets_and_matters(name):
     env, outcomes = gym.make(name), set()
     check_env(env.unwrapped, skip_render_check=True)
@@ -186,3 +186,22 @@ def test_each_family_is_a_gymnasium_env_whose_task_outlives_resets_and_matters(n
 def test_the_paths_of_rllibs_removed_examples_lead_to_ours(path, name):
     with pytest.warns(ConfigNotice, match="is retired"):
         assert current_id(path) == name
+
+
+def test_a_seed_draws_the_same_tasks_whatever_task_the_env_had():
+    class Hungry(gym.Env):
+        def sample_tasks(self, n):
+            return self.np_random.random(n).tolist()
+
+        def set_task(self, task):
+            self.appetite = task
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            return self.np_random.random(self.appetite), {}
+
+    env, draws = Hungry(), []
+    for appetite in (1, 5):
+        env.set_task(appetite)
+        draws.append(draw_tasks(env, 3, seed=0))
+    assert draws[0] == draws[1]
