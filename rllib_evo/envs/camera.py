@@ -3,6 +3,7 @@
 Gymnasium's renderer is not used: closing one of its envs corrupts the frames of the others in the process.
 """
 
+import atexit
 import importlib
 import os
 import sys
@@ -86,6 +87,8 @@ def _gl_context() -> Any:
     if backend is None:
         raise ConfigError(f"Drawing a MuJoCo model needs a GL library, and there is none. {advice}")
     try:
-        return importlib.import_module(f"mujoco.{backend}").GLContext(1, 1)
+        context = importlib.import_module(f"mujoco.{backend}").GLContext(1, 1)
     except Exception as error:  # PyOpenGL raises anything when its library is missing
         raise ConfigError(f"MuJoCo cannot draw with `{backend}`: {error}. {advice}") from error
+    atexit.register(context.free)  # by the time it is collected, PyOpenGL is gone
+    return context

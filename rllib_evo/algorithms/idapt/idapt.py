@@ -72,7 +72,15 @@ class IDAPT(Algorithm):
 
     @classmethod
     def env_creator_for(cls, config: IDAPTConfig) -> Pair:
-        source, target = check_env(config), check_env(config, (config.target_env, config.target_env_config))
+        try:
+            source = check_env(config)
+        except ConfigError as error:
+            if "randomise" in config.training_env()[1] and isinstance(error.__cause__, TypeError):
+                raise ConfigError(
+                    f"This `baseline` needs a source that takes the option `randomise`. {error}"
+                ) from None
+            raise
+        target = check_env(config, (config.target_env, config.target_env_config))
         if not spaces_match(source, target):
             source_is, target_is = (
                 f"`{env.factory.name}` has {env.observation_space} and {env.action_space}" for env in (source, target)
@@ -82,12 +90,12 @@ class IDAPT(Algorithm):
 
     @classmethod
     def unchecked_resource_request(cls, config: Any) -> PlacementGroupFactory:
-        request, resolved = super().unchecked_resource_request(config), IDAPTConfig.resolved(config)
+        resolved = IDAPTConfig.resolved(config)
         pair = cls.env_creator_for(resolved)
         row_type = design_of(resolved, pair.observation_space, pair.action_space).row_type(0)
         for path in filter(None, (resolved.target_data, resolved.source_data)):
             demonstrations.read(path, row_type, pair.action_space)
-        return request
+        return super().unchecked_resource_request(config)
 
     def start(self) -> None:
         self.design = design_of(self.config, self.env_creator.observation_space, self.env_creator.action_space)

@@ -1,0 +1,109 @@
+"""The grounded env, the updates that shape it, and the policy's rule."""
+
+from dataclasses import replace
+from unittest import mock
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from support import learner_of, tiny_config
+from toy_pairs import PIXELS
+
+from rllib_evo.acting.grounded import ActionTransform, Gaussian, Player
+from rllib_evo.algorithms.idapt.design import design_of
+from rllib_evo.algorithms.idapt.dynamics import DynamicsGrounding
+from rllib_evo.algorithms.idapt.watching import grounding_error
+from rllib_evo.learning import sac
+from rllib_evo.learning.adam import NetworkAdam, flat
+from rllib_evo.learning.episode_rows import starts
+from rllib_evo.learning.gaussian import GaussianLayout
+from rllib_evo.learning.mlp import MLP
+
+
+def any_gaussian(inputs):
+    layout = GaussianLayout(inputs, (8,), 2)
+    return Gaussian(layout, 3 * layout.initial_parameters(np.random.default_rng(inputs)))
+
+
+def any_transform(form="residual", strength=0.95):
+    return ActionTransform(any_gaussian(6), np.zeros(6), np.ones(6), form, strength, reach=2, samples=False)
+
+
+def rotate(features, action, rng):
+    return np.array([-action[1], action[0]]), np.zeros(2)
+
+
+BARE = Player(any_gaussian(4))
+
+
+@pytest.mark.parametrize("form", ["residual", "direct"])
+def test_without_strength_the_grounded_env_is_the_source(form):
+    source = gym.make("PointReach")
+    plain = BARE.play(source, 0, "sampling").rows
+    for strength in (0, 0.5):
+        grounded = replace(BARE, transform=any_transform(form, strength)).play(source, 0, "sampling").rows
+        assert np.array_equal(grounded, plain) == (strength == 0)
+
+
+def test_with_the_true_transform_it_is_the_target_and_holds_the_policys_own_actions():
+    source, target = gym.make("PointReach"), gym.make("PointReachRotated")
+    grounded, real = replace(BARE, transform=rotate).play(source, 0, "sampling"), BARE.play(target, 0, "sampling")
+    for field in ("observation", "action", "reward"):
+        np.testing.assert_allclose(grounded.rows[field], real.rows[field], atol=1e-5)
+    np.testing.assert_array_equal(grounded.rows["action"], np.tanh(grounded.policy_draws))
+    assert grounding_error(source, rotate, real.rows) == pytest.approx(0, abs=1e-5)
+    assert grounding_error(source, any_transform(strength=0), real.rows) == 1
+
+
+def test_the_grounding_error_of_a_mujoco_model_with_itself_is_only_rounding():
+    env, layout = gym.make("HalfCheetahHard", max_episode_steps=20), GaussianLayout(17, (8,), 6)
+    rows = Player(Gaussian(layout, layout.initial_parameters(np.random.default_rng(0)))).play(env, 0, "random").rows
+    assert grounding_error(env, lambda f, a, rng: (0.9 * a, ()), rows) > 100
+
+
+def test_the_transform_cannot_exceed_what_the_policy_may_do():
+    rng, transform = np.random.default_rng(0), any_transform()
+    applied = [transform(rng.normal(size=4), rng.uniform(-1, 1, 2), None)[0] for _ in range(100)]
+    assert np.abs(applied).max() == 1
+
+
+@pytest.mark.parametrize(("preset", "kept"), [("stable", 25), ("original", 50)])
+def test_a_preset_decides_what_the_discriminator_sees_and_keeps(preset, kept):
+    env = gym.make("PointReach")
+    design = design_of(tiny_config("IDAPT/SAC", dynamics={"preset": preset}), env.observation_space, env.action_space)
+    grounding = DynamicsGrounding(design, "cpu", np.random.default_rng(0))
+    assert grounding.transform(in_training=False) is None
+    first, second = (BARE.play(env, seed, "sampling") for seed in (0, 1))
+    for played in (first, second):
+        grounding.take_target_data(played.rows, played.features)
+    seen, state = first.rows["observation"], grounding.get_state()
+    outcome = np.diff(seen, axis=0) if preset == "stable" else seen[1:]
+    expected = np.hstack([seen[:-1], first.rows["action"][starts(first.rows)], outcome])
+    np.testing.assert_allclose(state["centre_and_scale"][0], expected.mean(0))
+    assert len(state["target"]) == kept
+    assert grounding.transform(in_training=False).samples == (preset == "original")
+
+
+def test_the_gradients_of_actor_encoder_and_temperature_are_autograds(build):
+    algorithm = build("IDAPT/SAC", **PIXELS, baseline="no_transfer", precision="float32")
+    algorithm.train()
+    learner = learner_of(algorithm)
+    rule, encoder, layout = learner.rule, learner.module["default_policy"].encoder, algorithm.design.actor
+    batch, before = rule.replay.sample(16, 2, learner.rng), learner.rng.bit_generator.state
+
+    parameters = rule.parameters.clone().requires_grad_()
+    mean, log_std = layout.mean_and_log_std(
+        MLP(layout.mlp, parameters).forward(rule._features(batch.observations[0])), None
+    )
+    draw = sac.squashed_draw(mean, log_std, torch.tensor(learner.rng.standard_normal(mean.shape, np.float32)))
+    inputs = torch.cat([torch.tensor(batch.states[0]), draw.action], dim=1).expand(2, -1, -1)
+    loss = (0.3 * draw.log_probability - rule._critics.networks.forward(inputs).amin(0)).mean()
+    by_actor, *by_encoder = torch.autograd.grad(loss, [parameters, *encoder.parameters()])
+
+    learner.rng.bit_generator.state = before
+    with mock.patch.object(NetworkAdam, "apply") as apply:
+        rule._update_actor(batch, 0.3, trains_encoder=True)
+    torch.testing.assert_close(rule._actor._adam.gradient, by_actor)
+    torch.testing.assert_close(apply.call_args.args[0], flat(by_encoder))
+    torch.testing.assert_close(rule._temperature.gradient[0], 0.3 * (-draw.log_probability.mean() + 2))
