@@ -12,3 +12,6 @@ pendulum-idapt:
     lr: 1e-3
     alpha_lr: 3e-4
     train_batch_size: 128
+    dynamics:
+      iterations: 50
+      target_rounds: all  # once the pole is balanced, a round's data covers too little

@@ -6,7 +6,7 @@ point-pixels-idapt:
     source_env_config: {pixels: 32}
     target_env: PointReachRotated
     target_env_config: {pixels: 32}
-    rounds: 2
+    rounds: 3
     initial_steps: 6000
     steps_per_round: 4000
     num_target_episodes: 100
