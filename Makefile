@@ -36,3 +36,4 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/social_memory.py
 	$(BIN)/python benchmarks/maml_speed.py
 	$(BIN)/python benchmarks/merl_speed.py
+	$(BIN)/python benchmarks/frame_memory.py

@@ -5,7 +5,7 @@ import argparse
 from measuring import machine, trained
 
 from rllib_evo.cli.terminal import number, print_table
-from rllib_evo.results.policies import evaluate
+from rllib_evo.results.evaluation import evaluate
 
 
 def run(file: str, seed: int, episodes: int, flags: list[str]) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from rllib_evo.cli.terminal import number, print_table
-from rllib_evo.results.policies import evaluate
+from rllib_evo.results.evaluation import evaluate
 
 PANELS = {
     "Collective reward": lambda result: result["episode_reward_mean"],

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
+from rllib_evo.experiment import files
 from rllib_evo.learning.adam import Adam
 from rllib_evo.registry import ALGORITHMS
 
@@ -98,6 +99,11 @@ def tiny_config(case, **settings):
     chosen = {"rl_algorithm": rule, **TINY_BY_RULE.get(rule, {})} if rule else {}
     chosen |= {"rollout_steps": 30} if case == "IDAPT/PPO" else {}
     return algorithm_of(case).get_default_config().update_from_dict(tiny | chosen).update_from_dict(settings)
+
+
+def shipped(name):
+    (experiment,) = files.from_file(Path(__file__).parents[1] / "experiments" / f"{name}.yaml")
+    return experiment.config
 
 
 def weights(algorithm):

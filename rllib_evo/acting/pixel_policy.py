@@ -41,8 +41,9 @@ class PixelPolicy(Policy):
     ) -> None:
         self.observation_space, self.action_space = observation_space, action_space
         self._state = {"kind": "pixels", "observation_space": observation_space, "sight": sight, "encoder": encoder}
+        self.sight = Sight(**sight)
         with torch.random.fork_rng(devices=[]):
-            self._encoder = Encoder(Sight(**sight))
+            self._encoder = Encoder(self.sight)
         load_weights(self._encoder, encoder)
         self._head = MLPPolicy(gym.spaces.Box(-1, 1, (sight["features"],)), action_space, hiddens, activation, genome)
         self.has_memory = sight["depth"] > 1

@@ -3,43 +3,71 @@
 import json
 import sys
 from contextlib import redirect_stdout
-from functools import partial
-from typing import Annotated
+from datetime import UTC, datetime
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from rllib_evo.cli.terminal import number, print_table
-from rllib_evo.results import policies
+from rllib_evo.cli.terminal import note, number, print_table, table_text
+from rllib_evo.core.checkpoint import Folder
+from rllib_evo.experiment.yaml_text import mapping
+from rllib_evo.results.evaluation import evaluate_all
 
 
 def evaluate(
     runs: Annotated[list[str], Argument(metavar="RUN...", help="Checkpoint, trial or experiment folders.")],
-    envs: Annotated[list[str] | None, Option("--env", help="Score here instead of in the training env.")] = None,
+    envs: Annotated[list[str] | None, Option("--env", help="Score here instead of in the run's own env.")] = None,
+    env_config: Annotated[str, Option(metavar="JSON", help="Options for each env.")] = "{}",
     episodes: Annotated[int, Option(min=1, help="Episodes for each run and env.")] = 10,
     seed: Annotated[int, Option(min=0, help="Seed of the first episode. The others count up from it.")] = 0,
     adapt_steps: Annotated[int | None, Option(min=0, help="For MAML: gradient steps on each held-out task.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print only a JSON list.")] = False,
+    save: Annotated[bool, Option(help="Keep the table and every episode's figures in RUN/evaluation.")] = True,
 ) -> None:
     """Score trained policies on fresh episodes. Needs no Ray cluster."""
-    env_names: list[str | None] = [*envs] if envs else [None]
+    env_names: list[str | None] = [*dict.fromkeys(envs)] if envs else [None]
+    options = mapping(env_config, "--env-config")
     with redirect_stdout(sys.stderr):  # an env may print
-        evaluate_one = partial(policies.evaluate, episodes=episodes, seed=seed, adapt_steps=adapt_steps)
-        scores = [evaluate_one(run, env=env) for run in runs for env in env_names]
+        scores = evaluate_all(
+            runs, env_names, episodes=episodes, seed=seed, env_config=options, adapt_steps=adapt_steps
+        )
+    # JSON has no NaN, so it becomes null.
+    listing, table = json.dumps(json.loads(json.dumps(scores), parse_constant=lambda _: None), indent=2), _table(scores)
     if as_json:
-        # JSON has no NaN, so it becomes null.
-        print(json.dumps(json.loads(json.dumps(scores), parse_constant=lambda _: None), indent=2))
-        return
+        print(listing)
+    else:
+        print_table(*table)
+    name = datetime.now(UTC).strftime("%Y-%m-%d_%H-%M-%S.%f")
+    for run in runs if save else ():
+        _save(Folder.at(run) / "evaluation", {f"{name}.json": listing, f"{name}.txt": table_text(*table)})
+
+
+def _table(scores: list[dict[str, Any]]) -> tuple[list[str], list[list[str]]]:
+    def spread(score: dict[str, Any]) -> str:
+        return f"{number(score['return_mean'])} +/- {number(score['return_std'])}"
+
     rows = [
         [
             score["run"],
             score["env"],
-            str(episodes),
-            f"{number(score['return_mean'])} +/- {number(score['return_std'])}",
+            str(len(score["returns"])),
+            spread(score),
             f"{score['success_rate']:.0%}" if "success_rate" in score else "",
             "  ".join(map(number, score.get("return_mean_by_step", []))),
         ]
         for score in scores
     ]
+    across = {score["env"]: score["across_runs"] for score in scores if "across_runs" in score}
+    rows += [[f"means of {each['runs']} runs", env, "", spread(each), "", ""] for env, each in across.items()]
     headings = ["run", "env", "episodes", "return", "success", "by adaptation step, from 0"]
     shown = [index for index in range(len(headings)) if any(row[index] for row in rows)]
-    print_table([headings[index] for index in shown], [[row[index] for index in shown] for row in rows])
+    return [headings[index] for index in shown], [[row[index] for index in shown] for row in rows]
+
+
+def _save(folder: Folder, files: dict[str, str]) -> None:
+    try:
+        folder.filesystem.create_dir(folder.path)
+        for name, text in files.items():
+            folder.write(name, text.encode())
+    except OSError as error:  # somebody else's run may be read-only
+        note(f"The scores were not saved in {folder.path}: {error}")

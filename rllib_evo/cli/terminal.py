@@ -1,5 +1,6 @@
 """Printing. Users' names and values are never read as markup."""
 
+import io
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,12 +14,24 @@ err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    if out.is_terminal:
+        out.print(_table(headings, rows))
+    else:
+        print(table_text(headings, rows), end="")
+
+
+def table_text(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """A file or a pipe has no width, and a folded path cannot be copied."""
+    text = io.StringIO()
+    Console(file=text, markup=False, emoji=False, highlight=False, width=10_000).print(_table(headings, rows))
+    return text.getvalue()
+
+
+def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
     table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None, pad_edge=False)
     for row in rows:
         table.add_row(*row)
-    # A pipe has no width, and a folded path cannot be copied.
-    console = out if out.is_terminal else Console(markup=False, emoji=False, highlight=False, width=10_000)
-    console.print(table)
+    return table
 
 
 def number(value: float) -> str:

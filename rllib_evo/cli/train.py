@@ -105,11 +105,11 @@ def train(
     def with_flags(experiment: Experiment) -> Experiment:
         section = dict(experiment.scheduler) if scheduler is None else {"type": scheduler}
         if scheduler_config is not None:
-            section |= _mapping(scheduler_config, "--scheduler-config")
+            section |= yaml_text.mapping(scheduler_config, "--scheduler-config")
         experiment = experiment.with_entries(entries | {"scheduler": section})
-        for changes in settings if config is None else [_mapping(config, "--config"), *settings]:
+        for changes in settings if config is None else [yaml_text.mapping(config, "--config"), *settings]:
             experiment = experiment.with_config(changes)
-        return experiment if stop is None else experiment.with_stop(_mapping(stop, "--stop"), "--stop")
+        return experiment if stop is None else experiment.with_stop(yaml_text.mapping(stop, "--stop"), "--stop")
 
     local = _given({"num_cpus": ray_num_cpus, "num_gpus": ray_num_gpus, "object_store_memory": ray_object_store_memory})
     try:
@@ -131,12 +131,6 @@ def _experiments(words: list[str] | None, file: Path | None, run: str | None) ->
 
 def _given(values: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
-
-
-def _mapping(text: str, flag: str) -> dict[str, Any]:
-    if not isinstance(value := yaml_text.parse(text, flag), dict):
-        raise ConfigError(f"`{flag}` cannot be {value!r}: it should be a JSON object.")
-    return value
 
 
 def _setting(assignment: str) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from rllib_evo.envs.transfer.pairs import POINT_REACHES, VARIANTS
 from rllib_evo.settings import ConfigError
 
 MULTI_AGENT = (*WORLDS, "rover")
+PAIRED = (*POINT_REACHES, *VARIANTS)
 
 _ENTRIES: dict[str, tuple[str, int | None, dict[str, Any]]] = {
     "PointEnv": ("meta.point:PointEnv", 100, {}),

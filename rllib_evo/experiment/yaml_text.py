@@ -71,3 +71,9 @@ def _key_lines(node: yaml.Node, path: tuple[str, ...]) -> Iterator[tuple[tuple[s
         for key, value in node.value:
             yield (*path, str(key.value)), key.start_mark.line + 1
             yield from _key_lines(value, (*path, str(key.value)))
+
+
+def mapping(text: str, flag: str) -> dict[str, Any]:
+    if not isinstance(value := parse(text, flag), dict):
+        raise ConfigError(f"`{flag}` cannot be {value!r}: it should be a JSON object.")
+    return value

@@ -7,12 +7,13 @@ import os
 import shutil
 import signal
 import tempfile
+from itertools import groupby
 from pathlib import Path
 
 import pytest
 import yaml
 from servers import SECRET, Relay, wait_for
-from support import TINY, results_in
+from support import TINY, TINY_IDAPT, results_in
 
 import rllib_evo
 from rllib_evo.core import checkpoint
@@ -110,6 +111,28 @@ def test_each_signal_stops_it_cleanly_and_it_goes_on_even_after_a_kill(start, tm
     command = start("rllib_evo", "train", *arguments, "--stop", f"{{training_iteration: {goal}}}", cwd=tmp_path)
     assert command.child.wait(120) == 0, command.output
     assert counted(results_in(trial)) == list(range(1, goal + 1))
+
+
+def test_a_transfer_that_is_stopped_while_grounding_repeats_no_stage(start, tmp_path):
+    endless_grounding = TINY_IDAPT | {"rounds": 1, "dynamics": TINY_IDAPT["dynamics"] | {"iterations": 10**6}}
+    experiment = {"run": "IDAPT", "storage_path": "out", "config": endless_grounding}
+    (tmp_path / "mine.yaml").write_text(yaml.safe_dump({"mine": experiment}))
+    trial, command = tmp_path / "out" / "mine" / "0", start("rllib_evo", "train", "-f", "mine.yaml", cwd=tmp_path)
+    command.wait_to_print("round 1 dynamics")
+    assert len(list(trial.glob("checkpoint_*"))) == 2  # one for each finished stage
+    os.killpg(command.child.pid, signal.SIGTERM)
+    assert command.child.wait(60) == 143, command.output
+
+    command = start("rllib_evo", "train", "--resume", "out/mine", "--set", "dynamics.iterations=1", cwd=tmp_path)
+    assert command.child.wait(120) == 0, command.output
+    figures = [result["transfer"] for result in results_in(trial)]
+    assert [stage for stage, _ in groupby(each["stage"] for each in figures)] == [
+        "policy",
+        "collect",
+        "dynamics",
+        "policy",
+    ]
+    assert figures[-1]["target_steps"] == TINY_IDAPT["target_steps_per_round"]
 
 
 def assert_it_keeps_to_this_machine(family):

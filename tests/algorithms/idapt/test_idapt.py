@@ -1,12 +1,11 @@
 """IDAPT as a whole: what the learner may know, and what each stage may change."""
 
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
-import yaml
-from support import algorithm_of, learner_of, own_state, replay_rows, tiny_config
+import torch
+from support import algorithm_of, learner_of, own_state, replay_rows, shipped, tiny_config
 from toy_pairs import PIXELS, Metered
 
 import rllib_evo
@@ -14,7 +13,7 @@ from rllib_evo.acting.grounded import ActionTransform
 from rllib_evo.algorithms.idapt.runner import IDAPTRunner
 from rllib_evo.core.checkpoint import CheckpointError
 from rllib_evo.models.translation import Generator
-from rllib_evo.results.policies import evaluate
+from rllib_evo.results.evaluation import evaluate
 from rllib_evo.settings import ConfigError
 
 SAC = "IDAPT/SAC"
@@ -108,6 +107,7 @@ def test_the_policy_meets_the_target_bare_and_loads_as_it_was_scored(build, tmp_
         assert not replace.called
         runner.report(cast, [0])
         assert redraw.call_count == replace.call_count == 11
+    assert evaluate(tmp_path, episodes=2, seed=0, env="PointReach")["returns"] != scored["returns"]
     assert scored["env"] == "PointReachRotated"
     assert scored["return_mean"] == pytest.approx(last["target_return"], rel=1e-4)
 
@@ -228,10 +228,9 @@ def test_ppo_learns_within_an_action_box_that_is_not_the_unit_one(build):
 
 @pytest.mark.slow
 def test_the_shipped_point_experiment_transfers_in_each_of_two_rounds(ray_address):
-    (experiment,) = yaml.safe_load((Path(__file__).parents[3] / "experiments/point_idapt.yaml").read_text()).values()
     successes, errors = [], []
     for seed in range(3):
-        algorithm = rllib_evo.IDAPTConfig().update_from_dict(experiment["config"] | {"seed": seed}).build_algo()
+        algorithm = rllib_evo.IDAPTConfig().update_from_dict(shipped("point_idapt") | {"seed": seed}).build_algo()
         rounds = [figures for figures in stages(algorithm) if figures["stage"] == "policy"]
         algorithm.stop()
         successes.append([figures["target_success"] for figures in rounds])
@@ -244,8 +243,16 @@ def test_the_shipped_point_experiment_transfers_in_each_of_two_rounds(ray_addres
 
 @pytest.mark.slow
 def test_grounding_closes_most_of_the_gap_to_a_heavy_pendulum(ray_address):
-    (experiment,) = yaml.safe_load((Path(__file__).parents[3] / "experiments/pendulum_idapt.yaml").read_text()).values()
-    algorithm = rllib_evo.IDAPTConfig().update_from_dict(experiment["config"] | {"seed": 0}).build_algo()
+    algorithm = rllib_evo.IDAPTConfig().update_from_dict(shipped("pendulum_idapt") | {"seed": 0}).build_algo()
     figures = next(figures for figures in stages(algorithm) if figures["stage"] == "dynamics")
     algorithm.stop()
     assert figures["grounding_error"] <= 0.35
+
+
+@pytest.mark.slow
+def test_a_learner_given_a_gpu_trains_every_stage_on_cuda_if_there_is_any(build):
+    algorithm = build(SAC, **PIXELS, rounds=1, num_gpus=1)
+    list(stages(algorithm))
+    learner = learner_of(algorithm)
+    for tensor in (learner.rule.parameters, *learner.visual.to_target.parameters(), learner.dynamics._adam.parameters):
+        assert tensor.is_cuda == torch.cuda.is_available()

@@ -1,15 +1,14 @@
 """Every rule learns, and every incentive's model with it."""
 
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from mpe2 import simple_speaker_listener_v4
+from support import shipped
 
 from rllib_evo import parallel_env
 from rllib_evo.acting.scoring import score
-from rllib_evo.experiment import spec
 from rllib_evo.registry import ALGORITHMS
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_address")]
@@ -25,11 +24,6 @@ def train_until(name, config, is_good, max_steps):
         return result, algorithm.get_policy()
     finally:
         algorithm.stop()
-
-
-def shipped(name):
-    (experiment,) = spec.from_file(Path(__file__).parents[3] / "experiments" / f"{name}.yaml")
-    return experiment.config
 
 
 def reaches(goal):

@@ -1,0 +1,68 @@
+"""`rllib evaluate`, on policies and envs of known return."""
+
+import json
+from unittest import mock
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from rllib_evo.acting.policy import MLPPolicy
+from rllib_evo.core import checkpoint
+from rllib_evo.core.checkpoint import Folder
+from rllib_evo.envs.sources import EnvFactory, find_source
+from rllib_evo.results import evaluation
+
+
+@pytest.fixture
+def runs(tmp_path):
+    """Three policies that always answer 1, 2.5 and 4. `OneStep` pays minus their distance from 4."""
+    factory = EnvFactory("toy_pairs.OneStep", find_source("toy_pairs.OneStep"), {})
+    env = factory()
+    for name, action in (("low", 1), ("middle", 2.5), ("high", 4)):
+        genome = np.array([0, np.arctanh(action / 2.5 - 1)])
+        policy = MLPPolicy(env.observation_space, env.action_space, [], "relu", genome)
+        (tmp_path / name).mkdir()
+        checkpoint.finish(Folder.at(tmp_path / name), {}, policy=policy.get_state(), env=factory, replay=[])
+    return ["low", "middle", "high"]
+
+
+def test_several_runs_give_a_row_each_and_the_spread_of_their_means(rllib, runs, tmp_path):
+    status, output, _ = rllib("evaluate", *runs, "--episodes", "2")
+    assert status == 0
+    assert output.splitlines()[-1].split() == ["means", "of", "3", "runs", "toy_pairs.OneStep", "-1.5", "+/-", "1.22"]
+    for run in runs:
+        listing, table = sorted((tmp_path / run / "evaluation").iterdir())
+        assert table.read_text() == output
+        returns = [score["returns"] for score in json.loads(listing.read_text())]
+        np.testing.assert_allclose(returns, [[-3, -3], [-1.5, -1.5], [0, 0]], atol=1e-6)
+
+
+def test_several_envs_give_a_row_each(rllib, runs, tmp_path, monkeypatch):
+    from toy_pairs import OneStep
+
+    def scaled(factor=1):
+        return gym.wrappers.TransformReward(OneStep(), lambda reward: factor * reward)
+
+    for name, more in (("Once-v0", 1), ("Twice-v0", 2)):
+        spec = gym.envs.registration.EnvSpec(name, lambda more=more, factor=1: scaled(more * factor))
+        monkeypatch.setitem(gym.registry, name, spec)
+    flags = ("--env", "Once-v0", "--env", "Twice-v0", "--env-config", "{factor: 10}", "--json", "--no-save")
+    scores = json.loads(rllib("evaluate", "low", *flags)[1])
+    assert {score["env"]: score["return_mean"] for score in scores} == pytest.approx({"Once-v0": -30, "Twice-v0": -60})
+    assert not (tmp_path / "low" / "evaluation").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("low", "absent"), "not a folder"),
+        (("low", "--env", "toy_pairs.OneStep", "--env", "Pendulum-v1"), "but `Pendulum-v1` has"),
+        (("low", "--env-config", "{colour: 1}"), "could not be built"),
+    ],
+)
+def test_a_fault_anywhere_is_found_before_the_first_episode(rllib, runs, arguments, message):
+    with mock.patch.object(evaluation, "score") as score:
+        status, _, errors = rllib("evaluate", *arguments)
+    assert (status, score.called) == (2, False)
+    assert message in errors
