@@ -19,7 +19,7 @@ PUBLISHED_RATIOS = {"critic_update_ratio": 1, "actor_update_ratio": 1}
 def updates(monkeypatch):
     """The gradient updates really made, as a list of "critic" and "actor"."""
     made = []
-    for kind, owner in (("critic", td3.TwinCritics), ("actor", td3.ActorTrainer)):
+    for kind, owner in (("critic", td3.Critics), ("actor", td3.ActorTrainer)):
 
         def counted(*args, kind=kind, update=owner.update, **kwargs):
             made.append(kind)
