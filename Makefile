@@ -15,7 +15,7 @@ quickstart: $(INSTALLED)
 	$(BIN)/rllib train -f experiments/quickstart.yaml --storage-path results
 
 test: $(INSTALLED)
-	$(BIN)/pytest -q -m 'not slow'
+	$(BIN)/pytest -q -m 'not slow' -n 2 --dist loadfile
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -q -m slow

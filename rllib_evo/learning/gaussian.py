@@ -2,7 +2,8 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from rllib_evo.learning.policy_gradient import clipped_policy_loss
 
 _LOG_STD_CENTRE, _LOG_STD_REACH = -1.0, 3.0
 VALUE_WEIGHT = 0.5
+MOST_KL = 0.2
+"""An update ends once it has moved this far. With a narrow Gaussian, clipping alone can let it run away."""
 
 
 @dataclass(frozen=True)
@@ -115,17 +118,23 @@ class GaussianPPO:
         table = [tensor(column) for column in (inputs[steps], draws[steps], advantages, targets)]
         table.append(self._log_density_and_entropy(self._adam.parameters, *table[:2])[0])
 
-        def loss(parameters: Tensor) -> Tensor:
+        kls, losses = list[float](), list[float]()
+
+        def loss(batch: np.ndarray, parameters: Tensor) -> Tensor:
             x, z, advantage, target, old_log_density = (column[batch] for column in table)
             log_density, entropy = self._log_density_and_entropy(parameters, x, z)
-            surrogate = clipped_policy_loss(log_density - old_log_density, advantage, clip=settings.clip_param)
+            log_ratios = log_density - old_log_density
+            kls.append(float((log_ratios.expm1() - log_ratios).detach().mean()))
+            surrogate = clipped_policy_loss(log_ratios, advantage, clip=settings.clip_param)
             value_error = (self._values(parameters, x) - target).square()
             return (surrogate + VALUE_WEIGHT * value_error - settings.entropy_coeff * entropy).mean()
 
-        losses = []
-        for _ in range(settings.num_epochs):
-            for batch in np.array_split(rng.permutation(len(steps)), math.ceil(len(steps) / settings.batch_size)):  # noqa: B007
-                losses.append(self._adam.descend(loss, settings.lr))
+        count = math.ceil(len(steps) / settings.batch_size)
+        epochs = (np.array_split(rng.permutation(len(steps)), count) for _ in range(settings.num_epochs))
+        for batch in chain.from_iterable(epochs):
+            losses.append(self._adam.descend(partial(loss, batch), settings.lr))
+            if kls[-1] > MOST_KL:
+                break
         return float(np.mean(losses))
 
     def _values(self, parameters: Tensor, inputs: Tensor) -> Tensor:

@@ -54,7 +54,10 @@ def test_a_dry_run_prints_the_resolved_experiment_and_writes_nothing(rllib, tmp_
         ("train -f tiny.yaml --storage-path tiny.yaml/inside", "Cannot write results"),
         ("train --run TD3 --env CartPole-v1", "Box of floats"),
         ("train -f tiny.yaml --set lr.grid_search=3", "`grid_search` takes a list"),
-        ("train -f tiny.yaml --set num_gpus_per_learner=2", "needs 2 GPU, but Ray has 1. Lower `num_gpus_per_trial`"),
+        (
+            "train -f tiny.yaml --set num_gpus_per_trial=2 --set num_workers=1",
+            "needs 2 GPU, but Ray has 1. Lower `num_gpus_per_trial`",
+        ),
         ("train -f tiny.yaml --resume", "no run of [bold]tiny to resume"),
         ("train --resume .", "holds no experiment to resume"),
         ("train -f tiny.yaml --restore nowhere", "not a folder"),
@@ -68,7 +71,7 @@ def test_a_dry_run_prints_the_resolved_experiment_and_writes_nothing(rllib, tmp_
 )
 def test_bad_input_gets_one_line_and_status_2(rllib, ray_address, arguments, message):
     status, _, errors = rllib(*arguments.split())
-    assert (status, len(errors.splitlines())) == (2, 1)
+    assert (status, len(errors.splitlines())) == (2, 1), errors
     assert message in errors
 
 

@@ -32,12 +32,14 @@ def test_no_card_is_overbooked_and_the_learners_is_the_least_crowded(gpus, num_r
 
 @pytest.mark.parametrize("name", [*ALGORITHMS, "PPO"])
 def test_a_trials_gpus_become_the_shares_that_tune_sees(name):
-    env = tiny_config(name).env if name in ALGORITHMS else "Pendulum-v1"
-    assert [each["GPU"] for each in bundles(name, env, num_gpus_per_trial=2, num_env_runners=2)] == [1, 0.5, 0.5]
-    assert [each["GPU"] for each in bundles(name, env, num_gpus=0.5, num_gpus_per_worker=0.25, num_env_runners=1)] == [
-        0.5,
-        0.25,
-    ]
+    def shares(**settings):
+        env = tiny_config(name).env if name in ALGORITHMS else "Pendulum-v1"
+        return [
+            each["GPU"] for each in bundles(name, env, **settings, **({"target_env": env} if name == "IDAPT" else {}))
+        ]
+
+    assert shares(num_gpus_per_trial=2, num_env_runners=2) == [1, 0.5, 0.5]
+    assert shares(num_gpus=0.5, num_gpus_per_worker=0.25, num_env_runners=1) == [0.5, 0.25]
 
 
 @pytest.mark.filterwarnings("error::rllib_evo.settings.ConfigNotice")

@@ -55,3 +55,11 @@ def test_ppo_bootstraps_through_a_time_limit_only(terminated, value):
     for _ in range(60):
         ppo.learn(rows, inputs, inputs, np.ones(16), PPOSettings(0.02, 0.5, 1, 0.2, 0, 3, 8), rng)
     assert ppo._values(ppo._adam.parameters, ppo._hardware.tensor(inputs))[0] == pytest.approx(value, abs=0.1)
+
+
+def test_an_update_of_a_narrow_gaussian_ends_before_it_runs_away():
+    rng, rows = np.random.default_rng(0), np.concatenate([episode(0, 1)] * 64)
+    ppo, inputs = GaussianPPO(GaussianLayout(1, (8,), 1, free_log_std=-5), rng, "cpu"), np.zeros((128, 1))
+    draws = np.exp(-5) * rng.standard_normal((128, 1))
+    ppo.learn(rows, inputs, draws, draws[:, 0], PPOSettings(0.01, 0, 1, 0.2, 0, 50, 64), rng)
+    assert ppo.get_state()["adam"]["steps"] == 2

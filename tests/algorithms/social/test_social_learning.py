@@ -1,6 +1,5 @@
 """Every rule learns, and every incentive's model with it."""
 
-
 import gymnasium as gym
 import numpy as np
 import pytest
