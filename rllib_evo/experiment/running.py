@@ -165,7 +165,7 @@ def run_in_process(
         while not lines or not (is_finished or interruption.number):
             result = algorithm.train()
             lines.append(json.dumps(result, cls=SafeFallbackEncoder) + "\n")
-            flat, is_finished = flatten_dict(result), meets(experiment.stop, result)
+            flat, is_finished = flatten_dict(result), result["done"] or meets(experiment.stop, result)
             on_result("debug", flat)
             frequency = saving["checkpoint_frequency"]
             if (is_finished and saving["checkpoint_at_end"]) or (frequency and len(lines) % frequency == 0):

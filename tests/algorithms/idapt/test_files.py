@@ -1,11 +1,12 @@
 """Demonstrations, videos, and a run under the command."""
 
+import json
 from unittest import mock
 
 import imageio.v3 as imageio
 import numpy as np
 import pytest
-from support import learner_of
+from support import TINY_IDAPT, learner_of
 from toy_pairs import PIXELS, Metered, OneStep
 
 from rllib_evo.algorithms.idapt import demonstrations
@@ -104,3 +105,9 @@ def test_steering_a_run_by_the_targets_reward_is_called_an_oracle(rllib):
         status, _, errors = rllib("train", "--run", "IDAPT", *pair, "--stop", f'{{"{stop}": 1}}', "--dry-run")
         assert status == 0, errors
         assert ("oracle" in errors) == is_oracle
+
+
+def test_under_debug_it_ends_with_its_last_stage(rllib, ray_address):
+    status, output, _ = rllib("train", "--run", "IDAPT", "--config", json.dumps(TINY_IDAPT), "--debug")
+    assert status == 0
+    assert "Training ended" in output
