@@ -37,3 +37,4 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/maml_speed.py
 	$(BIN)/python benchmarks/merl_speed.py
 	$(BIN)/python benchmarks/frame_memory.py
+	$(BIN)/python benchmarks/report_size.py

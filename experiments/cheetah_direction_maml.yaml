@@ -3,7 +3,7 @@ cheetah-direction-maml:
   run: MAML
   env: HalfCheetahDirection
   stop:
-    timesteps_total: 6e6
+    timesteps_total: 1e7  # the return can stay flat for the first 4 million
   config:
     num_env_runners: 2
     num_cpus_per_env_runner: 0.5  # they rest while the main process learns

@@ -8,6 +8,7 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+from ray import tune
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from rllib_evo.experiment import files
@@ -162,3 +163,12 @@ def results_in(trial_folder):
 class ReplaySize(RLlibCallback):
     def on_train_result(self, *, algorithm, result, **details):
         result["replay_size"] = algorithm.local_replay_buffer.get_num_timesteps()
+
+
+class Notebook(tune.logger.LoggerCallback):
+    def __init__(self, path):
+        self.path = path
+
+    def log_trial_result(self, iteration, trial, result):
+        with Path(self.path).open("a") as file:
+            print(result["training_iteration"], file=file)

@@ -67,3 +67,22 @@ class Stateless(gym.ObservationWrapper):
 
     def observation(self, observation):
         return np.zeros((20, 20, 3), np.uint8)
+
+
+class Parts(gym.Env):
+    """Its observations are of several kinds, and its actions lie in [0, 5]."""
+
+    action_space = gym.spaces.Box(0, 5, (2, 1))
+
+    def __init__(self):
+        kinds = {"place": gym.spaces.Box(-1, 1, (2, 2)), "gear": gym.spaces.Discrete(3, start=1)}
+        self.observation_space = gym.spaces.Dict(kinds | {"dials": gym.spaces.MultiDiscrete([2, 3])})
+
+    def reset(self, *, seed=None, options=None):
+        self.observation_space.seed(seed)
+        self._time = 0
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        self._time += 1
+        return self.observation_space.sample(), -float(action.sum()), False, self._time == 5, {}

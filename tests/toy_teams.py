@@ -77,7 +77,7 @@ class RLlibMeeting(MultiAgentEnv):
 
     def step(self, actions):
         time.sleep(self.delay)
-        observations, rewards, terminated, _, infos = self.env.step(actions)
+        observations, rewards, terminated, _, infos = self.env.step(dict(sorted(actions.items())))
         return observations, rewards, terminated | {"__all__": False}, {"__all__": not self.env.agents}, infos
 
 

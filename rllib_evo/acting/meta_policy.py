@@ -8,11 +8,11 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from rllib_evo.acting.adaptation import Adapted, Adapter, Rule
-from rllib_evo.acting.episodes import mean_return
+from rllib_evo.acting.episodes import EpisodeSummary, mean_return
 from rllib_evo.acting.policy import Policy
 from rllib_evo.envs.agent_spaces import action_writer
 from rllib_evo.envs.meta.copies import copies_of
-from rllib_evo.envs.meta.tasks import AS_IT_IS, Task, draw_held_out, has_tasks, layers
+from rllib_evo.envs.meta.tasks import AS_IT_IS, Task, draw_held_out, has_tasks, layers, set_task
 from rllib_evo.envs.spaces import check_same_spaces, flattener
 from rllib_evo.models.meta import MetaArchitecture
 from rllib_evo.settings import Count, PositiveCount, checked
@@ -72,11 +72,11 @@ class MetaPolicy(Policy):
         gets training's `max_episode_steps`.
         """
         adapted = self._adapted(env, steps, task, episodes, seed)
+        return Adaptation(self._with(adapted.parameters), [mean_return(episodes) for episodes in adapted.episodes])
+
+    def _with(self, parameters: np.ndarray) -> "MetaPolicy":
         settings = asdict(self._architecture), asdict(self._rule)
-        policy = MetaPolicy(
-            *settings, adapted.parameters, self._rate_offsets, self._training_tasks, self._max_episode_steps
-        )
-        return Adaptation(policy, [mean_return(episodes) for episodes in adapted.episodes])
+        return MetaPolicy(*settings, parameters, self._rate_offsets, self._training_tasks, self._max_episode_steps)
 
     def _adapted(self, env: Any, steps: int | None, task: Task, episodes: int | None, seed: int) -> Adapted:
         if not isinstance(env, gym.Env):
@@ -104,8 +104,15 @@ class MetaPolicy(Policy):
         }
 
 
-def meta_test(policy: MetaPolicy, env: gym.Env[Any, Any], seed: int, steps: int | None) -> Adapted:
-    """Adapt to the held-out task that `seed` draws, or to the env as it is if it or training had no tasks."""
+def meta_test(
+    policy: MetaPolicy, env: gym.Env[Any, Any], seed: int, steps: int | None
+) -> tuple[MetaPolicy, list[list[EpisodeSummary]]]:
+    """Adapt to the held-out task that `seed` draws, or to the env as it is if it or training had no tasks.
+
+    Return the adapted policy, and the episodes before each step and after the last.
+    """
     training = policy._training_tasks
     task = draw_held_out(env, seed, training) if training is not None and has_tasks(env) else AS_IT_IS
-    return policy._adapted(env, steps, task, None, seed)
+    adapted = policy._adapted(env, steps, task, None, seed)
+    set_task(env, task)  # an env that steps as arrays has not met it
+    return policy._with(adapted.parameters), adapted.episodes

@@ -1,8 +1,8 @@
 """Scoring any policy."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
@@ -12,7 +12,7 @@ from rllib_evo.acting.policy import Policy
 from rllib_evo.acting.squad_policy import SquadPolicy
 from rllib_evo.envs.agent_spaces import LONE_AGENT, Agent, PerAgent
 from rllib_evo.envs.batches import UNTRANSFORMED_REWARD, TeamReward, default_team_reward
-from rllib_evo.envs.multi_agent import as_agents
+from rllib_evo.envs.multi_agent import AgentsEnv, as_agents
 
 
 @dataclass(frozen=True)
@@ -23,27 +23,50 @@ class Score:
     """What the last step's `info` says under `is_success` or `success`, if anything. All agents must succeed."""
     returns_by_step: list[float] | None = None
     """Of a policy that adapts: before any step, and after each."""
+    social: dict[str, float] = field(default_factory=dict)
+    """A grid world's metrics."""
 
 
-def score(environment: Any, policy: Policy, seed: int, adapt_steps: int | None = None) -> Score:
-    """Play an episode. A meta-trained policy is adapted to a held-out task, and scored by its last batch."""
+def score(
+    environment: Any,
+    policy: Policy,
+    seed: int,
+    adapt_steps: int | None = None,
+    *,
+    greedy: bool = False,
+    watch: Callable[[], None] | None = None,
+) -> Score:
+    """Play an episode, and call `watch` after its reset and after each step.
+
+    A meta-trained policy is adapted to a held-out task, and scored by its last batch. To be watched, it plays on.
+    """
     env = as_agents(environment)
-    if isinstance(policy, MetaPolicy):
-        return _score_after_adapting(meta_test(policy, env.env, seed, adapt_steps).episodes)
+    if not isinstance(policy, MetaPolicy):
+        return _play(env, policy, seed, greedy, watch or (lambda: None))
+    adapted, stages = meta_test(policy, env.env, seed, adapt_steps)
+    if watch:
+        _play(env, adapted, seed, greedy, watch)
+    return _score_after_adapting(stages)
+
+
+def _play(env: AgentsEnv, policy: Policy, seed: int, greedy: bool, watch: Callable[[], None]) -> Score:
     observations, reward_of = env.reset(seed), _step_reward(policy)
     policy.reset(seed)
     total_reward, length = 0.0, 0
+    watch()
     while env.agents:
         if isinstance(env.action_space, PerAgent):
-            actions = policy.act({agent: observations[agent] for agent in env.agents})
+            actions = policy.act({agent: observations[agent] for agent in env.agents}, greedy=greedy)
         else:
-            actions = {LONE_AGENT: policy.act(observations[LONE_AGENT])}
+            actions = {LONE_AGENT: policy.act(observations[LONE_AGENT], greedy=greedy)}
         observations, rewards, _, all_infos = env.step(actions)
         infos = {agent: all_infos.get(agent) or {} for agent in env.possible_agents}
         total_reward += float(reward_of(rewards, all_infos))
         length += 1
+        watch()
     successes = [info[key] for info in infos.values() for key in SUCCESS_KEYS if key in info]
-    return Score(total_reward, length, all(successes) if successes else None)
+    social = env.env.world_metrics() if hasattr(env.env, "world_metrics") else {}  # `info` lacks them if we cut it off
+    return Score(total_reward, length, all(successes) if successes else None, social=social)
 
 
 def _step_reward(policy: Policy) -> TeamReward:

@@ -1,13 +1,20 @@
 """From frames to a video file."""
 
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
-import imageio.v3 as imageio
+import imageio.v2 as imageio
 import numpy as np
 from PIL import Image, ImageDraw
 
+FORMATS = (".mp4", ".gif")
 SMALLEST_SIDE = 256
 _LINE_HEIGHT = 14
+_FASTEST_GIF = 50
+"""Frames a second. Browsers play anything faster at 10."""
 
 
 def enlarged(frame: np.ndarray) -> np.ndarray:
@@ -24,7 +31,28 @@ def captioned(frame: np.ndarray, text: str, lines: int) -> np.ndarray:
     return np.asarray(image)
 
 
-def mp4(frames: Sequence[np.ndarray], fps: float) -> bytes:
-    height, width, _ = frames[0].shape
-    padded = np.pad(np.array(frames), ((0, 0), (0, height % 2), (0, width % 2), (0, 0)), "edge")  # H.264 needs that
-    return imageio.imwrite("<bytes>", padded, extension=".mp4", plugin="FFMPEG", fps=fps, macro_block_size=1)
+@contextmanager
+def recording(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
+    """Yield a function that adds a frame. The file appears once it is whole."""
+    options: dict[str, Any] = {"fps": fps, "macro_block_size": 1}
+    if path.suffix.lower() == ".gif":
+        options = {"duration": 1000 / min(fps, _FASTEST_GIF), "loop": 0}
+    with tempfile.TemporaryDirectory() as scratch:
+        draft = Path(scratch, f"video{path.suffix.lower()}")
+        writer: Any = imageio.get_writer(draft, **options)
+        with writer:
+            yield lambda frame: writer.append_data(_with_even_sides(frame))
+        path.write_bytes(draft.read_bytes())
+
+
+def mp4(frames: Iterable[np.ndarray], fps: float) -> bytes:
+    with tempfile.TemporaryDirectory() as scratch:
+        with recording(path := Path(scratch, "video.mp4"), fps) as add:
+            for frame in frames:
+                add(frame)
+        return path.read_bytes()
+
+
+def _with_even_sides(frame: np.ndarray) -> np.ndarray:
+    """H.264 needs them."""
+    return np.pad(frame, ((0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)), "edge")

@@ -4,21 +4,32 @@ import json
 import sys
 from contextlib import redirect_stdout
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from rllib_evo.acting.video import FORMATS
+from rllib_evo.cli.outputs import check_output
 from rllib_evo.cli.terminal import note, number, print_table, table_text
 from rllib_evo.core.checkpoint import Folder
 from rllib_evo.experiment.yaml_text import mapping
-from rllib_evo.results.evaluation import evaluate_all
+from rllib_evo.results.evaluation import Terms, evaluate_all
+
+_SOCIAL = ("efficiency", "equality", "sustainability", "peace")
 
 
 def evaluate(
     runs: Annotated[list[str], Argument(metavar="RUN...", help="Checkpoint, trial or experiment folders.")],
     envs: Annotated[list[str] | None, Option("--env", help="Score here instead of in the run's own env.")] = None,
     env_config: Annotated[str, Option(metavar="JSON", help="Options for each env.")] = "{}",
-    episodes: Annotated[int, Option(min=1, help="Episodes for each run and env.")] = 10,
+    episodes: Annotated[int | None, Option(min=1, help="Episodes for each run and env. By default, 10.")] = None,
+    steps: Annotated[int | None, Option(min=1, help="Start no episode after this many steps.")] = None,
+    greedy: Annotated[bool, Option("--greedy", help="Take the likeliest actions, instead of drawing them.")] = False,
+    video: Annotated[Path | None, Option(metavar="FILE", help="Film the first episode, as .mp4 or .gif.")] = None,
+    run: Annotated[
+        str | None, Option("--run", "--algo", help="Only checked: a checkpoint knows its algorithm.")
+    ] = None,
     seed: Annotated[int, Option(min=0, help="Seed of the first episode. The others count up from it.")] = 0,
     adapt_steps: Annotated[int | None, Option(min=0, help="For MAML: gradient steps on each held-out task.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print only a JSON list.")] = False,
@@ -26,11 +37,11 @@ def evaluate(
 ) -> None:
     """Score trained policies on fresh episodes. Needs no Ray cluster."""
     env_names: list[str | None] = [*dict.fromkeys(envs)] if envs else [None]
-    options = mapping(env_config, "--env-config")
+    video = video and check_output(video, "--video", FORMATS)
+    episodes = episodes or (None if steps else 10)
+    terms = Terms(episodes, steps, seed, greedy, adapt_steps, mapping(env_config, "--env-config"), run, video)
     with redirect_stdout(sys.stderr):  # an env may print
-        scores = evaluate_all(
-            runs, env_names, episodes=episodes, seed=seed, env_config=options, adapt_steps=adapt_steps
-        )
+        scores = evaluate_all(runs, env_names, terms)
     # JSON has no NaN, so it becomes null.
     listing, table = json.dumps(json.loads(json.dumps(scores), parse_constant=lambda _: None), indent=2), _table(scores)
     if as_json:
@@ -46,6 +57,7 @@ def _table(scores: list[dict[str, Any]]) -> tuple[list[str], list[list[str]]]:
     def spread(score: dict[str, Any]) -> str:
         return f"{number(score['return_mean'])} +/- {number(score['return_std'])}"
 
+    headings = ["run", "env", "episodes", "return", "success", "by adaptation step, from 0", *_SOCIAL, "video"]
     rows = [
         [
             score["run"],
@@ -54,12 +66,16 @@ def _table(scores: list[dict[str, Any]]) -> tuple[list[str], list[list[str]]]:
             spread(score),
             f"{score['success_rate']:.0%}" if "success_rate" in score else "",
             "  ".join(map(number, score.get("return_mean_by_step", []))),
+            *(number(score["social"][key]) if key in score.get("social", {}) else "" for key in _SOCIAL),
+            score.get("video", ""),
         ]
         for score in scores
     ]
     across = {score["env"]: score["across_runs"] for score in scores if "across_runs" in score}
-    rows += [[f"means of {each['runs']} runs", env, "", spread(each), "", ""] for env, each in across.items()]
-    headings = ["run", "env", "episodes", "return", "success", "by adaptation step, from 0"]
+    rows += [
+        [f"means of {each['runs']} runs", env, "", spread(each), *[""] * (len(headings) - 4)]
+        for env, each in across.items()
+    ]
     shown = [index for index in range(len(headings)) if any(row[index] for row in rows)]
     return [headings[index] for index in shown], [[row[index] for index in shown] for row in rows]
 

@@ -9,17 +9,19 @@ import typer
 
 from rllib_evo.algorithms.stock.trainable import STOCK
 from rllib_evo.cli.evaluate import evaluate
+from rllib_evo.cli.export import export
+from rllib_evo.cli.report import report
 from rllib_evo.cli.terminal import err, print_table, warnings_as_notes
 from rllib_evo.cli.train import train
 from rllib_evo.core.checkpoint import CheckpointError
-from rllib_evo.experiment.redaction import redact
+from rllib_evo.core.redaction import redact
 from rllib_evo.registry import ALGORITHMS
 from rllib_evo.settings import ConfigError
 
 BAD_INPUT = 2
 
 app = typer.Typer(
-    help="Train and evaluate the algorithms of rllib_evo.",
+    help="Train, evaluate, export and compare the algorithms of rllib_evo.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -27,6 +29,8 @@ app = typer.Typer(
 )
 app.command()(train)
 app.command()(evaluate)
+app.command()(export)
+app.command()(report)
 
 
 @app.command("list")

@@ -9,7 +9,8 @@ import typer
 from typer import Option
 
 from rllib_evo.cli.launch import Options, TrainingError, launch
-from rllib_evo.experiment import files, nested, resuming, spec, yaml_text
+from rllib_evo.core import nested
+from rllib_evo.experiment import files, resuming, spec, yaml_text
 from rllib_evo.experiment.spec import Experiment
 from rllib_evo.experiment.storage import Location
 from rllib_evo.settings import ConfigError, ConfigNotice
@@ -74,7 +75,7 @@ def train(
 ) -> None:
     """Train an algorithm, from an experiment file or from flags."""
     if wandb is not None:
-        raise ConfigError("There are no --wandb flags. Give Tune's `WandbLoggerCallback` to `tune.run` from Python.")
+        raise ConfigError("There are no --wandb flags. Name `WandbLoggerCallback` under the file's `callbacks`.")
     for flag, reason in _WITHOUT_EFFECT.items():
         if context.params[flag] is not None:
             warnings.warn(f"--{flag.replace('_', '-')} has no effect: {reason}.", ConfigNotice, stacklevel=1)

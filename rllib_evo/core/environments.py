@@ -81,6 +81,10 @@ def shared_source(env: Any) -> EnvSource:
     return source
 
 
+def spaces_of(factory: EnvFactory) -> tuple[gym.Space[Any], gym.Space[Any]]:
+    return _inspected(cloudpickle.dumps(factory), None)[0]
+
+
 @lru_cache(maxsize=16)
 def _inspected(pickled_factory: bytes, check: Callable[[Any], None] | None) -> tuple[tuple[Any, Any], str | None]:
     """Return the spaces, and what `check` finds lacking.

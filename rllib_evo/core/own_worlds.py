@@ -9,7 +9,7 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from rllib_evo.envs.batches import EnvBatch
 from rllib_evo.envs.catalogue import parallel_env
-from rllib_evo.envs.social.parallel import Infos, Observations
+from rllib_evo.envs.social.parallel import GridWorld, Infos, Observations
 
 
 class WorldEnv(MultiAgentEnv):
@@ -34,6 +34,9 @@ class WorldEnv(MultiAgentEnv):
         for flags in (terminated, truncated):
             flags["__all__"] = all(flags.values())
         return observations, rewards, terminated, truncated, infos
+
+    def world_metrics(self) -> dict[str, float]:
+        return self._env.world_metrics() if isinstance(self._env, GridWorld) else {}
 
     def render(self) -> np.ndarray:
         return self._env.render()

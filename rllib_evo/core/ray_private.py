@@ -196,6 +196,21 @@ def _is_over(context: TrainIterCtx, results: Any) -> bool:
 TrainIterCtx.should_stop = _is_over
 
 
+def connectors_of(algorithm: Any) -> tuple[Any, Any]:
+    """Return a stock algorithm's pipelines to and from its module, with the filters that its runners have agreed on."""
+    if runner := algorithm.env_runner:
+        return runner._env_to_module, runner._module_to_env
+    return algorithm.env_to_module_connector, algorithm.module_to_env_connector
+
+
+def fix_for_acting(pipeline: Any) -> None:
+    """Keep its filters from learning, and its tensors on the CPU."""
+    for connector in pipeline.connectors:
+        vars(connector).update(
+            {name: off for name, off in (("_update_stats", False), ("_device", None)) if hasattr(connector, name)}
+        )
+
+
 # Tune's trials
 
 _download_log = LoggerCallback._restore_from_remote

@@ -7,9 +7,10 @@ from typing import Any
 from ray.tune import PlacementGroupFactory
 
 from rllib_evo.algorithms.stock.config import StockConfig
+from rllib_evo.core import nested, redaction
 from rllib_evo.core.config import Config
 from rllib_evo.core.env_runner import EVALUATION_KEYS
-from rllib_evo.experiment import nested, redaction, schedulers, trials
+from rllib_evo.experiment import loggers, schedulers, trials
 from rllib_evo.experiment.pbt import Population
 from rllib_evo.experiment.spec import Experiment
 from rllib_evo.experiment.trials import PlannedTrial
@@ -31,6 +32,7 @@ def check(experiment: Experiment, planned: list[PlannedTrial]) -> list[Variant]:
     """Return the experiment's variants, or raise ConfigError."""
     algorithm, variants = experiment.algorithm, list[Variant]()
     with experiment.origin.blamed():
+        loggers.build(experiment.callbacks)
         scheduler = schedulers.build(experiment.scheduler, experiment.run, seed=0)
         for own in {repr(trial.own | {"seed": 0}): trial.own for trial in planned[::-1]}.values():
             point = trials.config_of(experiment, own)

@@ -13,9 +13,9 @@ from unittest import mock
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
 from rllib_evo.algorithms.policy_search import authors
-from rllib_evo.core import ray_private
+from rllib_evo.core import nested, ray_private
 from rllib_evo.core.translation import recording_renames, same
-from rllib_evo.experiment import nested, spec, yaml_text
+from rllib_evo.experiment import spec, yaml_text
 from rllib_evo.experiment.origin import Origin
 from rllib_evo.experiment.spec import Experiment
 from rllib_evo.settings import ConfigError

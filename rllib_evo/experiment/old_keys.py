@@ -37,9 +37,11 @@ _ADVICE = {
         "The request follows from the config: set `num_env_runners`, `num_gpus_per_trial` and the like.",
     ),
     **dict.fromkeys(
-        ("export_formats", "loggers", "search_alg", "trial_dirname_creator", "trial_name_creator"),
+        ("search_alg", "trial_dirname_creator", "trial_name_creator"),
         "Call `tune.run` from Python for that.",
     ),
+    "export_formats": "Use `rllib export` on the finished run.",
+    "loggers": "Name Tune's logger callbacks under `callbacks`.",
     "time_budget_s": "Give `time_total_s` under `stop`, which counts for each trial.",
 }
 _STEPS = (

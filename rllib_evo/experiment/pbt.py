@@ -14,11 +14,10 @@ from ray.tune.schedulers import PopulationBasedTraining
 from ray.tune.search.sample import Domain
 from ray.tune.utils import flatten_dict
 
-from rllib_evo.core import checkpoint, ray_private, rllib_keys
+from rllib_evo.core import checkpoint, nested, ray_private, rllib_keys
 from rllib_evo.core.checkpoint import Folder
-from rllib_evo.experiment import nested
+from rllib_evo.core.nested import Path
 from rllib_evo.experiment.distributions import draw, perturb
-from rllib_evo.experiment.nested import Path
 from rllib_evo.experiment.search_space import SearchSpace
 from rllib_evo.registry import tune_name
 from rllib_evo.settings import ConfigError

@@ -12,14 +12,14 @@ from typing import Any
 import filelock
 
 from rllib_evo.algorithms.stock.trainable import STOCK
-from rllib_evo.core import resources
+from rllib_evo.core import nested, resources
 from rllib_evo.core.algorithm import Algorithm
 from rllib_evo.core.checkpoint import MANIFEST, verify
 from rllib_evo.core.environments import shared_source
-from rllib_evo.experiment import journal, nested, provenance, resuming, storage, trials
+from rllib_evo.core.redaction import redacted
+from rllib_evo.experiment import journal, provenance, resuming, storage, trials
 from rllib_evo.experiment.checks import Variant, check
 from rllib_evo.experiment.journal import History
-from rllib_evo.experiment.redaction import redacted
 from rllib_evo.experiment.resuming import Standing
 from rllib_evo.experiment.spec import Experiment
 from rllib_evo.experiment.storage import Location
@@ -58,7 +58,10 @@ class Prepared:
             "resources_per_trial": _across([resources.total(each) for each in bundles]),
             "bundles": _across(bundles),
             "storage_path": experiment.storage_path,
-            **{key: getattr(experiment, key) for key in ("checkpoint_config", "scheduler", "max_failures", "restore")},
+            **{
+                key: getattr(experiment, key)
+                for key in ("checkpoint_config", "scheduler", "callbacks", "max_failures", "restore")
+            },
             "config": given | {key: _across([each.get(key) for each in settings]) for key in settings[0]},
         }
         return dict(redacted(description))

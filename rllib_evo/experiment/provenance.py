@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import Any
 
 from rllib_evo.core.checkpoint import Folder
-from rllib_evo.experiment.redaction import HIDDEN, is_secret_name, redact, redacted
+from rllib_evo.core.redaction import HIDDEN, is_secret_name, redact, redacted
 
 _GIT_TIMEOUT_S = 30
 

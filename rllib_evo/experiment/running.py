@@ -18,7 +18,7 @@ from ray.tune.utils.util import SafeFallbackEncoder
 
 from rllib_evo.core import checkpoint, ray_private
 from rllib_evo.core.checkpoint import Folder
-from rllib_evo.experiment import journal, schedulers, trials
+from rllib_evo.experiment import journal, loggers, schedulers, trials
 from rllib_evo.experiment.pbt import SCHEDULE
 from rllib_evo.experiment.resuming import Standing, meets
 from rllib_evo.experiment.signals import Interruption
@@ -62,7 +62,7 @@ def run_with_tune(
                 search_alg=source,
                 scheduler=schedulers.build(experiment.scheduler, experiment.run, seed),
                 stop=supervisor.brake,
-                callbacks=[supervisor, ray_private.SteadyCSVLogger()],
+                callbacks=[supervisor, *loggers.build(experiment.callbacks)],
                 raise_on_failed_trial=False,
                 verbose=0,
             )

@@ -8,7 +8,7 @@ import boto3
 from botocore import exceptions
 from botocore.config import Config
 
-from rllib_evo.experiment.redaction import redact
+from rllib_evo.core.redaction import redact
 from rllib_evo.settings import ConfigError
 
 _BAD_CREDENTIALS = {

@@ -9,10 +9,10 @@ from pydantic import TypeAdapter
 from ray.tune.utils import flatten_dict
 from typing_extensions import TypedDict
 
-from rllib_evo.core import ray_private
+from rllib_evo.core import nested, ray_private
 from rllib_evo.core.translation import recording_renames
 from rllib_evo.envs.retired import current_id
-from rllib_evo.experiment import nested, old_keys, schedulers
+from rllib_evo.experiment import loggers, old_keys, schedulers
 from rllib_evo.experiment.origin import Origin
 from rllib_evo.registry import Trainable, algorithm_named
 from rllib_evo.settings import ConfigError, ConfigNotice, Count, Number, PositiveCount, checked
@@ -37,7 +37,7 @@ _PLAIN_KEYS: dict[str, Any] = {
     "restore": str,
 }
 _VOCABULARY = old_keys.vocabulary(
-    ["run", "env", "config", "stop", "scheduler", *_PLAIN_KEYS]
+    ["run", "env", "config", "stop", "scheduler", "callbacks", *_PLAIN_KEYS]
     + [f"checkpoint_config.{key}" for key in CheckpointSettings.__annotations__]
 )
 
@@ -52,6 +52,8 @@ class Experiment:
     """A trial ends when any of these result keys reaches its value."""
     num_samples: int = 1
     scheduler: dict[str, Any] = field(default_factory=lambda: {"type": "fifo"})
+    callbacks: list[Any] = field(default_factory=list)
+    """Tune's, such as loggers."""
     storage_path: str = "~/ray_results"
     timezone: str = "UTC"
     """Of `{date}` in `storage_path`."""
@@ -113,6 +115,7 @@ class Experiment:
             **plain,
             checkpoint_config=checked("checkpoint_config", saving, TypeAdapter(CheckpointSettings)),
             scheduler=scheduler,
+            callbacks=loggers.read_section(entries.get("callbacks", self.callbacks)),
             renamed=self.renamed | renamed,
         )
         config = checked("config", entries.get("config", {}), TypeAdapter(dict[str, Any]))

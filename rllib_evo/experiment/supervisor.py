@@ -11,10 +11,10 @@ from ray.tune.utils import flatten_dict
 
 from rllib_evo.core import cluster, ray_private, resources
 from rllib_evo.core.checkpoint import TRIAL_RECORD, Folder, checkpoint_number
+from rllib_evo.core.redaction import redact
 from rllib_evo.experiment import journal, trials
 from rllib_evo.experiment.journal import Record
 from rllib_evo.experiment.pbt import SCHEDULE
-from rllib_evo.experiment.redaction import redact
 from rllib_evo.experiment.resuming import meets
 from rllib_evo.experiment.signals import Interruption
 from rllib_evo.experiment.spec import Experiment

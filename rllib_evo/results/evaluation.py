@@ -1,8 +1,11 @@
 """Scoring runs' policies on envs, without a Ray cluster."""
 
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -11,11 +14,14 @@ import numpy as np
 from rllib_evo.acting.meta_policy import MetaPolicy
 from rllib_evo.acting.pixel_policy import PixelPolicy
 from rllib_evo.acting.policy import Policy
-from rllib_evo.acting.scoring import score
+from rllib_evo.acting.scoring import Score, score
+from rllib_evo.acting.video import enlarged, recording
 from rllib_evo.core import checkpoint
 from rllib_evo.core.checkpoint import CheckpointError, Folder
 from rllib_evo.envs.agent_spaces import by_agent
 from rllib_evo.envs.catalogue import PAIRED
+from rllib_evo.envs.filming import filming
+from rllib_evo.envs.info import mean_by_key
 from rllib_evo.envs.multi_agent import AgentsEnv, as_agents
 from rllib_evo.envs.social.options import WORLDS
 from rllib_evo.envs.sources import EnvFactory, find_source
@@ -24,6 +30,8 @@ from rllib_evo.registry import ENVIRONMENTS
 from rllib_evo.results.policies import policy_in
 from rllib_evo.results.runs import Run, find_checkpoint
 from rllib_evo.settings import ConfigError
+
+_USUAL_FPS = 15
 
 
 @dataclass(frozen=True)
@@ -35,38 +43,46 @@ class _Match:
     env: AgentsEnv
 
 
+@dataclass(frozen=True)
+class Terms:
+    """How each policy is tried on each env."""
+
+    episodes: int | None = 10
+    steps: int | None = None
+    """No episode starts after this many steps."""
+    seed: int = 0
+    greedy: bool = False
+    adapt_steps: int | None = None
+    env_config: dict[str, Any] = field(default_factory=dict)
+    algorithm: str | None = None
+    """What the runs must be of."""
+    video: Path | None = None
+    """Of the first episode. With several pairs, each file gets a number."""
+
+
 def evaluate(run: Run, *, env: str | None = None, **options: Any) -> dict[str, Any]:
     """`evaluate_all` for one run and one env."""
-    return evaluate_all([run], [env], **options)[0]
+    return evaluate_all([run], [env], Terms(**options))[0]
 
 
-def evaluate_all(
-    runs: Sequence[Run],
-    envs: Sequence[str | None],
-    *,
-    episodes: int,
-    seed: int,
-    env_config: dict[str, Any] | None = None,
-    adapt_steps: int | None = None,
-) -> list[dict[str, Any]]:
+def evaluate_all(runs: Sequence[Run], envs: Sequence[str | None], terms: Terms) -> list[dict[str, Any]]:
     """Score each run on each env, where None is the run's own. Every pair is checked before any episode is played."""
     with ExitStack() as open_envs:
         matches = []
         for run in runs:
             policy = policy_in(folder := find_checkpoint(run))
-            if adapt_steps is not None and not isinstance(policy, MetaPolicy):
-                raise ConfigError(f"--adapt-steps needs a run of MAML, which {run} is not.")
+            _check_terms(run, folder, policy, terms)
             for name in envs:
                 factory = _own_factory(folder) if name is None else _named_factory(name, policy)
                 env = open_envs.enter_context(
-                    _built(replace(factory, env_config=factory.env_config | (env_config or {})))
+                    _built(replace(factory, env_config=factory.env_config | terms.env_config))
                 )
                 try:
                     check_same_spaces(policy, env, factory.name)
                 except ValueError as error:
                     raise ConfigError(str(error)) from None
                 matches.append(_Match(run, folder, policy, factory.name, env))
-        scores = [_scored(match, range(seed, seed + episodes), adapt_steps) for match in matches]
+        scores = [_scored(match, terms, number if matches[1:] else None) for number, match in enumerate(matches, 1)]
     for each in scores:
         means = [other["return_mean"] for other in scores if other["env"] == each["env"]]
         if len(runs) > 1 and len(means) > 1:  # of the runs' means, since episodes of one policy are not independent
@@ -74,11 +90,36 @@ def evaluate_all(
     return scores
 
 
-def _scored(match: _Match, seeds: range, adapt_steps: int | None) -> dict[str, Any]:
-    scores = [score(match.env, match.policy, seed, adapt_steps) for seed in seeds]
+def _check_terms(run: Run, folder: Folder, policy: Policy, terms: Terms) -> None:
+    if terms.adapt_steps is not None and not isinstance(policy, MetaPolicy):
+        raise ConfigError(f"--adapt-steps needs a run of MAML, which {run} is not.")
+    if terms.greedy and isinstance(policy, MetaPolicy):
+        raise ConfigError("--greedy cannot score a run of MAML, which adapts from the actions that it draws.")
+    if terms.algorithm and (saved := checkpoint.read_manifest(folder)["algorithm"]) != terms.algorithm:
+        raise ConfigError(f"--run is {terms.algorithm}, but {run} is a run of {saved}. Leave --run out.")
+
+
+def _episodes(match: _Match, terms: Terms, video: Path | None) -> list[Score]:
+    scores, steps = list[Score](), 0
+    while len(scores) < (terms.episodes or math.inf) and steps < (terms.steps or math.inf):
+        play = partial(score, match.env, match.policy, terms.seed + len(scores), terms.adapt_steps, greedy=terms.greedy)
+        if video and not scores:
+            env = match.env.env
+            with filming(env) as draw, recording(video, env.metadata.get("render_fps") or _USUAL_FPS) as add:
+                scores.append(play(watch=lambda: add(enlarged(draw()))))
+        else:
+            scores.append(play())
+        steps += scores[-1].length
+    return scores
+
+
+def _scored(match: _Match, terms: Terms, number: int | None) -> dict[str, Any]:
+    video = terms.video and (terms.video.with_stem(f"{terms.video.stem}-{number}") if number else terms.video)
+    scores = _episodes(match, terms, video)
+    social = mean_by_key([each.social for each in scores])
     returns, successes = [each.total_reward for each in scores], [each.success for each in scores]
     by_step = [each.returns_by_step for each in scores if each.returns_by_step]
-    outcome = {"successes": successes, "success_rate": sum(filter(None, successes)) / len(seeds)}
+    outcome = {"successes": successes, "success_rate": sum(filter(None, successes)) / len(scores)}
     return {
         "run": str(match.run),
         "checkpoint": match.folder.path,
@@ -88,6 +129,8 @@ def _scored(match: _Match, seeds: range, adapt_steps: int | None) -> dict[str, A
         **_spread(returns),
         **(outcome if any(each is not None for each in successes) else {}),
         **({"return_mean_by_step": np.mean(by_step, axis=0).tolist()} if by_step else {}),
+        **({"social": social} if social else {}),
+        **({"video": str(video)} if video else {}),
     }
 
 

@@ -7,6 +7,7 @@ from rllib_evo.acting.pixel_policy import PixelPolicy
 from rllib_evo.acting.policy import MLPPolicy, Policy
 from rllib_evo.acting.squad_policy import SquadPolicy
 from rllib_evo.acting.team_policy import TeamPolicy
+from rllib_evo.algorithms.stock.policy import RLlibPolicy
 from rllib_evo.core import checkpoint
 from rllib_evo.core.checkpoint import CheckpointError, Folder
 from rllib_evo.results.runs import Run, find_checkpoint
@@ -14,6 +15,7 @@ from rllib_evo.results.runs import Run, find_checkpoint
 _KINDS: dict[str, Callable[..., Policy]] = {
     "mlp": MLPPolicy,
     "pixels": PixelPolicy,
+    "rllib": RLlibPolicy,
     "team": TeamPolicy,
     "meta": MetaPolicy,
     "squad": SquadPolicy,

@@ -34,7 +34,9 @@ def find_checkpoint(run: Run) -> Folder:
         if posixpath.basename(name) == MANIFEST:
             by_trial[posixpath.dirname(posixpath.dirname(name))].append(posixpath.dirname(name))
     if not by_trial:
-        raise CheckpointError(f"{folder.path} holds no finished checkpoint of an rllib_evo algorithm.")
+        raise CheckpointError(
+            f"{folder.path} holds no finished checkpoint of an rllib_evo algorithm, or of `rllib train`."
+        )
     if len({posixpath.dirname(trial) for trial in by_trial}) > 1:
         raise CheckpointError(f"{folder.path} holds several experiments. Name one of its subfolders.")
     latest = [max((folder / name for name in names), key=_recency) for _, names in sorted(by_trial.items())]

@@ -4,6 +4,7 @@ import json
 from unittest import mock
 
 import gymnasium as gym
+import imageio.v3 as imageio
 import numpy as np
 import pytest
 
@@ -23,7 +24,9 @@ def runs(tmp_path):
         genome = np.array([0, np.arctanh(action / 2.5 - 1)])
         policy = MLPPolicy(env.observation_space, env.action_space, [], "relu", genome)
         (tmp_path / name).mkdir()
-        checkpoint.finish(Folder.at(tmp_path / name), {}, policy=policy.get_state(), env=factory, replay=[])
+        checkpoint.finish(
+            Folder.at(tmp_path / name), {"algorithm": "TD3"}, policy=policy.get_state(), env=factory, replay=[]
+        )
     return ["low", "middle", "high"]
 
 
@@ -66,3 +69,41 @@ def test_a_fault_anywhere_is_found_before_the_first_episode(rllib, runs, argumen
         status, _, errors = rllib("evaluate", *arguments)
     assert (status, score.called) == (2, False)
     assert message in errors
+
+
+def test_the_old_commands_steps_end_the_episodes_and_its_run_is_checked(rllib, runs):
+    def episodes(*flags):
+        return len(json.loads(rllib("evaluate", "low", "--json", *flags)[1])[0]["returns"])
+
+    assert (episodes("--steps", "25", "--run", "TD3"), episodes("--steps", "25", "--episodes", "3")) == (25, 3)
+    assert "is a run of TD3" in rllib("evaluate", "low", "--run", "PPO")[2]
+
+
+@pytest.mark.parametrize(
+    ("case", "settings", "name", "frames"),
+    [
+        ("MOA/PPO", {"env": "cleanup_env", "env_config": {"num_agents": 2}, "max_episode_steps": 6}, "new/a.gif", 7),
+        ("MAML", {}, "a.mp4", 11),
+        ("MERL", {"env": "rover_env", "env_config": {"horizon": 4}}, "a.mp4", 5),
+        ("TD3", {"env": "HalfCheetah-v5"}, "a.mp4", 21),
+    ],
+)
+def test_a_video_shows_the_first_episode_and_changes_no_score(rllib, build, tmp_path, case, settings, name, frames):
+    build(case, **settings).save(tmp_path / "run")
+    (plain,), (filmed,) = (
+        json.loads(rllib("evaluate", "run", "--json", "--episodes", "2", *flags)[1])
+        for flags in ([], ["--video", name])
+    )
+    assert filmed == plain | {"video": name}
+    assert ("equality" in plain.get("social", {})) == (case == "MOA/PPO")
+    video = imageio.imread(tmp_path / name, index=None)
+    assert len(video) == frames
+    assert min(video.shape[1:3]) >= 256
+    assert not np.array_equal(video[0], video[-1])
+
+
+def test_an_env_that_cannot_be_drawn_leaves_an_earlier_video_alone(rllib, runs, tmp_path):
+    (tmp_path / "a.gif").write_text("earlier")
+    status, _, errors = rllib("evaluate", "low", "--video", "a.gif")
+    assert (status, (tmp_path / "a.gif").read_text()) == (2, "earlier")
+    assert "render mode `rgb_array`" in errors

@@ -11,8 +11,8 @@ import pytest
 from servers import SECRET, Store, free_port
 
 from rllib_evo.core.checkpoint import Folder
+from rllib_evo.core.redaction import redact
 from rllib_evo.experiment import provenance, spec, storage
-from rllib_evo.experiment.redaction import redact
 
 
 def experiment_in(path, name="a", **entries):

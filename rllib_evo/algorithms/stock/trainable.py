@@ -1,5 +1,6 @@
-"""The Trainable that holds one of RLlib's algorithms. Its checkpoints are RLlib's own, plus the replay."""
+"""The Trainable that holds one of RLlib's algorithms. Its checkpoints are RLlib's, plus replay and policy."""
 
+import math
 import pickle
 from functools import partial
 from pathlib import Path
@@ -12,10 +13,12 @@ from ray.rllib.algorithms.registry import ALGORITHMS
 from ray.rllib.env.env_context import EnvContext
 
 from rllib_evo.algorithms.stock.config import StockConfig
-from rllib_evo.core import cluster, gpu_shares, ray_private, resources
-from rllib_evo.core.algorithm import OLD_RESULT_KEYS, STEPS
-from rllib_evo.core.environments import shared_source
-from rllib_evo.envs.sources import EnvSource, GymnasiumEntry
+from rllib_evo.algorithms.stock.policy import policy_state
+from rllib_evo.core import checkpoint, cluster, gpu_shares, ray_private, resources
+from rllib_evo.core.algorithm import OLD_RESULT_KEYS, RETURN, STEPS
+from rllib_evo.core.checkpoint import Folder
+from rllib_evo.core.environments import shared_source, spaces_of
+from rllib_evo.envs.sources import EnvFactory, EnvSource, GymnasiumEntry
 from rllib_evo.settings import ConfigError
 
 REPLAY = "replay_buffer.pkl"
@@ -42,6 +45,7 @@ class StockTrainable(tune.Trainable):
 
     def setup(self, config: dict[str, Any]) -> None:
         cluster.check_own_version()
+        self._stock, self._return, self._steps = self.config_class(config), math.nan, 0
         self.algorithm = _with_env(self.config_class(config)).build_algo()
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -57,6 +61,7 @@ class StockTrainable(tune.Trainable):
         result |= {old: runners.setdefault(key, float("nan")) for old, key in OLD_RESULT_KEYS.items()}
         result["timesteps_total"] = result[STEPS] = runners[STEPS] = int(result.get(STEPS) or 0)
         result["episodes_total"] = int(runners.get("num_episodes_lifetime", 0))
+        self._return, self._steps = float(runners[RETURN]), result[STEPS]
         return dict(result)
 
     def log_result(self, result: dict[str, Any]) -> None:
@@ -67,6 +72,24 @@ class StockTrainable(tune.Trainable):
         if (replay := self.algorithm.local_replay_buffer) is not None:
             with Path(checkpoint_dir, REPLAY).open("wb") as file:
                 pickle.dump(replay.get_state(), file)
+        self._save_policy(Folder.at(checkpoint_dir))
+
+    def _save_policy(self, folder: Folder) -> None:
+        """Add the files that `load_policy` reads. DreamerV3 and offline runs lack the usual connectors."""
+        name, config = self.config_class.algorithm_name, self._stock.rllib
+        if name == "DreamerV3" or config.is_offline:
+            return
+        factory = EnvFactory(
+            getattr(config.env, "__name__", str(config.env)),
+            shared_source(config.env),
+            EnvContext(config.env_config, 0),
+            self._stock.max_episode_steps,
+        )
+        spaces = spaces_of(factory)
+        about = {"algorithm": name, RETURN: self._return if math.isfinite(self._return) else None}
+        checkpoint.finish(
+            folder, about, policy=policy_state(self.algorithm, spaces, self._steps), env=factory, replay=[]
+        )
 
     def load_checkpoint(self, checkpoint_dir: str) -> None:
         learners = self.algorithm.learner_group

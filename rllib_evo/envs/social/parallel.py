@@ -62,7 +62,7 @@ class GridWorld(ParallelEnv):
         step = world.step(list(chosen[:, None]))
         is_over, terminated = not world.present.any(), bool(step.terminated.any())
         # None stands for NaN, which would make two equal episodes compare unequal.
-        metrics = {key: None if math.isnan(x) else x for key, x in world.info(0)[1].items()} if is_over else {}
+        metrics = {key: None if math.isnan(x) else x for key, x in self.world_metrics().items()} if is_over else {}
         self.agents = [] if is_over else agents
         raw_rewards = zip(agents, step.raw_rewards[0].tolist(), strict=True)
         return (
@@ -72,6 +72,10 @@ class GridWorld(ParallelEnv):
             dict.fromkeys(agents, is_over and not terminated),
             {agent: {UNTRANSFORMED_REWARD: reward, **metrics} for agent, reward in raw_rewards},
         )
+
+    def world_metrics(self) -> dict[str, float]:
+        """Of the episode so far."""
+        return self._world.info(0)[1]
 
     def render(self) -> np.ndarray:
         return self._world.render(0)

@@ -1,0 +1,31 @@
+"""`rllib export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from rllib_evo.cli.outputs import check_output
+from rllib_evo.cli.terminal import out as console
+from rllib_evo.cli.terminal import print_table
+from rllib_evo.results.export import FORMATS, exported
+from rllib_evo.results.graphs import PolicyGraph
+from rllib_evo.results.policies import load_policy
+
+
+def export(
+    run: Annotated[str, Argument(metavar="RUN", help="A checkpoint, trial or experiment folder.")],
+    out: Annotated[Path, Option(metavar="FILE", help="Ends in .onnx or .pt2.")],
+) -> None:
+    """Write a policy to a file that runs without Ray or this library."""
+    out = check_output(out, "--out", FORMATS)
+    graph = PolicyGraph(load_policy(run))
+    out.write_bytes(exported(graph, out.suffix.lower()))
+    inputs = graph.blank_inputs(1)
+    rows = [
+        [role, name, str(tensor.dtype).removeprefix("torch."), ", ".join(["batch", *map(str, tensor.shape[1:])])]
+        for role, tensors in (("input", inputs), ("output", graph(inputs)))
+        for name, tensor in tensors.items()
+    ]
+    console.print(f"The policy is in {out}")
+    print_table(["", "name", "type", "shape"], rows)

@@ -1,0 +1,1 @@
+"""From the logs of any runs to one page, and to figures for a paper."""

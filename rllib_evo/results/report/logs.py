@@ -1,0 +1,130 @@
+"""Finding trials, and reading their settings and results. Only text is read, so no run's code is needed or run."""
+
+import csv
+import io
+import json
+import posixpath
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+from ray.tune.utils import flatten_dict
+
+from rllib_evo.core import nested
+from rllib_evo.core.checkpoint import CheckpointError, Folder, checkpoint_number
+from rllib_evo.core.redaction import redacted
+
+STEPS, SECONDS, RETURN = "num_env_steps_sampled_lifetime", "time_total_s", "env_runners/episode_return_mean"
+STAGE = "transfer/stage"
+_OLD_NAMES = {"timesteps_total": STEPS, "episode_reward_mean": RETURN}
+_WANTED = re.compile(
+    "|".join([STEPS, SECONDS, RETURN, *_OLD_NAMES])
+    + r"|search/(gradient|plain)_fitness|(social|a3c)/(efficiency|equality|sustainability|peace)"
+    + r"|maml/(training|held_out)/step_\d+/episode_return_mean|merl/\w+_team_reward(_mean)?"
+    + r"|transfer/(round|stage|(source|target)_return)"
+)
+_LOGS = ("progress.csv", "result.json")
+
+
+@dataclass(frozen=True)
+class Trial:
+    experiment: str
+    name: str
+    algorithm: str
+    settings: dict[str, Any]
+    """With dots in the keys."""
+    columns: dict[str, np.ndarray]
+    population: dict[str, Any] | None
+    """Under PBT: the winner's record, or {} while there is none."""
+
+
+def read_trials(runs: Sequence[str]) -> list[Trial]:
+    """Each run is a trial's folder, an experiment's, or one that holds experiments."""
+    folders = {folder.path: folder for run in runs for folder in _trial_folders(run)}
+    trials = []
+    for folder in folders.values():
+        columns = _columns(folder)
+        if np.isfinite(columns.get(RETURN, [])).any() and columns.keys() >= {STEPS, SECONDS}:
+            trials.append(_trial(folder, columns))
+        else:
+            warnings.warn(f"{folder.path} has reported no return yet, and is left out.", stacklevel=1)
+    if not trials:
+        raise CheckpointError("None of these trials has reported a return yet.")
+    return trials
+
+
+def _trial_folders(run: str) -> list[Folder]:
+    folder = Folder.at(run)
+    if checkpoint_number(folder.path.rstrip("/")) >= 0:
+        folder = _parent(folder)
+    places = {posixpath.dirname(name) for name in folder.file_sizes() if posixpath.basename(name) in _LOGS}
+    if not places:
+        raise CheckpointError(f"{run} holds no trial's progress.csv or result.json.")
+    return [Folder(folder.filesystem, (folder / place).path.rstrip("/")) for place in sorted(places)]
+
+
+def _parent(folder: Folder) -> Folder:
+    return Folder(folder.filesystem, posixpath.dirname(folder.path.rstrip("/")))
+
+
+def _trial(folder: Folder, columns: dict[str, np.ndarray]) -> Trial:
+    parent, name = _parent(folder), posixpath.basename(folder.path)
+    about, own = _json(parent, "params.json"), _json(folder, "params.json")
+    # The command records every setting, and each trial only those that it was given.
+    shared = {key: value for key, value in _dotted(about.get("config", {})).items() if not nested.is_grid(value)}
+    is_population = about.get("scheduler", {}).get("type") == "pbt" or parent.has("pbt_schedule.json")
+    algorithm = about.get("run") or name.partition("_")[0]  # Tune's own folder names begin with it
+    population = _json(parent, "pbt_schedule.json") if is_population else None
+    return Trial(posixpath.basename(parent.path), name, algorithm, shared | _dotted(own), columns, population)
+
+
+def _dotted(config: dict[str, Any]) -> dict[str, Any]:
+    return {nested.dotted(path): value for path, value in nested.leaves(redacted(config)).items() if value != {}}
+
+
+def _json(folder: Folder, name: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(folder.read(name))) if folder.has(name) else {}
+    except (ValueError, TypeError) as error:
+        raise CheckpointError(f"{(folder / name).path} is damaged: {error}") from None
+
+
+def _columns(folder: Folder) -> dict[str, np.ndarray]:
+    name = next(name for name in _LOGS if folder.has(name))
+    try:
+        columns = _from_csv(folder.read(name)) if name == "progress.csv" else _from_json_lines(folder, name)
+    except ValueError as error:
+        raise CheckpointError(f"{(folder / name).path} is damaged: {error}") from None
+    for old, current in _OLD_NAMES.items():
+        if old in columns:
+            columns.setdefault(current, columns.pop(old))
+    return columns
+
+
+def _from_csv(content: bytes) -> dict[str, np.ndarray]:
+    whole_lines = memoryview(content)[: content.rfind(b"\n") + 1]  # a running trial may be in the middle of one
+    heading = next(csv.reader([content.partition(b"\n")[0].decode("utf-8-sig")]))
+    types = {name: pa.string() if name == STAGE else pa.float64() for name in heading if _WANTED.fullmatch(name)}
+    if not (types and whole_lines):
+        return {}
+    options = pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types))
+    table = pyarrow.csv.read_csv(pa.BufferReader(whole_lines), convert_options=options)
+    return {name: table[name].to_numpy() for name in types}
+
+
+def _from_json_lines(folder: Folder, name: str) -> dict[str, np.ndarray]:
+    rows = list(_results(folder, name))
+    keys = dict.fromkeys(key for row in rows for key in row)
+    return {key: np.array([row.get(key) for row in rows], object if key == STAGE else float) for key in keys}
+
+
+def _results(folder: Folder, name: str) -> Iterator[dict[str, Any]]:
+    for line in io.BytesIO(folder.read(name)):
+        if line.endswith(b"\n") and line.strip():
+            result = flatten_dict({key: value for key, value in json.loads(line).items() if key != "config"})
+            yield {key: value for key, value in result.items() if _WANTED.fullmatch(key)}
