@@ -1,4 +1,4 @@
-# PBT over the two weights of MOA, in Cleanup. Four trials take turns on 2 cores, for about an hour.
+# PBT over the two weights of MOA, in Cleanup. Four trials take turns on 2 cores.
 cleanup-moa-pbt:
   run: MOA
   env: cleanup_env
