@@ -152,3 +152,11 @@ def test_bad_input_is_refused_with_the_cause(rllib, tmp_path, arguments, message
     status, _, errors = rllib(*arguments.split())
     assert status == 2
     assert message in errors
+
+
+@pytest.mark.parametrize(("seeds", "reason"), [((0, 1, 2, 0), "repeated seeds"), ((None,) * 4, None)])
+def test_a_repeated_seed_is_no_independent_trial(tmp_path, seeds, reason):
+    for index, seed in enumerate(seeds):
+        write_trial(tmp_path / f"run-{index}/TD3_0", [0, 5], seed=seed)
+    ((group,),) = (section.groups for section in page.sections_of([str(tmp_path)]))
+    assert page.summary(group)["no_interval"] == reason

@@ -33,9 +33,12 @@ class Group:
         return " to ".join(str(self.settings[key]) for key in ("env", "target_env") if self.settings.get(key))
 
     @property
-    def is_population(self) -> bool:
-        """Its trials copy each other, so they are no independent seeds."""
-        return self.trials[0].population is not None
+    def dependence(self) -> str | None:
+        """Why its trials are no independent seeds, if they are not."""
+        if self.trials[0].population is not None:  # they copy each other
+            return "one population"
+        seeds = [text_of(seed) for trial in self.trials if (seed := trial.settings.get("seed")) is not None]
+        return "repeated seeds" if len(set(seeds)) < len(seeds) else None
 
     @cached_property
     def final_returns(self) -> np.ndarray:
@@ -49,7 +52,7 @@ class Group:
         return [trial.columns[key] for trial in self.trials if key in trial.columns]
 
     def estimate(self, values: np.ndarray) -> Estimate:
-        return estimate(values, are_independent=not self.is_population)
+        return estimate(values, are_independent=self.dependence is None)
 
 
 def grouped(trials: Sequence[Trial]) -> dict[str, list[Group]]:

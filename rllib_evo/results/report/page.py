@@ -58,7 +58,6 @@ def page(sections: Sequence[Section], title: str) -> str:
 
 def summary(group: Group) -> dict[str, Any]:
     low, high = (None, None) if group.final.interval is None else group.final.interval[:, 0].tolist()
-    reason = "one population" if group.is_population else "too few seeds"
     return {
         "env": group.env,
         "group": group.label,
@@ -67,7 +66,7 @@ def summary(group: Group) -> dict[str, Any]:
         "iqm": float(group.final.centre[0]),
         "low": low,
         "high": high,
-        "no_interval": reason if low is None else None,
+        "no_interval": (group.dependence or "too few seeds") if low is None else None,
         "min": float(group.final_returns.min()),
         "max": float(group.final_returns.max()),
         "steps": round(np.median([np.nanmax(each) for each in group.column(STEPS)])),
