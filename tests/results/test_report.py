@@ -160,3 +160,15 @@ def test_a_repeated_seed_is_no_independent_trial(tmp_path, seeds, reason):
         write_trial(tmp_path / f"run-{index}/TD3_0", [0, 5], seed=seed)
     ((group,),) = (section.groups for section in page.sections_of([str(tmp_path)]))
     assert page.summary(group)["no_interval"] == reason
+
+
+@pytest.mark.parametrize(
+    "abouts", [[{"scheduler": {"type": "pbt"}}] * 2, [{"restore": None}, {"restore": "earlier/checkpoint_000003"}]]
+)
+def test_other_populations_and_other_starting_checkpoints_are_other_groups(tmp_path, abouts):
+    for day, about in enumerate(abouts):
+        for index in range(2):
+            write_trial(tmp_path / f"day-{day}/run/TD3_{index}", [0, 10 * day], seed=2 * day + index)
+        (tmp_path / f"day-{day}/run/params.json").write_text(json.dumps(about))
+    (section,) = page.sections_of([str(tmp_path)])
+    assert [group.final_returns.tolist() for group in section.groups] == [[10, 10], [0, 0]]

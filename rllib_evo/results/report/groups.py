@@ -60,7 +60,8 @@ def grouped(trials: Sequence[Trial]) -> dict[str, list[Group]]:
     groups: dict[str, Group] = {}
     for trial in trials:
         settings = _shared_settings(trial, trials)
-        key = json.dumps([trial.algorithm, settings, trial.population is not None and trial.experiment], sort_keys=True)
+        population = trial.population is not None and trial.experiment_path
+        key = json.dumps([trial.algorithm, settings, population], sort_keys=True)
         groups.setdefault(key, Group(trial.algorithm, settings)).trials.append(trial)
     by_env = defaultdict(list)
     for group in sorted(groups.values(), key=lambda group: -group.final.centre[0]):
@@ -94,7 +95,7 @@ def _shared_settings(trial: Trial, trials: Sequence[Trial]) -> dict[str, Any]:
             key: int(value) if isinstance(value, float) and value.is_integer() else value
             for key, value in settings.items()
         }
-    peers = [other.settings for other in trials if other.experiment == trial.experiment]
+    peers = [other.settings for other in trials if other.experiment_path == trial.experiment_path]
     tuned = {
         nested.dotted(path) for step in trial.population.get("schedule", ()) for path in nested.leaves(step["values"])
     }

@@ -33,7 +33,7 @@ _LOGS = ("progress.csv", "result.json")
 
 @dataclass(frozen=True)
 class Trial:
-    experiment: str
+    experiment_path: str
     name: str
     algorithm: str
     settings: dict[str, Any]
@@ -41,6 +41,10 @@ class Trial:
     columns: dict[str, np.ndarray]
     population: dict[str, Any] | None
     """Under PBT: the winner's record, or {} while there is none."""
+
+    @property
+    def experiment(self) -> str:
+        return posixpath.basename(self.experiment_path)
 
 
 def read_trials(runs: Sequence[str]) -> list[Trial]:
@@ -80,7 +84,8 @@ def _trial(folder: Folder, columns: dict[str, np.ndarray]) -> Trial:
     is_population = about.get("scheduler", {}).get("type") == "pbt" or parent.has("pbt_schedule.json")
     algorithm = about.get("run") or name.partition("_")[0]  # Tune's own folder names begin with it
     population = _json(parent, "pbt_schedule.json") if is_population else None
-    return Trial(posixpath.basename(parent.path), name, algorithm, shared | _dotted(own), columns, population)
+    start = {"restore": about["restore"]} if about.get("restore") else {}
+    return Trial(parent.path, name, algorithm, shared | _dotted(own) | start, columns, population)
 
 
 def _dotted(config: dict[str, Any]) -> dict[str, Any]:
