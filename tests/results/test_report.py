@@ -172,3 +172,8 @@ def test_other_populations_and_other_starting_checkpoints_are_other_groups(tmp_p
         (tmp_path / f"day-{day}/run/params.json").write_text(json.dumps(about))
     (section,) = page.sections_of([str(tmp_path)])
     assert [group.final_returns.tolist() for group in section.groups] == [[10, 10], [0, 0]]
+
+
+def test_a3c_has_the_social_charts_too(tmp_path):
+    write_trial(tmp_path / "A3C_0", [0, 1], more={"a3c/equality": [0.5, 0.75]})
+    assert charts_of(tmp_path)["Equality"].lines[0].y.centre[[0, -1]].tolist() == [0.5, 0.75]

@@ -21,10 +21,12 @@ from rllib_evo.core.redaction import redacted
 
 STEPS, SECONDS, RETURN = "num_env_steps_sampled_lifetime", "time_total_s", "env_runners/episode_return_mean"
 STAGE = "transfer/stage"
-_OLD_NAMES = {"timesteps_total": STEPS, "episode_reward_mean": RETURN}
+_SOCIAL = ("efficiency", "equality", "sustainability", "peace")
+_OTHER_NAMES = {"timesteps_total": STEPS, "episode_reward_mean": RETURN}
+_OTHER_NAMES |= {f"a3c/{name}": f"social/{name}" for name in _SOCIAL}
 _WANTED = re.compile(
-    "|".join([STEPS, SECONDS, RETURN, *_OLD_NAMES])
-    + r"|search/(gradient|plain)_fitness|(social|a3c)/(efficiency|equality|sustainability|peace)"
+    "|".join([SECONDS, *_OTHER_NAMES, *_OTHER_NAMES.values()])
+    + r"|search/(gradient|plain)_fitness"
     + r"|maml/(training|held_out)/step_\d+/episode_return_mean|merl/\w+_team_reward(_mean)?"
     + r"|transfer/(round|stage|(source|target)_return)"
 )
@@ -105,7 +107,7 @@ def _columns(folder: Folder) -> dict[str, np.ndarray]:
         columns = _from_csv(folder.read(name)) if name == "progress.csv" else _from_json_lines(folder, name)
     except ValueError as error:
         raise CheckpointError(f"{(folder / name).path} is damaged: {error}") from None
-    for old, current in _OLD_NAMES.items():
+    for old, current in _OTHER_NAMES.items():
         if old in columns:
             columns.setdefault(current, columns.pop(old))
     return columns
