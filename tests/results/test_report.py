@@ -177,3 +177,14 @@ def test_other_populations_and_other_starting_checkpoints_are_other_groups(tmp_p
 def test_a3c_has_the_social_charts_too(tmp_path):
     write_trial(tmp_path / "A3C_0", [0, 1], more={"a3c/equality": [0.5, 0.75]})
     assert charts_of(tmp_path)["Equality"].lines[0].y.centre[[0, -1]].tolist() == [0.5, 0.75]
+
+
+def test_a_return_that_the_first_result_lacked_is_read_from_the_json_log(tmp_path):
+    write_trial(tmp_path / "PPO_0", [None, 7], log="result.json")
+    (tmp_path / "PPO_0/progress.csv").write_text("num_env_steps_sampled_lifetime,time_total_s\n100,1\n200,2\n")
+    assert charts_of(tmp_path)["Return against steps"].lines[0].y.centre.tolist() == [7]
+
+
+def test_a_long_log_may_hold_values_of_several_lines(tmp_path):
+    write_trial(tmp_path / "X_0", [3] * 3000, more={"matrix": [str(np.eye(16))] * 3000})
+    assert charts_of(tmp_path)["Return against steps"].lines[0].x[-1] == 300_000

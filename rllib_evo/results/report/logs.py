@@ -102,7 +102,12 @@ def _json(folder: Folder, name: str) -> dict[str, Any]:
 
 
 def _columns(folder: Folder) -> dict[str, np.ndarray]:
-    name = next(name for name in _LOGS if folder.has(name))
+    """Tune's CSV file has only the columns of the first result, which may have come before any episode ended."""
+    logs = (_columns_in(folder, name) for name in _LOGS if folder.has(name))
+    return next((columns for columns in logs if RETURN in columns), {})
+
+
+def _columns_in(folder: Folder, name: str) -> dict[str, np.ndarray]:
     try:
         columns = _from_csv(folder.read(name)) if name == "progress.csv" else _from_json_lines(folder, name)
     except ValueError as error:
@@ -120,7 +125,8 @@ def _from_csv(content: bytes) -> dict[str, np.ndarray]:
     if not (types and whole_lines):
         return {}
     options = pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types))
-    table = pyarrow.csv.read_csv(pa.BufferReader(whole_lines), convert_options=options)
+    parsing = pyarrow.csv.ParseOptions(newlines_in_values=True)  # as in the text of an array
+    table = pyarrow.csv.read_csv(pa.BufferReader(whole_lines), parse_options=parsing, convert_options=options)
     return {name: table[name].to_numpy() for name in types}
 
 
