@@ -188,3 +188,14 @@ def test_a_return_that_the_first_result_lacked_is_read_from_the_json_log(tmp_pat
 def test_a_long_log_may_hold_values_of_several_lines(tmp_path):
     write_trial(tmp_path / "X_0", [3] * 3000, more={"matrix": [str(np.eye(16))] * 3000})
     assert charts_of(tmp_path)["Return against steps"].lines[0].x[-1] == 300_000
+
+
+def test_the_labels_of_a_sweep_keep_the_values_that_differ(tmp_path):
+    for index, (width, size) in enumerate([(400, 10), (400, 20), (64, 20)]):
+        settings = {"model_config": {"fcnet_hiddens": [width, width]}, "population_size": size, "lr": 1 / width}
+        write_trial(tmp_path / f"halfcheetah-aesrl/X_{index}", [-index], **settings)
+    assert [line.label for line in charts_of(tmp_path)["Return against steps"].lines] == [
+        "lr=0.0025 fcnet_hiddens=[400, 400] population_size=10",
+        "lr=0.0025 fcnet_hiddens=[400, 400] population_size=20",
+        "lr=0.015625 fcnet_hiddens=[64, 64] population_size=20",
+    ]

@@ -13,7 +13,7 @@ from rllib_evo.core import nested
 from rllib_evo.results.report.logs import RETURN, Trial
 from rllib_evo.results.report.statistics import Estimate, estimate
 
-_LONGEST_LABEL = 48
+_LONGEST_LABEL = 64
 
 
 @dataclass(eq=False)
@@ -112,11 +112,20 @@ def _label(groups: list[Group]) -> None:
     keys = {name: differing([group for group in groups if group.experiment == name]) for name in names}
     for group in groups:
         name = group.experiment
-        values = [f"{key}={text_of(group.settings.get(key, 'default'))}" for key in keys[name]]
-        label = " ".join([name, *values])
+        values = [f"{_short(key, keys[name])}={text_of(group.settings.get(key, 'default'))}" for key in keys[name]]
+        group.label = " ".join([name, *values])
+    is_name_in_the_way = len(names) == 1 and groups[1:] and max(len(each.label) for each in groups) > _LONGEST_LABEL
+    for group in groups:
+        label = (is_name_in_the_way and group.label[len(group.experiment) + 1 :]) or group.label
         group.label = label if len(label) <= _LONGEST_LABEL else f"{label[: _LONGEST_LABEL - 1]}…"
     counts, seen = Counter(group.label for group in groups), Counter[str]()
     for group in groups:
         if counts[group.label] > 1:
             seen[group.label] += 1
             group.label += f" ({seen[group.label]})"
+
+
+def _short(key: str, keys: Sequence[str]) -> str:
+    """Return its last part, unless another key ends the same."""
+    last = key.rpartition(".")[2]
+    return last if sum(other.rpartition(".")[2] == last for other in keys) == 1 else key

@@ -20,6 +20,9 @@ from rllib_evo.results.report.logs import SECONDS, STEPS, read_trials
 from rllib_evo.results.report.statistics import FEWEST_SEEDS, RESAMPLES
 from rllib_evo.version import VERSION
 
+_LONGEST_NAME = 200
+"""In bytes. File systems allow 255."""
+
 
 @dataclass(frozen=True)
 class Section:
@@ -87,6 +90,7 @@ def figure_files(sections: Sequence[Section]) -> Iterator[tuple[str, bytes]]:
     for section in sections:
         for chart in section.charts:
             name = re.sub(r"\W+", "-", f"{section.env[:60]} {chart.title[:60]} {chart.subject}".lower()).strip("-")
+            name = name.encode()[:_LONGEST_NAME].decode(errors="ignore")
             while name in used:
                 name += "_"
             used.add(name)
