@@ -199,3 +199,11 @@ def test_the_labels_of_a_sweep_keep_the_values_that_differ(tmp_path):
         "lr=0.0025 fcnet_hiddens=[400, 400] population_size=20",
         "lr=0.015625 fcnet_hiddens=[64, 64] population_size=20",
     ]
+
+
+@pytest.mark.parametrize(("lengths", "text"), [((20, 20, 2), "200 to 2,000"), ((20, 20, 19), "2,000")])
+def test_the_table_shows_when_a_trial_is_far_behind(tmp_path, lengths, text):
+    for seed, length in enumerate(lengths):
+        write_trial(tmp_path / f"X_{seed}", range(length), seed=seed)
+    (section,) = page.sections_of([str(tmp_path)])
+    assert f'<td class="number">{text}</td>' in page.page([page.Section(section.env, section.groups, [])], "")

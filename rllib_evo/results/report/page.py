@@ -45,7 +45,7 @@ def sections_of(runs: Sequence[str]) -> list[Section]:
 def page(sections: Sequence[Section], title: str) -> str:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"text": text_of, "figure": figure_text, "svg": _inline_svg, "summary": summary}
-    environment.filters["clock"] = lambda seconds: timedelta(seconds=round(seconds))
+    environment.filters |= {"steps": steps_text, "clock": lambda seconds: timedelta(seconds=round(seconds))}
     return environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8")).render(
         title=title,
         sections=sections,
@@ -75,6 +75,13 @@ def summary(group: Group) -> dict[str, Any]:
         "steps": round(np.median([np.nanmax(each) for each in group.column(STEPS)])),
         "seconds": float(np.median([np.nanmax(each) for each in group.column(SECONDS)])),
     }
+
+
+def steps_text(group: Group) -> str:
+    """A range, if some trials have come much further than others: their final returns are then not alike."""
+    steps = [np.nanmax(each) for each in group.column(STEPS)]
+    shown = [min(steps), max(steps)] if min(steps) < 0.9 * max(steps) else [np.median(steps)]
+    return " to ".join(map(figure_text, shown))
 
 
 def figure_text(value: float) -> str:
