@@ -70,7 +70,7 @@ def evaluate_all(runs: Sequence[Run], envs: Sequence[str | None], terms: Terms) 
     with ExitStack() as open_envs:
         matches = []
         for run in runs:
-            policy = policy_in(folder := find_checkpoint(run))
+            policy = policy_in(folder := find_checkpoint(run, [checkpoint.POLICY, checkpoint.ENV]))
             _check_terms(run, folder, policy, terms)
             for name in envs:
                 factory = _own_factory(folder) if name is None else _named_factory(name, policy)

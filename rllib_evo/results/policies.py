@@ -27,7 +27,7 @@ def load_policy(run: Run) -> Policy:
 
     Checkpoints are pickles, which can run code: load only those of people you trust.
     """
-    return policy_in(find_checkpoint(run))
+    return policy_in(find_checkpoint(run, [checkpoint.POLICY]))
 
 
 def policy_in(folder: Folder) -> Policy:

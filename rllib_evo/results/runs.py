@@ -3,8 +3,10 @@
 import math
 import os
 import posixpath
+import warnings
 from collections import defaultdict
-from typing import TypeAlias
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
 from ray.tune import Checkpoint
 
@@ -14,15 +16,17 @@ from rllib_evo.core.checkpoint import (
     CutShortError,
     Folder,
     checkpoint_number,
-    read_manifest,
     verify,
 )
 
 Run: TypeAlias = str | os.PathLike[str] | Checkpoint
 
 
-def find_checkpoint(run: Run) -> Folder:
-    """Return `run` itself, a trial's latest checkpoint, or that of an experiment's best trial."""
+def find_checkpoint(run: Run, needed: Sequence[str] = ()) -> Folder:
+    """Return `run` itself, a trial's latest checkpoint, or that of an experiment's best trial.
+
+    One is passed over if a `needed` file is incomplete. By default, all are needed.
+    """
     folder = Folder(run.filesystem, run.path) if isinstance(run, Checkpoint) else Folder.at(run)
     files = folder.file_sizes()
     if not files:
@@ -39,25 +43,31 @@ def find_checkpoint(run: Run) -> Folder:
         )
     if len({posixpath.dirname(trial) for trial in by_trial}) > 1:
         raise CheckpointError(f"{folder.path} holds several experiments. Name one of its subfolders.")
-    latest = [max((folder / name for name in names), key=_recency) for _, names in sorted(by_trial.items())]
-    return max(latest, key=lambda checkpoint: (_is_whole(checkpoint), _reported_return(checkpoint)))
+    latest = [_latest([folder / name for name in names], needed) for _, names in sorted(by_trial.items())]
+    return max(latest, key=lambda saved: (saved.is_whole, saved.reported_return)).folder
 
 
-def _is_whole(checkpoint: Folder) -> bool:
+class _Saved(NamedTuple):
+    folder: Folder
+    is_whole: bool = False
+    saved_at: float = 0
+    reported_return: float = -math.inf
+
+
+def _latest(checkpoints: list[Folder], needed: Sequence[str]) -> _Saved:
+    """The number goes before the time: a checkpoint that PBT copied keeps the donor's."""
+    saved = [_inspected(checkpoint, needed) for checkpoint in checkpoints]
+    saved.sort(key=lambda each: (checkpoint_number(each.folder.path), each.saved_at), reverse=True)
+    if not saved[0].is_whole:
+        warnings.warn(f"The checkpoint {saved[0].folder.path} is incomplete. Any whole one goes first.", stacklevel=1)
+    return next((each for each in saved if each.is_whole), saved[0])
+
+
+def _inspected(checkpoint: Folder, needed: Sequence[str]) -> _Saved:
     """Tune uploads a checkpoint's files in any order, so the manifest may be there without the rest."""
     try:
-        verify(checkpoint)
+        manifest, *_ = [verify(checkpoint, only=name) for name in needed] or [verify(checkpoint)]
     except CutShortError:
-        return False
-    return True
-
-
-def _recency(checkpoint: Folder) -> tuple[bool, int, float]:
-    """The number goes first: a checkpoint that PBT copied keeps the donor's time."""
-    is_whole = _is_whole(checkpoint)
-    return is_whole, checkpoint_number(checkpoint.path), read_manifest(checkpoint)["saved_at"] if is_whole else 0
-
-
-def _reported_return(checkpoint: Folder) -> float:
-    reported = read_manifest(checkpoint)["episode_return_mean"] if _is_whole(checkpoint) else None
-    return -math.inf if reported is None else float(reported)
+        return _Saved(checkpoint)
+    reported = manifest["episode_return_mean"]
+    return _Saved(checkpoint, True, manifest["saved_at"], -math.inf if reported is None else float(reported))

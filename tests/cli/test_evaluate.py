@@ -1,6 +1,7 @@
 """`rllib evaluate`, on policies and envs of known return."""
 
 import json
+import shutil
 from unittest import mock
 
 import gymnasium as gym
@@ -24,9 +25,9 @@ def runs(tmp_path):
         genome = np.array([0, np.arctanh(action / 2.5 - 1)])
         policy = MLPPolicy(env.observation_space, env.action_space, [], "relu", genome)
         (tmp_path / name).mkdir()
-        checkpoint.finish(
-            Folder.at(tmp_path / name), {"algorithm": "TD3"}, policy=policy.get_state(), env=factory, replay=[]
-        )
+        about = {"algorithm": "TD3", "episode_return_mean": action - 4}
+        replay = [np.zeros(3)]
+        checkpoint.finish(Folder.at(tmp_path / name), about, policy=policy.get_state(), env=factory, replay=replay)
     return ["low", "middle", "high"]
 
 
@@ -107,3 +108,18 @@ def test_an_env_that_cannot_be_drawn_leaves_an_earlier_video_alone(rllib, runs, 
     status, _, errors = rllib("evaluate", "low", "--video", "a.gif")
     assert (status, (tmp_path / "a.gif").read_text()) == (2, "earlier")
     assert "render mode `rgb_array`" in errors
+
+
+def test_the_best_trial_needs_no_replay_and_one_that_is_passed_over_is_named(rllib, runs, tmp_path):
+    def evaluated():
+        _, output, errors = rllib("evaluate", "experiment", "--json", "--episodes", "1")
+        return round(json.loads(output)[0]["return_mean"], 3), errors
+
+    for index, run in enumerate(runs):
+        shutil.rmtree(tmp_path / run / "replay")
+        shutil.copytree(tmp_path / run, tmp_path / f"experiment/{index}/checkpoint_000000")
+    assert evaluated() == (0, "")
+    (tmp_path / "experiment/2/checkpoint_000000/policy.pkl").write_bytes(b"")
+    second_best, errors = evaluated()
+    assert second_best == -1.5
+    assert "2/checkpoint_000000 is incomplete" in errors
