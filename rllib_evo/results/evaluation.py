@@ -28,7 +28,7 @@ from rllib_evo.envs.sources import EnvFactory, find_source
 from rllib_evo.envs.spaces import check_same_spaces
 from rllib_evo.registry import ENVIRONMENTS
 from rllib_evo.results.policies import policy_in
-from rllib_evo.results.runs import Run, find_checkpoint
+from rllib_evo.results.runs import Run, find_checkpoint, reading
 from rllib_evo.settings import ConfigError
 
 _USUAL_FPS = 15
@@ -140,7 +140,8 @@ def _spread(returns: list[float]) -> dict[str, float]:
 
 def _own_factory(folder: Folder) -> EnvFactory:
     try:
-        factory: EnvFactory = checkpoint.load(folder, checkpoint.ENV)
+        with reading(folder.path):
+            factory: EnvFactory = checkpoint.load(folder, checkpoint.ENV)
     except ImportError as error:
         raise _cannot_import(folder.path, error) from error
     return factory

@@ -10,7 +10,7 @@ from rllib_evo.acting.team_policy import TeamPolicy
 from rllib_evo.algorithms.stock.policy import RLlibPolicy
 from rllib_evo.core import checkpoint
 from rllib_evo.core.checkpoint import CheckpointError, Folder
-from rllib_evo.results.runs import Run, find_checkpoint
+from rllib_evo.results.runs import Run, find_checkpoint, reading
 
 _KINDS: dict[str, Callable[..., Policy]] = {
     "mlp": MLPPolicy,
@@ -32,7 +32,8 @@ def load_policy(run: Run) -> Policy:
 
 def policy_in(folder: Folder) -> Policy:
     try:
-        state = checkpoint.load(folder, checkpoint.POLICY)
+        with reading(folder.path):
+            state = checkpoint.load(folder, checkpoint.POLICY)
         return _KINDS[state.pop("kind")](**state)
     except ImportError as error:
         raise CheckpointError(

@@ -2,12 +2,15 @@
 
 import math
 import os
+import pickle
 import posixpath
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
+from pyarrow import ArrowInvalid
 from ray.tune import Checkpoint
 
 from rllib_evo.core.checkpoint import (
@@ -18,8 +21,20 @@ from rllib_evo.core.checkpoint import (
     checkpoint_number,
     verify,
 )
+from rllib_evo.core.redaction import redact
 
 Run: TypeAlias = str | os.PathLike[str] | Checkpoint
+
+
+@contextmanager
+def reading(place: object) -> Iterator[None]:
+    """Explain a store that does not answer, a file that may not be read, or a damaged pickle."""
+    try:
+        yield
+    except (OSError, ArrowInvalid) as error:
+        raise CheckpointError(redact(f"Cannot read {place}: {error}")) from error
+    except (pickle.UnpicklingError, EOFError) as error:
+        raise CheckpointError(f"The checkpoint {place} is damaged: {error}") from error
 
 
 def find_checkpoint(run: Run, needed: Sequence[str] = ()) -> Folder:
@@ -27,7 +42,13 @@ def find_checkpoint(run: Run, needed: Sequence[str] = ()) -> Folder:
 
     One is passed over if a `needed` file is incomplete. By default, all are needed.
     """
-    folder = Folder(run.filesystem, run.path) if isinstance(run, Checkpoint) else Folder.at(run)
+    with reading(run):
+        return _checkpoint_in(
+            Folder(run.filesystem, run.path) if isinstance(run, Checkpoint) else Folder.at(run), needed
+        )
+
+
+def _checkpoint_in(folder: Folder, needed: Sequence[str]) -> Folder:
     files = folder.file_sizes()
     if not files:
         raise CheckpointError(f"{folder.path} is not a folder with a run in it.")

@@ -123,3 +123,18 @@ def test_the_best_trial_needs_no_replay_and_one_that_is_passed_over_is_named(rll
     second_best, errors = evaluated()
     assert second_best == -1.5
     assert "2/checkpoint_000000 is incomplete" in errors
+
+
+@pytest.mark.parametrize("command", ["evaluate", "report"])
+def test_a_store_that_does_not_answer_is_named(rllib, command):
+    with mock.patch.object(Folder, "file_sizes", side_effect=OSError("Could not connect")):
+        assert rllib(command, "run") == (2, "", "Error: Cannot read run: Could not connect\n")
+
+
+@pytest.mark.parametrize("name", [checkpoint.POLICY, checkpoint.ENV])
+def test_a_file_of_the_right_size_may_still_be_damaged(rllib, runs, tmp_path, name):
+    file = tmp_path / "low" / name
+    file.write_bytes(bytes(file.stat().st_size))
+    status, _, errors = rllib("evaluate", "low")
+    assert status == 2
+    assert "low is damaged" in errors

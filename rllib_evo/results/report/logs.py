@@ -18,6 +18,7 @@ from ray.tune.utils import flatten_dict
 from rllib_evo.core import nested
 from rllib_evo.core.checkpoint import CheckpointError, Folder, checkpoint_number
 from rllib_evo.core.redaction import redacted
+from rllib_evo.results.runs import reading
 
 STEPS, SECONDS, RETURN = "num_env_steps_sampled_lifetime", "time_total_s", "env_runners/episode_return_mean"
 STAGE = "transfer/stage"
@@ -51,14 +52,17 @@ class Trial:
 
 def read_trials(runs: Sequence[str]) -> list[Trial]:
     """Each run is a trial's folder, an experiment's, or one that holds experiments."""
-    folders = {folder.path: folder for run in runs for folder in _trial_folders(run)}
-    trials = []
+    folders, trials = dict[str, Folder](), []
+    for run in runs:
+        with reading(run):
+            folders |= {folder.path: folder for folder in _trial_folders(run)}
     for folder in folders.values():
-        columns = _columns(folder)
-        if np.isfinite(columns.get(RETURN, [])).any() and columns.keys() >= {STEPS, SECONDS}:
-            trials.append(_trial(folder, columns))
-        else:
-            warnings.warn(f"{folder.path} has reported no return yet, and is left out.", stacklevel=1)
+        with reading(folder.path):
+            columns = _columns(folder)
+            if np.isfinite(columns.get(RETURN, [])).any() and columns.keys() >= {STEPS, SECONDS}:
+                trials.append(_trial(folder, columns))
+            else:
+                warnings.warn(f"{folder.path} has reported no return yet, and is left out.", stacklevel=1)
     if not trials:
         raise CheckpointError("None of these trials has reported a return yet.")
     return trials
