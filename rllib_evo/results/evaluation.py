@@ -18,6 +18,7 @@ from rllib_evo.acting.scoring import Score, score
 from rllib_evo.acting.video import enlarged, recording
 from rllib_evo.core import checkpoint
 from rllib_evo.core.checkpoint import CheckpointError, Folder
+from rllib_evo.core.redaction import redact
 from rllib_evo.envs.agent_spaces import by_agent
 from rllib_evo.envs.catalogue import PAIRED
 from rllib_evo.envs.filming import filming
@@ -121,8 +122,7 @@ def _scored(match: _Match, terms: Terms, number: int | None) -> dict[str, Any]:
     by_step = [each.returns_by_step for each in scores if each.returns_by_step]
     outcome = {"successes": successes, "success_rate": sum(filter(None, successes)) / len(scores)}
     return {
-        "run": str(match.run),
-        "checkpoint": match.folder.path,
+        **_addresses(match),
         "env": match.env_name,
         "returns": returns,
         "lengths": [each.length for each in scores],
@@ -132,6 +132,15 @@ def _scored(match: _Match, terms: Terms, number: int | None) -> dict[str, Any]:
         **({"social": social} if social else {}),
         **({"video": str(video)} if video else {}),
     }
+
+
+def _addresses(match: _Match) -> dict[str, str]:
+    """Scores are stored and passed on, so a URI loses any credentials."""
+    if not (isinstance(match.run, str) and "://" in match.run):
+        return {"run": str(match.run), "checkpoint": match.folder.path}
+    address, mark, query = match.run.partition("?")
+    inside = match.folder.path.removeprefix(Folder.at(match.run).path.rstrip("/"))
+    return {"run": redact(match.run), "checkpoint": redact(f"{address.rstrip('/')}{inside}{mark}{query}")}
 
 
 def _spread(returns: list[float]) -> dict[str, float]:

@@ -138,3 +138,11 @@ def test_a_file_of_the_right_size_may_still_be_damaged(rllib, runs, tmp_path, na
     status, _, errors = rllib("evaluate", "low")
     assert status == 2
     assert "low is damaged" in errors
+
+
+def test_a_uri_gives_its_checkpoint_as_a_uri_and_no_credentials(rllib, runs, tmp_path):
+    shutil.copytree(tmp_path / "low", tmp_path / "trial/checkpoint_000000")
+    uri = (tmp_path / "trial").as_uri()
+    (score,) = json.loads(rllib("evaluate", f"{uri}/?token=hunter22", "--json")[1])
+    assert score["checkpoint"] == f"{uri}/checkpoint_000000?token=REDACTED"
+    assert ["hunter22" in file.read_text() for file in (tmp_path / "trial/evaluation").iterdir()] == [False, False]
