@@ -10,6 +10,8 @@ import imageio.v2 as imageio
 import numpy as np
 from PIL import Image, ImageDraw
 
+from rllib_evo.settings import ConfigError
+
 FORMATS = (".mp4", ".gif")
 SMALLEST_SIDE = 256
 _LINE_HEIGHT = 14
@@ -42,7 +44,10 @@ def recording(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
         writer: Any = imageio.get_writer(draft, **options)
         with writer:
             yield lambda frame: writer.append_data(_with_even_sides(frame))
-        path.write_bytes(draft.read_bytes())
+        try:
+            path.write_bytes(draft.read_bytes())
+        except OSError as error:
+            raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def mp4(frames: Iterable[np.ndarray], fps: float) -> bytes:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from rllib_evo.cli.outputs import check_output
+from rllib_evo.cli.outputs import check_output, write_output
 from rllib_evo.cli.terminal import out as console
 from rllib_evo.cli.terminal import print_table
 from rllib_evo.results.export import FORMATS, exported
@@ -20,7 +20,7 @@ def export(
     """Write a policy to a file that runs without Ray or this library."""
     out = check_output(out, "--out", FORMATS)
     graph = PolicyGraph(load_policy(run))
-    out.write_bytes(exported(graph, out.suffix.lower()))
+    write_output(out, exported(graph, out.suffix.lower()))
     inputs = graph.blank_inputs(1)
     rows = [
         [role, name, str(tensor.dtype).removeprefix("torch."), ", ".join(["batch", *map(str, tensor.shape[1:])])]

@@ -12,7 +12,7 @@ def check_output(path: Path, flag: str, suffixes: Sequence[str]) -> Path:
     if path.suffix.lower() not in suffixes:
         raise ConfigError(f"{flag} cannot be {path}: it should end in {' or '.join(suffixes)}.")
     path = check_folder(path.parent, flag) / path.name
-    if path.is_dir() or (path.exists() and not os.access(path, os.W_OK)):
+    if os.path.isdir(path) or (os.path.exists(path) and not os.access(path, os.W_OK)):
         raise ConfigError(f"{flag} cannot be {path}: that is a folder, or read-only.")
     return path
 
@@ -28,3 +28,10 @@ def check_folder(path: Path, flag: str) -> Path:
     if not os.access(path, os.W_OK):
         raise ConfigError(f"{flag} cannot write to {path}: it is read-only.")
     return path
+
+
+def write_output(path: Path, content: bytes) -> None:
+    try:
+        path.write_bytes(content)
+    except OSError as error:
+        raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from rllib_evo.cli.outputs import check_folder, check_output
+from rllib_evo.cli.outputs import check_folder, check_output, write_output
 from rllib_evo.cli.terminal import number, print_table
 from rllib_evo.cli.terminal import out as console
 
@@ -21,10 +21,10 @@ def report(
 
     out, figures = check_output(out, "--out", (".html", ".htm")), figures and check_folder(figures, "--figures")
     sections = page.sections_of(runs)
-    out.write_text(page.page(sections, title), "utf-8")
+    write_output(out, page.page(sections, title).encode())
     if figures:
         for name, content in page.figure_files(sections):
-            (figures / name).write_bytes(content)
+            write_output(figures / name, content)
     rows = [
         [
             *(str(row[key]) for key in ("env", "group", "trials")),

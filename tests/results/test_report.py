@@ -207,3 +207,9 @@ def test_the_table_shows_when_a_trial_is_far_behind(tmp_path, lengths, text):
         write_trial(tmp_path / f"X_{seed}", range(length), seed=seed)
     (section,) = page.sections_of([str(tmp_path)])
     assert f'<td class="number">{text}</td>' in page.page([page.Section(section.env, section.groups, [])], "")
+
+
+def test_a_page_that_cannot_be_written_is_named(rllib, tmp_path):
+    write_trial(tmp_path / "X_0", [1])
+    name = f"{'a' * 300}.html"
+    assert rllib("report", "X_0", "--out", name) == (2, "", f"Error: Cannot write {name}: File name too long.\n")
