@@ -1,6 +1,7 @@
 """`rllib evaluate`."""
 
 import json
+import os
 import sys
 from contextlib import redirect_stdout
 from datetime import UTC, datetime
@@ -38,6 +39,8 @@ def evaluate(
     """Score trained policies on fresh episodes. Needs no Ray cluster."""
     env_names: list[str | None] = [*dict.fromkeys(envs)] if envs else [None]
     video = video and check_output(video, "--video", FORMATS)
+    if video:  # or pygame looks for a display, and prints an error where there is none
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     episodes = episodes or (None if steps else 10)
     terms = Terms(episodes, steps, seed, greedy, adapt_steps, mapping(env_config, "--env-config"), run, video)
     with redirect_stdout(sys.stderr):  # an env may print

@@ -1,7 +1,7 @@
 """Scoring runs' policies on envs, without a Ray cluster."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -69,7 +69,7 @@ def evaluate(run: Run, *, env: str | None = None, **options: Any) -> dict[str, A
 def evaluate_all(runs: Sequence[Run], envs: Sequence[str | None], terms: Terms) -> list[dict[str, Any]]:
     """Score each run on each env, where None is the run's own. Every pair is checked before any episode is played."""
     with ExitStack() as open_envs:
-        matches = []
+        matches: list[_Match] = []
         for run in runs:
             policy = policy_in(folder := find_checkpoint(run, [checkpoint.POLICY, checkpoint.ENV]))
             _check_terms(run, folder, policy, terms)
@@ -82,6 +82,9 @@ def evaluate_all(runs: Sequence[Run], envs: Sequence[str | None], terms: Terms) 
                     check_same_spaces(policy, env, factory.name)
                 except ValueError as error:
                     raise ConfigError(str(error)) from None
+                if terms.video and matches:  # the first pair is filmed before any other episode anyway
+                    with filming(env.env):
+                        pass
                 matches.append(_Match(run, folder, policy, factory.name, env))
         scores = [_scored(match, terms, number if matches[1:] else None) for number, match in enumerate(matches, 1)]
     for each in scores:
@@ -107,11 +110,18 @@ def _episodes(match: _Match, terms: Terms, video: Path | None) -> list[Score]:
         if video and not scores:
             env = match.env.env
             with filming(env) as draw, recording(video, env.metadata.get("render_fps") or _USUAL_FPS) as add:
-                scores.append(play(watch=lambda: add(enlarged(draw()))))
+                scores.append(play(watch=lambda: add(enlarged(_frame(draw)))))
         else:
             scores.append(play())
         steps += scores[-1].length
     return scores
+
+
+def _frame(draw: Callable[[], np.ndarray]) -> np.ndarray:
+    try:
+        return draw()
+    except gym.error.DependencyNotInstalled as error:
+        raise ConfigError(f"--video cannot draw this env: {error}") from None
 
 
 def _scored(match: _Match, terms: Terms, number: int | None) -> dict[str, Any]:

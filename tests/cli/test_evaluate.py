@@ -146,3 +146,32 @@ def test_a_uri_gives_its_checkpoint_as_a_uri_and_no_credentials(rllib, runs, tmp
     (score,) = json.loads(rllib("evaluate", f"{uri}/?token=hunter22", "--json")[1])
     assert score["checkpoint"] == f"{uri}/checkpoint_000000?token=REDACTED"
     assert ["hunter22" in file.read_text() for file in (tmp_path / "trial/evaluation").iterdir()] == [False, False]
+
+
+@pytest.fixture
+def lacking_pygame(monkeypatch):
+    from toy_pairs import OneStep
+
+    def make():
+        env = OneStep()
+        env.metadata = {"render_modes": ["rgb_array"]}
+        env.render = mock.Mock(side_effect=gym.error.DependencyNotInstalled("pygame is not installed"))
+        return env
+
+    monkeypatch.setitem(gym.registry, "Drawn-v0", gym.envs.registration.EnvSpec("Drawn-v0", make))
+    return "Drawn-v0"
+
+
+@pytest.mark.parametrize("name", ["a.gif", "a.mp4"])
+def test_a_missing_drawing_library_is_named(rllib, runs, lacking_pygame, name):
+    status, _, errors = rllib("evaluate", "low", "--env", lacking_pygame, "--video", name)
+    assert (status, errors) == (2, "Error: --video cannot draw this env: pygame is not installed\n")
+
+
+def test_a_later_env_that_cannot_be_drawn_is_found_before_the_first_episode(rllib, runs, lacking_pygame):
+    with mock.patch.object(evaluation, "score") as score:
+        status, _, errors = rllib(
+            "evaluate", "low", "--env", lacking_pygame, "--env", "toy_pairs.OneStep", "--video", "a.gif"
+        )
+    assert (status, score.called) == (2, False)
+    assert "render mode `rgb_array`" in errors
