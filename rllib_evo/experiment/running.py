@@ -18,6 +18,7 @@ from ray.tune.utils.util import SafeFallbackEncoder
 
 from rllib_evo.core import checkpoint, ray_private
 from rllib_evo.core.checkpoint import Folder
+from rllib_evo.core.redaction import redacted
 from rllib_evo.experiment import journal, loggers, schedulers, trials
 from rllib_evo.experiment.pbt import SCHEDULE
 from rllib_evo.experiment.resuming import Standing, meets
@@ -157,6 +158,7 @@ def run_in_process(
     config, saving = trials.config_of(experiment, standing.planned.own), experiment.checkpoint_config
     folder, lines, saved, is_finished = location / "debug", list[str](), None, False
     folder.folder.filesystem.create_dir(folder.folder.path)
+    folder.folder.write("params.json", json.dumps(redacted(config), indent=1).encode())
     algorithm = experiment.algorithm(config=dict(config))
     try:
         if experiment.restore is not None:

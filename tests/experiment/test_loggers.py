@@ -6,6 +6,7 @@ import yaml
 from support import TINY
 
 import rllib_evo
+from rllib_evo.results.report.logs import read_trials
 
 
 def write(tmp_path, callbacks):
@@ -47,3 +48,10 @@ def test_a_bad_callback_is_refused_before_training(rllib, tmp_path, callbacks, m
     assert status == 2
     assert message in errors
     assert "hunter22" not in errors
+
+
+def test_a_debug_run_is_reported_with_its_own_point_of_the_grid(rllib, ray_address):
+    flags = ("--set", "lr={grid_search: [0.01, 0.02]}", "--stop", "{training_iteration: 1}")
+    assert rllib("train", "-f", "tiny.yaml", "--debug", *flags)[0] == 0
+    (trial,) = read_trials(["out"])
+    assert trial.settings["lr"] == 0.01
