@@ -46,22 +46,32 @@ def drawn(value: Any, rng: Any) -> Any:
             return np.asarray(rng.uniform(np.array(low, float), np.array(high, float))).tolist()
         if value.keys() == {"one_of"}:
             return drawn(value["one_of"][rng.integers(len(value["one_of"]))], rng)
-    except (TypeError, ValueError, KeyError):
+    except (TypeError, ValueError, LookupError):
         raise ConfigError(f"{dict(value)} should be {{between: [low, high]}} or {{one_of: [a, b, ...]}}.") from None
     return {key: drawn(item, rng) for key, item in value.items()}
 
 
-class _Extreme:
-    """Stands in for a generator, and always draws one end of a range."""
+def varies(value: Any) -> bool:
+    """Is anything in it drawn?"""
+    return isinstance(value, Mapping) and (
+        value.keys() in ({"between"}, {"one_of"}) or any(map(varies, value.values()))
+    )
 
-    def __init__(self, end: int) -> None:
-        self._end = end
+
+class _Extreme:
+    """Stands in for a generator. On turn k it draws the k-th choice, or the last. A range has two: its ends."""
+
+    def __init__(self) -> None:
+        self.turn, self.turns = 0, 1
 
     def uniform(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        return np.broadcast_arrays(low, high)[self._end]
+        if np.any(low > high):
+            raise ValueError  # as a generator does
+        return np.broadcast_arrays(low, high)[self.integers(2)]
 
     def integers(self, count: int) -> int:
-        return (count - 1) * self._end
+        self.turns = max(self.turns, count)
+        return min(self.turn, count - 1)
 
 
 def read(kind: type[AnySection], name: str, given: Any, rng: Any) -> AnySection:
@@ -70,8 +80,12 @@ def read(kind: type[AnySection], name: str, given: Any, rng: Any) -> AnySection:
 
 
 def extremes(kind: type[AnySection], name: str, given: Any) -> list[AnySection]:
-    """Read both ends of every range, so that a bad one is found before it is drawn."""
-    return [read(kind, name, given, _Extreme(end)) for end in (0, 1)]
+    """Read every choice and both ends of every range, so that a bad one is found before it is drawn."""
+    rng, sections = _Extreme(), []
+    while rng.turn < rng.turns:
+        sections.append(read(kind, name, given, rng))
+        rng.turn += 1
+    return sections
 
 
 def ids_of(pattern: str, kind: str, model: Any) -> list[int]:

@@ -11,7 +11,7 @@ from gymnasium.envs.mujoco import MujocoEnv
 from rllib_evo.envs.sources import find_source
 from rllib_evo.envs.transfer.looks import Look, Studio
 from rllib_evo.envs.transfer.options import Options
-from rllib_evo.envs.transfer.overrides import extremes, read
+from rllib_evo.envs.transfer.overrides import extremes, read, varies
 from rllib_evo.envs.transfer.physics import Physics, apply_physics
 from rllib_evo.envs.transfer.wrappers import Step
 from rllib_evo.settings import ConfigError, PositiveCount
@@ -53,7 +53,7 @@ class Variant(gym.Wrapper[Any, Any, Any, Any]):
         for each in physics:
             apply_physics(each, self._inner.model, self._nominal, self._scratch)
         self.studio = Studio(self._inner, looks, size, cheap=options.quality == "cheap")
-        self._physics_varies, self._look_varies = physics[0] != physics[1], looks[0] != looks[1]
+        self._physics_varies, self._look_varies = varies(options.physics), varies(options.look)
         self._look_seed: int | None = None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:

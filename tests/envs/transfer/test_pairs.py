@@ -70,6 +70,15 @@ def test_randomisation_stays_in_range_and_does_not_compound(name, width):
     np.testing.assert_array_equal(env.render(), first_frame)
 
 
+def test_a_choice_whose_first_and_last_are_the_same_is_still_drawn():
+    physics = {"bodies": {"pole": {"mass": {"one_of": [5, 50, 5]}}}}
+    env, masses = gym.make("MuJoCoVariant", base="InvertedPendulum-v5", physics=physics), set()
+    for seed in range(20):
+        env.reset(seed=seed)
+        masses.add(env.unwrapped.model.body("pole").mass.item())
+    assert masses == {5, 50}
+
+
 def test_closing_one_env_leaves_the_frames_of_another_as_they_were():
     kept, closed = (gym.make(name, pixels=32) for name in ("HalfCheetahHard", "Walker2dEasy"))
     before = trajectory(kept, 2)
@@ -85,6 +94,9 @@ def test_closing_one_env_leaves_the_frames_of_another_as_they_were():
         ({"physics": {"bodies": {"stick": {"mass": 1}}}}, "no body `stick`. It has world, cart, pole"),
         ({"physics": {"bodies": {"pole": {"mass": -1}}}}, "`physics.bodies.pole.mass` cannot be -1"),
         ({"physics": {"bodies": {"pole": {"mass": {"between": [-1, 3]}}}}}, "cannot be -1"),
+        ({"physics": {"timestep": {"one_of": [1, -1, 2]}}}, "cannot be -1"),
+        ({"physics": {"timestep": {"one_of": []}}}, "should be .*one_of"),
+        ({"physics": {"timestep": {"between": [2, 1]}}}, r"should be .between: \[low, high"),
         ({"physics": {"joints": {"hinge": {"mass": 1}}}}, "There are armature, damping, stiffness"),
         ({"look": {"geoms": {"rod": {"colour": 1}}}}, "no geom `rod`. It has rail, cart, cpole"),
         ({"look": {"sky": {"color": 1}}}, "colour"),
