@@ -2,10 +2,11 @@
 
 import copy
 import warnings
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import mujoco
 import numpy as np
+from pydantic import model_validator
 
 from rllib_evo.envs.camera import Camera, usual_view
 from rllib_evo.envs.mujoco_warnings import mujoco_warnings_logged
@@ -28,6 +29,12 @@ class Floor(Sky):
     reflectance: Fraction | None = None
     scale: Positive = 1
     """Of its extent. The tiles keep their size."""
+
+    @model_validator(mode="after")
+    def _check_paint(self) -> Self:
+        if self.colour is None and self.model_fields_set & {"pattern", "second_colour"}:
+            raise ValueError("to be painted, it needs a `colour`")
+        return self
 
 
 class Geom(Section):
@@ -65,6 +72,12 @@ class ModelCamera(Section):
     turn: Vector = (0, 0, 0)
     """Degrees about its own axes, after the others."""
 
+    @model_validator(mode="after")
+    def _check_aim(self) -> Self:
+        if self.xyaxes is not None and self.aim_at is not None:
+            raise ValueError("it takes `xyaxes` or `aim_at`, not both")
+        return self
+
 
 class Look(Section):
     sky: Sky | None = None
@@ -75,6 +88,12 @@ class Look(Section):
     headlight: Headlight | None = None
     camera: ModelCamera | None = None
     free_camera: FreeCamera | None = None
+
+    @model_validator(mode="after")
+    def _check_view(self) -> Self:
+        if self.camera and self.free_camera:
+            raise ValueError("it takes `camera` or `free_camera`, not both")
+        return self
 
 
 _FIELDS = (

@@ -25,7 +25,8 @@ class Section(BaseModel, extra="forbid"):
             elif fault["type"] == "missing":
                 cause = f"`{name}` is missing."
             else:
-                cause = f"`{name}` cannot be {fault['input']!r}: {fault['msg'].replace('Input should', 'it should')}."
+                reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+                cause = f"`{name}` cannot be {fault['input']!r}: {reason}."
             raise ConfigError(cause) from None
 
 
