@@ -107,6 +107,8 @@ def set_observed_state(env: gym.Env[Any, Any], state: np.ndarray) -> bool:
     parts = {name: size for name, size in getattr(inner, "observation_structure", {}).items() if size}
     if parts.keys() - {"skipped_qpos"} != {"qpos", "qvel"}:  # Gymnasium's MuJoCo envs say what they observe
         return False
+    if np.shape(state) != (parts["qpos"] + parts["qvel"],):  # a wrapper has changed it
+        return False
     positions = np.concatenate([np.zeros(parts.get("skipped_qpos", 0)), state[: parts["qpos"]]])
     inner.set_state(positions, np.asarray(state[parts["qpos"] :], float))
     return True

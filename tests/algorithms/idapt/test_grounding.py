@@ -62,6 +62,12 @@ def test_the_grounding_error_of_a_mujoco_model_with_itself_is_only_rounding():
     assert grounding_error(env, lambda f, a, rng: (0.9 * a, ()), rows) > 100
 
 
+def test_a_mujoco_model_whose_observations_a_wrapper_extends_has_no_grounding_error():
+    env, layout = gym.wrappers.TimeAwareObservation(gym.make("InvertedPendulum-v5")), GaussianLayout(5, (8,), 1)
+    rows = Player(Gaussian(layout, layout.initial_parameters(np.random.default_rng(0)))).play(env, 0, "random").rows
+    assert np.isnan(grounding_error(env, lambda f, a, rng: (a, ()), rows))
+
+
 def test_the_transform_cannot_exceed_what_the_policy_may_do():
     rng, transform = np.random.default_rng(0), any_transform()
     applied = [transform(rng.normal(size=4), rng.uniform(-1, 1, 2), None)[0] for _ in range(100)]
