@@ -47,7 +47,6 @@ class Evaluation:
         if config.num_target_episodes:
             in_target = self._watch("target", config.num_target_episodes, films=films, keeps=keeps)
             summaries = [episode.summary for episode in in_target]
-            run.latest["target_evaluation_steps"] += sum(summary.length for summary in summaries)
             run.latest |= {"target_return": mean_return(summaries), "target_success": success_rate(summaries)}
             self._save("target", run.env_creator.target.factory.name, in_target)
         if films or keeps:
@@ -57,13 +56,17 @@ class Evaluation:
     def _watch(self, domain: Domain, count: int, *, films: bool, keeps: bool) -> list[Watched]:
         job = partial(IDAPTRunner.watch, cast=self._call(IDAPTLearner.cast), domain=domain, keeps=keeps)
         jobs = [partial(job, seeds=range(count)[s], films=films and not s.start) for s in self._run.shares(count)]
-        return [episode for share in self._run.dispatcher.map(jobs) for episode in share]
+        episodes = [episode for share in self._run.dispatcher.map(jobs) for episode in share]
+        if domain == "target" or self._config.baseline == "oracle":
+            self._run.latest["target_evaluation_steps"] += sum(episode.summary.length for episode in episodes)
+        return episodes
 
     def _save(self, domain: str, env: str, episodes: Sequence[Watched]) -> None:
         run, first = self._run, episodes[0]
         if first.video:
             success = success_rate([first.summary])
-            name = f"{domain}_{env}_step_{run.latest['source_steps']}_return_{first.summary.total_reward:.1f}"
+            steps = run.latest["source_steps"] or run.latest["target_steps"]  # the oracle has only the latter
+            name = f"{domain}_{env}_step_{steps}_return_{first.summary.total_reward:.1f}"
             self._write(
                 "video", name + ("" if math.isnan(success) else f"_success_{success:.0f}") + ".mp4", first.video
             )

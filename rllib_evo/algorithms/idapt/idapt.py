@@ -118,6 +118,8 @@ class IDAPT(Algorithm):
         shares = self.dispatcher.map(partial(job, seeds=seeds[share]) for share in self.shares(len(seeds)))
         episodes = [episode for share in shares for episode in share]
         self.latest["source_success"] = success_rate(episodes)
+        if self.config.baseline == "oracle":
+            self.latest["target_evaluation_steps"] += sum(episode.length for episode in episodes)
         return episodes
 
     def published_policy(self) -> Policy:

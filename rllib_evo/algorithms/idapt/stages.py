@@ -37,7 +37,8 @@ class Stages:
                 data[domain], data[f"{domain}_held_out"] = demonstrations.split(rows, config.held_out_share)
                 continue
             for name, steps in ((domain, stage.budget), (f"{domain}_held_out", stage.budget * config.held_out_share)):
-                episodes = self._gather(domain, manner, round(steps), counter=f"{name}_steps")
+                counter = f"{name}_steps" if domain == "target" else "source_steps"
+                episodes = self._gather(domain, manner, round(steps), counter=counter)
                 data[name] = np.concatenate([np.empty(0, row_type), *(episode.rows for episode in episodes)])
             if not len(starts(data[domain])):
                 raise FloatingPointError(f"Every episode in the {domain} met a NaN. Check what that env returns.")
@@ -67,12 +68,13 @@ class Stages:
         run, config = self._run, self._config
         if not done:
             self._call(IDAPTLearner.begin_policy_training)
-        is_sac, before = config.rl_algorithm == "SAC", run.latest["source_steps"]
+        counter = "target_steps" if config.baseline == "oracle" else "source_steps"
+        is_sac, before = config.rl_algorithm == "SAC", run.latest[counter]
         warm_up = config.num_steps_sampled_before_learning_starts if is_sac and not stage.round else 0
         manner: Manner = "random" if done < warm_up else "sampling"
         steps = min(stage.budget - done, math.inf if is_sac else config.rollout_steps)
-        episodes = self._gather("grounded", manner, int(steps), once=is_sac)
-        played = int(run.latest["source_steps"] - before)
+        episodes = self._gather("grounded", manner, int(steps), counter=counter, once=is_sac)
+        played = int(run.latest[counter] - before)
         owed, paid = (int(max(0, at - warm_up) * config.critic_update_ratio) for at in (done + played, done))
         # The transform reads the encoder's features, so from its first training on they must keep their meaning.
         trains_encoder = not (stage.round and run.design.grounds_dynamics)
@@ -80,8 +82,6 @@ class Stages:
             run.latest |= self._call(
                 IDAPTLearner.train_policy, episodes, updates=owed - paid, trains_encoder=trains_encoder
             )
-        if config.baseline == "oracle":
-            run.latest["target_steps"] += played
         return played
 
     def _end_epoch(self, figures: dict[str, float], done: int) -> int:
@@ -107,5 +107,5 @@ class Stages:
         jobs = [partial(job, steps=s.stop - s.start, seed=seed) for s, seed in zip(shares, seeds, strict=True)]
         episodes = [episode for share in run.dispatcher.map(jobs) for episode in share]
         run.count_episodes([episode.summary for episode in episodes])
-        run.latest[counter if domain == "target" else "source_steps"] += sum(each.summary.length for each in episodes)
+        run.latest[counter] += sum(each.summary.length for each in episodes)
         return [episode for episode in episodes if episode.summary.is_valid]

@@ -172,6 +172,13 @@ def test_a_baseline_trains_once_in_its_own_kind_of_env(build, baseline):
     assert last["target_steps"] == (500 if baseline == "oracle" else 0)
 
 
+def test_every_step_of_the_oracle_is_counted_once_and_as_the_targets(build):
+    Metered.steps = 0
+    (last,) = stages(build(SAC, baseline="oracle", target_env=Metered))
+    assert (last["source_steps"], last["target_steps"]) == (0, 140)
+    assert Metered.steps == last["target_steps"] + last["target_evaluation_steps"]
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
