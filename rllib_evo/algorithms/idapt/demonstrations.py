@@ -67,7 +67,7 @@ def _rows(arrays: dict[str, np.ndarray], row_type: np.dtype, box: UnitBox) -> np
         if (field := key.removesuffix("s")) in ("observation", "state", "action"):
             count, shape = len(terminated) if key == "actions" else len(rows), row_type[field].shape
             is_frame = row_type[field].base == np.uint8
-            fits = array.shape[1:] == shape and array.dtype == np.uint8 if is_frame else array[0].size == shape[0]
+            fits = array.shape[1:] == shape and array.dtype == np.uint8 if is_frame else array.size == count * shape[0]
             if len(array) != count or not fits:
                 raise ValueError(
                     f"For {len(terminated)} steps in {len(ends)} episodes, `{key}` should be {row_type[field].base} "

@@ -30,9 +30,10 @@ class Stages:
         is_first = stage == next(each for each in run.schedule if each.name == "collect")
         manner: Manner = "sampling" if stage.round else "random"
         domains: list[Domain] = ["target", "source"] if run.design.grounds_look else ["target"]
-        for domain in domains:
+        paths = {domain: getattr(config, f"{domain}_data") if is_first else None for domain in domains}
+        for domain in sorted(domains, key=lambda each: not paths[each]):  # a bad file must cost no target steps
             row_type = run.design.row_type(run.state_size if domain == "source" else 0)
-            if is_first and (path := getattr(config, f"{domain}_data")):
+            if path := paths[domain]:
                 rows = demonstrations.read(path, row_type, run.env_creator.action_space)
                 data[domain], data[f"{domain}_held_out"] = demonstrations.split(rows, config.held_out_share)
                 continue

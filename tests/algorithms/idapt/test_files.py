@@ -49,6 +49,7 @@ def test_a_file_gives_episodes_with_unit_actions_and_no_rewards(tmp_path):
     [
         ({"truncated": None}, "no `truncated`"),
         ({"observations": np.arange(5.0)}, r"5 steps in 2 episodes, `observations` should be float32 \(7, 1\)"),
+        ({"observations": []}, r"`observations` should be float32 \(7, 1\)"),
         ({"actions": np.zeros((5, 2))}, r"`actions` should be float32 \(5, 1\)"),
         ({"terminated": [1]}, "one entry for each step"),
         ({"observations": np.full(7, np.nan)}, "not all finite"),
@@ -97,6 +98,15 @@ def test_videos_and_demonstrations_are_written_and_the_latter_replace_a_collecti
     np.testing.assert_array_equal(data["source"]["state"][:11], source["states"][:11])
     assert not data["target"]["reward"].any()
     assert not data["target"]["state"].size
+
+
+def test_a_source_file_without_states_is_refused_before_any_step_in_the_target(build, tmp_path):
+    frames = {"observations": np.zeros((7, 20, 20, 3), np.uint8), "actions": np.zeros((5, 2))}
+    np.savez(tmp_path / "demo.npz", **TWO_EPISODES | frames)
+    Metered.steps = 0
+    with pytest.raises(ConfigError, match="no `states`"):
+        build("IDAPT/SAC", **PIXELS, target_env=Metered, source_data=str(tmp_path / "demo.npz")).train()
+    assert Metered.steps == 0
 
 
 def test_steering_a_run_by_the_targets_reward_is_called_an_oracle(rllib):
