@@ -69,6 +69,17 @@ class Stateless(gym.ObservationWrapper):
         return np.zeros((20, 20, 3), np.uint8)
 
 
+class OtherInfo(gym.Wrapper):
+    """The point as pixels, whose steps give this `info`."""
+
+    def __init__(self, info, pixels):
+        super().__init__(point_reach(pixels=pixels))
+        self._info = info
+
+    def step(self, action):
+        return *self.env.step(action)[:4], dict(self._info)
+
+
 class Parts(gym.Env):
     """Its observations are of several kinds, and its actions lie in [0, 5]."""
 

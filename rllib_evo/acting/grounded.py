@@ -14,7 +14,7 @@ from rllib_evo.acting.policy import NumpyMLP
 from rllib_evo.envs.info import InfoLog
 from rllib_evo.envs.spaces import UnitBox, flattener
 from rllib_evo.envs.time_limits import EndlessEpisodeError, longest_episode
-from rllib_evo.envs.transfer.wrappers import STATE, is_pixels
+from rllib_evo.envs.transfer.wrappers import is_pixels, state_in
 from rllib_evo.learning.episode_rows import row_type
 from rllib_evo.learning.gaussian import GaussianLayout
 from rllib_evo.learning.mlp import Vector
@@ -90,6 +90,8 @@ class Player:
     device: str = "cpu"
     redraw: Callable[[np.ndarray], np.ndarray] | None = None
     transform: Transform | None = None
+    reads_state: bool = False
+    """From `info`, as a source of pixels gives it."""
 
     def play(
         self,
@@ -115,7 +117,7 @@ class Player:
                 draw = self.actor.draw(features, noise)
                 action = rng.uniform(-1, 1, len(draw)).astype(np.float32) if manner == "random" else np.tanh(draw)
                 applied, correction = self.transform(features, action, noise) if self.transform else (action, ())
-                state = np.array(info.get(STATE, ()) if self.encoder else (), np.float32).ravel()
+                state = np.array(state_in(info) if self.reads_state else (), np.float32).ravel()
                 table.append((seen, state, action, reward, features, draw, correction))
                 if terminated or truncated or len(table) > max_steps or math.isnan(applied[0]):
                     break

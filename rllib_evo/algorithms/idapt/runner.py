@@ -83,7 +83,7 @@ class IDAPTRunner(EnvRunner):
         return source, rows, target
 
     def play_module(self, seeds: list[int]) -> list[EpisodeSummary]:
-        player = self._player(Cast(self.module.get_state()), "source")
+        player = self._player(Cast(self.module.get_state()), "target")  # bare, in whichever env
         return [player.play(self.env, seed, "greedy").summary for seed in seeds]
 
     def _player(self, cast: Cast, domain: Domain) -> Player:
@@ -93,7 +93,11 @@ class IDAPTRunner(EnvRunner):
             load_weights(self._generator, cast.generator)
         redraw = self._redraw if is_grounded and cast.generator else None
         actor = Gaussian(self._design.actor, cast.policy["actor"])
-        return Player(actor, self.module.encoder, device, redraw, cast.transform if is_grounded else None)
+        transform, reads_state = (
+            cast.transform if is_grounded else None,
+            bool(self._design.sight) and domain != "target",
+        )
+        return Player(actor, self.module.encoder, device, redraw, transform, reads_state)
 
     @torch.inference_mode()
     def _redraw(self, frame: np.ndarray) -> np.ndarray:

@@ -93,9 +93,15 @@ def spaces_match(source: Any, target: Any) -> bool:
     return kinds[0] == kinds[1] and source.action_space == target.action_space
 
 
+def state_in(info: dict[str, Any]) -> Any:
+    if STATE not in info:
+        raise ValueError(f'In a source of pixels, `reset` and `step` must give the true state as `info["{STATE}"]`.')
+    return info[STATE]
+
+
 def check_gives_state(env: gym.Env[Any, Any]) -> None:
-    if is_pixels(env.observation_space) and STATE not in env.reset(seed=0)[1]:
-        raise ValueError(f'It observes pixels, so `reset` and `step` must give its true state as `info["{STATE}"]`.')
+    if is_pixels(env.observation_space):
+        state_in(env.reset(seed=0)[1])
 
 
 def set_observed_state(env: gym.Env[Any, Any], state: np.ndarray) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from support import algorithm_of, learner_of, own_state, replay_rows, shipped, tiny_config
-from toy_pairs import PIXELS, Metered
+from toy_pairs import PIXELS, Metered, OtherInfo
 
 import rllib_evo
 from rllib_evo.acting.grounded import ActionTransform
@@ -58,6 +58,19 @@ def test_the_targets_reward_and_state_never_reach_the_weights_and_its_steps_are_
         assert last["target_held_out_steps"] == last["target_steps"] / 10
         assert Metered.steps == sum(last[f"target_{what}steps"] for what in ("", "held_out_", "evaluation_"))
     np.testing.assert_equal(*states)
+
+
+@pytest.mark.parametrize("state", ["moving", np.nan])
+def test_the_targets_state_is_not_read_in_evaluation_either(build, state):
+    target = {"target_env": OtherInfo, "target_env_config": {"pixels": 20, "info": {"state": state}}}
+    (last,) = stages(build(SAC, **PIXELS | target, baseline="no_transfer", critic_update_ratio=0.1))
+    assert np.isfinite(last["target_return"])
+
+
+def test_a_source_whose_steps_lack_the_state_is_told_so(build):
+    source = {"source_env": OtherInfo, "source_env_config": {"pixels": 20, "info": {}}}
+    with pytest.raises(ValueError, match="`step` must give the true state"):
+        build(SAC, **PIXELS | source).train()
 
 
 def test_each_stage_changes_only_what_it_trains(build):
