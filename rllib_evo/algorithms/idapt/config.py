@@ -7,7 +7,7 @@ from typing import Any, Literal
 import gymnasium as gym
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
-from rllib_evo.algorithms.idapt.design import GENERATOR_SHAPE, design_of
+from rllib_evo.algorithms.idapt.design import GENERATOR_SHAPE, Design, design_of
 from rllib_evo.algorithms.idapt.module import TransferModule
 from rllib_evo.algorithms.idapt.sections import (
     DYNAMICS,
@@ -39,6 +39,10 @@ _SAC_ONLY = (
     "num_steps_sampled_before_learning_starts",
 )
 _PPO_ONLY = ("rollout_steps", "num_epochs", "clip_param", "lambda_", "entropy_coeff")
+_PIXELS_ONLY = (
+    *("visual", "source_data"),
+    *(f"model_config.{key}" for key in ("frame_stack", "crop", "conv_width", "feature_size")),
+)
 _SHAPES = {
     "dynamics": ("preset", "hiddens", "log_std", "sees_change", "discriminator_hiddens"),
     "visual": (*GENERATOR_SHAPE, "discriminator_width", "discriminator_downsamplings"),
@@ -155,7 +159,21 @@ class IDAPTConfig(Config):
 
     def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
         check_continuous_control(observation_space, action_space)
-        design_of(self, observation_space, action_space)
+        design = design_of(self, observation_space, action_space)
+        for name, reason in self._unused_in(design).items():
+            section, _, key = name.partition(".")
+            given, default = getattr(self, section), getattr(type(self), section)
+            if section not in self.settings_unused() and (given[key] != default[key] if key else given != default):
+                warnings.warn(f"`{name}` has no effect: {reason}.", ConfigNotice, stacklevel=1)
+
+    def _unused_in(self, design: Design) -> dict[str, str]:
+        """What `settings_unused` cannot name: keys within a section, and what depends on the spaces."""
+        cases = [
+            (not design.sight, _PIXELS_ONLY, "the observations are not uint8 images [H, W, C]"),
+            (not (self.rounds or design.grounds_look), ("target_data",), "`rounds` is 0"),
+            (self.dynamics["form"] == "direct", ("dynamics.reach",), "`dynamics.form` is direct"),
+        ]
+        return {name: reason for applies, names, reason in cases if applies for name in names}
 
     def env_check(self) -> Callable[[Any], None] | None:
         return None if self.in_evaluation else check_gives_state

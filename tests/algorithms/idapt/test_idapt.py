@@ -14,7 +14,7 @@ from rllib_evo.algorithms.idapt.runner import IDAPTRunner
 from rllib_evo.core.checkpoint import CheckpointError
 from rllib_evo.models.translation import Generator
 from rllib_evo.results.evaluation import evaluate
-from rllib_evo.settings import ConfigError
+from rllib_evo.settings import ConfigError, ConfigNotice
 
 SAC = "IDAPT/SAC"
 both_kinds = pytest.mark.parametrize("kind", [{}, PIXELS], ids=["states", "pixels"])
@@ -212,6 +212,22 @@ def test_every_step_of_the_oracle_is_counted_once_and_as_the_targets(build):
 def test_what_cannot_work_is_refused_before_training(settings, message):
     with pytest.raises(ConfigError, match=message):
         algorithm_of(SAC).unchecked_resource_request(tiny_config(SAC, **settings).to_dict())
+
+
+@pytest.mark.parametrize(
+    ("settings", "name"),
+    [
+        ({"visual": {"width": 8}}, "visual"),
+        ({"source_data": "demo.npz"}, "source_data"),
+        ({"model_config": {"frame_stack": 4}}, "model_config.frame_stack"),
+        ({"rounds": 0, "target_data": "demo.npz"}, "target_data"),
+        ({"dynamics": {"form": "direct", "reach": 1}}, "dynamics.reach"),
+    ],
+)
+def test_a_setting_that_a_run_on_states_would_not_use_gets_a_notice(settings, name):
+    with pytest.warns(ConfigNotice) as notices:
+        algorithm_of(SAC).env_creator_for(tiny_config(SAC, **settings))
+    assert {str(each.message).partition(" has no effect")[0] for each in notices} == {f"`{name}`"}
 
 
 def test_a_pixel_policy_remembers_frames_until_it_is_reset(build):
