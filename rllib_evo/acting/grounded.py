@@ -103,7 +103,8 @@ class Player:
     ) -> Played:
         """`watch` gets the env's own observation, reward and `info` after the reset and after each step."""
         box: Any = env.action_space
-        rng, to_box, longest = np.random.default_rng(seed), UnitBox(box).to_box, longest_episode(env)
+        rng = np.random.default_rng([seed, 3])  # apart from the streams of the env and its wrappers
+        to_box, longest = UnitBox(box).to_box, longest_episode(env)
         read = self._reader(env.observation_space)
         see = Eyes(self.encoder, self.device) if self.encoder else np.asarray
         noise, log, table = None if manner == "greedy" else rng, InfoLog(), []

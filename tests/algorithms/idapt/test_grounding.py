@@ -68,6 +68,13 @@ def test_a_mujoco_model_whose_observations_a_wrapper_extends_has_no_grounding_er
     assert np.isnan(grounding_error(env, lambda f, a, rng: (a, ()), rows))
 
 
+def test_exploration_is_independent_of_the_envs_own_draws():
+    env = gym.make("PointReach")
+    first = np.array([BARE.play(env, seed, "random", 1).rows[0] for seed in range(200)])
+    correlations = np.corrcoef(first["action"].T, first["observation"].T)[:2, 2:]
+    assert np.abs(correlations).max() < 4 / np.sqrt(200)
+
+
 def test_the_transform_cannot_exceed_what_the_policy_may_do():
     rng, transform = np.random.default_rng(0), any_transform()
     applied = [transform(rng.normal(size=4), rng.uniform(-1, 1, 2), None)[0] for _ in range(100)]
