@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from support import algorithm_of, learner_of, own_state, replay_rows, shipped, tiny_config
-from toy_pairs import PIXELS, Metered
+from toy_pairs import PIXELS, Metered, OtherInfo
 
 import rllib_evo
 from rllib_evo.acting.grounded import ActionTransform
@@ -14,7 +14,7 @@ from rllib_evo.algorithms.idapt.runner import IDAPTRunner
 from rllib_evo.core.checkpoint import CheckpointError
 from rllib_evo.models.translation import Generator
 from rllib_evo.results.evaluation import evaluate
-from rllib_evo.settings import ConfigError
+from rllib_evo.settings import ConfigError, ConfigNotice
 
 SAC = "IDAPT/SAC"
 both_kinds = pytest.mark.parametrize("kind", [{}, PIXELS], ids=["states", "pixels"])
@@ -58,6 +58,19 @@ def test_the_targets_reward_and_state_never_reach_the_weights_and_its_steps_are_
         assert last["target_held_out_steps"] == last["target_steps"] / 10
         assert Metered.steps == sum(last[f"target_{what}steps"] for what in ("", "held_out_", "evaluation_"))
     np.testing.assert_equal(*states)
+
+
+@pytest.mark.parametrize("state", ["moving", np.nan])
+def test_the_targets_state_is_not_read_in_evaluation_either(build, state):
+    target = {"target_env": OtherInfo, "target_env_config": {"pixels": 20, "info": {"state": state}}}
+    (last,) = stages(build(SAC, **PIXELS | target, baseline="no_transfer", critic_update_ratio=0.1))
+    assert np.isfinite(last["target_return"])
+
+
+def test_a_source_whose_steps_lack_the_state_is_told_so(build):
+    source = {"source_env": OtherInfo, "source_env_config": {"pixels": 20, "info": {}}}
+    with pytest.raises(ValueError, match="`step` must give the true state"):
+        build(SAC, **PIXELS | source).train()
 
 
 def test_each_stage_changes_only_what_it_trains(build):
@@ -172,6 +185,13 @@ def test_a_baseline_trains_once_in_its_own_kind_of_env(build, baseline):
     assert last["target_steps"] == (500 if baseline == "oracle" else 0)
 
 
+def test_every_step_of_the_oracle_is_counted_once_and_as_the_targets(build):
+    Metered.steps = 0
+    (last,) = stages(build(SAC, baseline="oracle", target_env=Metered))
+    assert (last["source_steps"], last["target_steps"]) == (0, 140)
+    assert Metered.steps == last["target_steps"] + last["target_evaluation_steps"]
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -192,6 +212,22 @@ def test_a_baseline_trains_once_in_its_own_kind_of_env(build, baseline):
 def test_what_cannot_work_is_refused_before_training(settings, message):
     with pytest.raises(ConfigError, match=message):
         algorithm_of(SAC).unchecked_resource_request(tiny_config(SAC, **settings).to_dict())
+
+
+@pytest.mark.parametrize(
+    ("settings", "name"),
+    [
+        ({"visual": {"width": 8}}, "visual"),
+        ({"source_data": "demo.npz"}, "source_data"),
+        ({"model_config": {"frame_stack": 4}}, "model_config.frame_stack"),
+        ({"rounds": 0, "target_data": "demo.npz"}, "target_data"),
+        ({"dynamics": {"form": "direct", "reach": 1}}, "dynamics.reach"),
+    ],
+)
+def test_a_setting_that_a_run_on_states_would_not_use_gets_a_notice(settings, name):
+    with pytest.warns(ConfigNotice) as notices:
+        algorithm_of(SAC).env_creator_for(tiny_config(SAC, **settings))
+    assert {str(each.message).partition(" has no effect")[0] for each in notices} == {f"`{name}`"}
 
 
 def test_a_pixel_policy_remembers_frames_until_it_is_reset(build):
