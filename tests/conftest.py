@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import secrets
 import shutil
 import sys
 import tempfile
@@ -18,6 +19,8 @@ TESTS = Path(__file__).parent
 _HOME = Path(tempfile.mkdtemp(prefix="rllib-evo-home-"))
 atexit.register(shutil.rmtree, _HOME, ignore_errors=True)
 (_HOME / "ray_bootstrap_config.yaml").write_text("{}")  # with it, Ray asks no cloud metadata address
+(_HOME / ".ray").mkdir()
+(_HOME / ".ray" / "auth_token").write_text(secrets.token_hex())  # `ray.init` would make one, but a bare node does not
 for _name in [name for name in os.environ if name.startswith(("AWS_", "RAY_ADDRESS"))]:
     del os.environ[_name]
 os.environ.update(

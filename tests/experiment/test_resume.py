@@ -7,6 +7,7 @@ import os
 import shutil
 import signal
 import tempfile
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -82,7 +83,8 @@ def test_one_of_rllibs_own_algorithms_resumes_with_its_replay(ray_address, tmp_p
     assert results[2]["timesteps_total"] > results[1]["timesteps_total"] >= 200
 
 
-def test_each_signal_stops_it_cleanly_and_it_goes_on_even_after_a_kill(start, tmp_path, monkeypatch):
+def test_each_signal_stops_it_cleanly_and_it_goes_on_even_after_a_kill(start, tmp_path, monkeypatch, request):
+    request.addfinalizer(partial(signal.signal, signal.SIGHUP, signal.signal(signal.SIGHUP, signal.SIG_DFL)))  # nohup
     (tmp_path / "mine.yaml").write_text(yaml.safe_dump({"mine": ENDLESS}))
     for name in ("RAY_USAGE_STATS_ENABLED", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"):  # the command sets these itself
         monkeypatch.delenv(name)
