@@ -165,7 +165,7 @@ def _train(
     if sum(outcome.is_finished for outcome in outcomes) < len(standings):
         if not debug:
             out.print(f"Continue with: rllib train --resume {shlex.quote(str(location))}")
-    elif any(outcome.checkpoint for outcome in outcomes) and not plan.is_stock:
+    elif any(outcome.checkpoint for outcome in outcomes):
         out.print(f"Score the policy with: rllib evaluate {shlex.quote(str(location))}")
     return outcomes, failure
 

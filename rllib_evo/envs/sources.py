@@ -19,7 +19,7 @@ from rllib_evo.envs.retired import current_id
 EnvSource = Callable[[dict[str, Any]], Any]
 """Builds an env from `env_config`. Checkpoints pickle the classes below by their import path."""
 
-_EXTRAS = {"Box2D": "box2d", "pygame": "box2d", "mpe2": "mpe"}
+_EXTRAS = {"Box2D": "box2d", "mpe2": "mpe"}
 """Modules that the shipped experiments need, and the extra that brings each."""
 _CONFIG_PARAMETER_NAMES = {"config", "env_config", "cfg", "env_context", "context", "ctx"}
 

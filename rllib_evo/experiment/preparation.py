@@ -40,10 +40,6 @@ class Prepared:
     def root(self) -> Location:
         return self.resumed or storage.root_of(self.experiment)
 
-    @property
-    def is_stock(self) -> bool:
-        return self.experiment.run in STOCK
-
     def describe(self) -> dict[str, Any]:
         """Return every setting's value. One that differs between trials shows as a grid."""
         experiment, settings = self.experiment, [variant.config.settings() for variant in self.variants]

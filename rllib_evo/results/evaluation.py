@@ -27,6 +27,7 @@ from rllib_evo.envs.multi_agent import AgentsEnv, as_agents
 from rllib_evo.envs.social.options import WORLDS
 from rllib_evo.envs.sources import EnvFactory, find_source
 from rllib_evo.envs.spaces import check_same_spaces
+from rllib_evo.envs.time_limits import EndlessEpisodeError
 from rllib_evo.registry import ENVIRONMENTS
 from rllib_evo.results.policies import policy_in
 from rllib_evo.results.runs import Run, find_checkpoint, reading
@@ -126,7 +127,10 @@ def _frame(draw: Callable[[], np.ndarray]) -> np.ndarray:
 
 def _scored(match: _Match, terms: Terms, number: int | None) -> dict[str, Any]:
     video = terms.video and (terms.video.with_stem(f"{terms.video.stem}-{number}") if number else terms.video)
-    scores = _episodes(match, terms, video)
+    try:
+        scores = _episodes(match, terms, video)
+    except EndlessEpisodeError:
+        raise ConfigError(f"An episode of `{match.env_name}` does not end. Wrap the env in a `TimeLimit`.") from None
     social = mean_by_key([each.social for each in scores])
     returns, successes = [each.total_reward for each in scores], [each.success for each in scores]
     by_step = [each.returns_by_step for each in scores if each.returns_by_step]

@@ -175,3 +175,10 @@ def test_a_later_env_that_cannot_be_drawn_is_found_before_the_first_episode(rlli
         )
     assert (status, score.called) == (2, False)
     assert "render mode `rgb_array`" in errors
+
+
+def test_an_env_that_never_ends_is_named(rllib, runs):
+    endless = mock.patch("toy_pairs.OneStep.step", return_value=(np.zeros(1, "f"), 0.0, False, False, {}))
+    with endless, mock.patch("rllib_evo.envs.time_limits.LONGEST_UNLIMITED_EPISODE", 50):
+        status, _, errors = rllib("evaluate", "low")
+    assert (status, "does not end" in errors) == (2, True), errors
