@@ -6,7 +6,7 @@ point-pixels-idapt:
     source_env_config: {pixels: 32}
     target_env: PointReachRotated
     target_env_config: {pixels: 32}
-    rounds: 3
+    rounds: 2
     initial_steps: 6000
     steps_per_round: 4000
     num_target_episodes: 100
@@ -22,7 +22,8 @@ point-pixels-idapt:
     visual:
       pretraining_steps: 2000
       pretraining_epochs: 10
-      finetuning_epochs: 2
+      finetuning_epochs: 1
+      finetuning_lr_factor: 0.01  # a round's two sets of frames show unlike poses, which the generators would learn to hide
       estimator_lr: 1e-3
       generator_lr: 1e-3
       discriminator_lr: 1e-3

@@ -106,6 +106,7 @@ class VisualSettings(TypedDict):
     pretraining_steps: PositiveCount
     pretraining_epochs: PositiveCount
     finetuning_epochs: Count
+    finetuning_lr_factor: NonNegative
     estimator_lr: NonNegative
     estimator_batch_size: PositiveCount
     batch_size: PositiveCount
@@ -127,6 +128,7 @@ VISUAL: VisualSettings = {
     "pretraining_steps": 20_000,
     "pretraining_epochs": 40,
     "finetuning_epochs": 5,
+    "finetuning_lr_factor": 1.0,
     "estimator_lr": 3e-4,
     "estimator_batch_size": 32,
     "batch_size": 8,

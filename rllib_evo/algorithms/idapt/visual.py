@@ -68,6 +68,8 @@ class VisualGrounding:
         if epoch == 0:
             self._estimator.target.load_state_dict(self._estimator.source.state_dict())
         decay = max(1 - self._translator_epochs / EPOCHS_TO_DECAY, LEAST_DECAY)
+        if self._translator_epochs >= settings["pretraining_epochs"]:
+            decay *= settings["finetuning_lr_factor"]
         self._translator_epochs += 1
         partners = np.resize(rng.permutation(len(target)), len(source))
         for batch in _batches(rng.permutation(len(source)), settings["batch_size"]):

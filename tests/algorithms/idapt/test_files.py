@@ -72,6 +72,7 @@ def test_holding_out_loses_no_step_and_shares_none(tmp_path, share):
         assert (np.diff(stacks(rest, np.arange(len(rest)), 3), axis=1) >= 0).all()
 
 
+@pytest.mark.slow
 def test_videos_and_demonstrations_are_written_and_the_latter_replace_a_collection(build, tmp_path):
     first = build("IDAPT/SAC", **PIXELS, rounds=1, video_interval=1, save_demos=True)
     with mock.patch.object(first, "trial_folder", return_value=(None, str(tmp_path))):

@@ -88,6 +88,18 @@ def test_each_stage_changes_only_what_it_trains(build):
     assert all(np.isfinite(value) for key, value in figures.items() if "error" in key and key != "grounding_error")
 
 
+def test_the_factor_on_the_cyclegans_rates_spares_its_pretraining(build):
+    algorithm = build(
+        SAC, **PIXELS | {"visual": PIXELS["visual"] | {"finetuning_lr_factor": 0}}, rounds=1, mode="visual"
+    )
+    before, changed = parts(algorithm)["judges"], []
+    for figures in stages(algorithm):
+        after = parts(algorithm)["judges"]
+        changed += [figures["round"]] * (not np.array_equal(after[0], before[0]))
+        before = after
+    assert changed == [0]
+
+
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
@@ -125,6 +137,7 @@ def test_the_policy_meets_the_target_bare_and_loads_as_it_was_scored(build, tmp_
     assert scored["return_mean"] == pytest.approx(last["target_return"], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_run_on_pixels_continues_exactly_from_the_end_of_any_stage(build, tmp_path):
     straight = build(SAC, **PIXELS, rounds=1)
     places = []
