@@ -6,7 +6,9 @@ from rllib_evo.algorithms.maml.config import MAMLConfig
 from rllib_evo.algorithms.merl.config import MERLConfig
 from rllib_evo.algorithms.policy_search.acemrl import ACEMRLConfig
 from rllib_evo.algorithms.policy_search.aesrl import AESRLConfig
+from rllib_evo.algorithms.policy_search.ars import ARSConfig
 from rllib_evo.algorithms.policy_search.cemrl import CEMRLConfig, PCEMRLConfig
+from rllib_evo.algorithms.policy_search.es import ESConfig
 from rllib_evo.algorithms.policy_search.one_plus_one import OnePlusOneESConfig
 from rllib_evo.algorithms.policy_search.td3 import TD3Config
 from rllib_evo.algorithms.social.a3c import A3CConfig
@@ -25,8 +27,10 @@ __all__ = [
     "A3CConfig",
     "ACEMRLConfig",
     "AESRLConfig",
+    "ARSConfig",
     "BaselineModule",
     "CEMRLConfig",
+    "ESConfig",
     "IDAPTConfig",
     "MAMLConfig",
     "MAMLModule",

@@ -11,7 +11,9 @@ from rllib_evo.algorithms.maml.maml import MAML
 from rllib_evo.algorithms.merl.merl import MERL
 from rllib_evo.algorithms.policy_search.acemrl import ACEMRL
 from rllib_evo.algorithms.policy_search.aesrl import AESRL
+from rllib_evo.algorithms.policy_search.ars import ARS
 from rllib_evo.algorithms.policy_search.cemrl import CEMRL, PCEMRL
+from rllib_evo.algorithms.policy_search.es import ES
 from rllib_evo.algorithms.policy_search.one_plus_one import OnePlusOneES
 from rllib_evo.algorithms.policy_search.td3 import TD3
 from rllib_evo.algorithms.social.a3c import A3C
@@ -30,7 +32,11 @@ from rllib_evo.settings import ConfigError, suggestion
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
     algorithm.config_class.algorithm_name: algorithm
-    for algorithm in (AESRL, CEMRL, PCEMRL, ACEMRL, OnePlusOneES, TD3, SocialBaseline, MOA, SCM, A3C, MAML, MERL, IDAPT)
+    for algorithm in (
+        *(AESRL, CEMRL, PCEMRL, ACEMRL, OnePlusOneES, TD3, ES, ARS),
+        *(SocialBaseline, MOA, SCM, A3C),
+        *(MAML, MERL, IDAPT),
+    )
 }
 ENVIRONMENTS: dict[str, EnvSource] = {
     **{f"{world}_env": partial(WorldEnv, world) for world in MULTI_AGENT},
@@ -39,7 +45,6 @@ ENVIRONMENTS: dict[str, EnvSource] = {
 ALTERNATIVES = {
     **dict.fromkeys(("A2C", "PG"), "A3C or PPO"),
     **dict.fromkeys(("DDPG", "APEX_DDPG"), "TD3"),
-    **dict.fromkeys(("ES", "ARS"), "CEM-RL with `gradient_share: 0`, which is pure evolution"),
     **dict.fromkeys(("APEX", "APEX_DQN", "SimpleQ", "Rainbow"), "DQN"),
     **dict.fromkeys(("R2D2", "RNNSAC"), "PPO or IMPALA with `model_config.use_lstm`"),
     **dict.fromkeys(("QMIX", "MADDPG", "AlphaStar"), "SocialBaseline, or PPO with `multiagent`"),

@@ -1,4 +1,4 @@
-"""Runs exported policies where neither Ray nor the library can be imported: python exported.py FOLDER..."""
+"""Runs exported policies where neither Ray nor the library can be imported: python exported.py SUFFIX FOLDER..."""
 
 import pickle
 import sys
@@ -29,7 +29,7 @@ def play(run, steps):
 
 if __name__ == "__main__":
     sys.modules.update(ray=None, rllib_evo=None, gymnasium=None)
-    for folder in map(Path, sys.argv[1:]):
+    for folder in map(Path, sys.argv[2:]):
         steps = pickle.loads((folder / "inputs.pkl").read_bytes())
-        outputs = {path.suffix: play(runner_of(path), steps) for path in folder.glob("exported.*")}
+        outputs = play(runner_of(folder / f"exported{sys.argv[1]}"), steps)
         (folder / "outputs.pkl").write_bytes(pickle.dumps(outputs))

@@ -24,10 +24,20 @@ TINY = {
     "model_config": {"fcnet_hiddens": [8]},
     "train_batch_size": 16,
     "critic_update_ratio": 1,
+    "normalize_observations": True,
+    "n_step": 3,
     "num_steps_sampled_before_learning_starts": 60,
     "min_sample_timesteps_per_iteration": 240,
 }
 
+TINY_MIRRORED = {
+    "env": "Pendulum-v1",
+    "seed": 0,
+    "max_episode_steps": 20,
+    "model_config": {"fcnet_hiddens": [8]},
+    "population_size": 4,
+    "min_sample_timesteps_per_iteration": 240,
+}
 TINY_SOCIAL = {
     "env": "toy_teams.Meeting",
     "seed": 0,
@@ -84,7 +94,8 @@ TINY_BY_RULE = {
     "PPO": {"num_epochs": 2},
     "SAC": {"num_steps_sampled_before_learning_starts": 25, "alpha_lr": None, "critic_update_ratio": 0.5},
 }
-POLICY_SEARCH = [name for name, algorithm in ALGORITHMS.items() if algorithm.result_prefix == "search"]
+MIRRORED = ["ES", "ARS"]
+POLICY_SEARCH = [name for name, each in ALGORITHMS.items() if each.result_prefix == "search" and name not in MIRRORED]
 SOCIAL_PAIRS = [f"{name}/{rule}" for name in ("SocialBaseline", "MOA", "SCM") for rule in ("PPO", "A3C", "IMPALA")]
 _PAIRS = [*SOCIAL_PAIRS, "IDAPT/SAC", "IDAPT/PPO"]
 CASES = [*(name for name in ALGORITHMS if f"{name}/PPO" not in _PAIRS), *_PAIRS]
@@ -97,6 +108,7 @@ def algorithm_of(case):
 
 def tiny_config(case, **settings):
     tiny, rule = TINY_BY_FAMILY[algorithm_of(case).result_prefix], case.partition("/")[2]
+    tiny = TINY_MIRRORED if case in MIRRORED else tiny
     chosen = {"rl_algorithm": rule, **TINY_BY_RULE.get(rule, {})} if rule else {}
     chosen |= {"rollout_steps": 30} if case == "IDAPT/PPO" else {}
     return algorithm_of(case).get_default_config().update_from_dict(tiny | chosen).update_from_dict(settings)

@@ -12,6 +12,7 @@ from ray.tune.utils import flatten_dict
 from support import (
     CASES,
     POLICY_SEARCH,
+    SOCIAL_PAIRS,
     algorithm_of,
     learner_of,
     own_state,
@@ -26,7 +27,8 @@ from rllib_evo.acting.scoring import score
 from rllib_evo.envs.social.outcomes import SOCIAL_METRICS
 from rllib_evo.learning.adam import Adam
 
-pytestmark = pytest.mark.parametrize("name", CASES)
+SLOW = set(SOCIAL_PAIRS) - {"SocialBaseline/A3C", "MOA/PPO", "SCM/IMPALA"}  # these cover each agent and each rule
+pytestmark = pytest.mark.parametrize("name", [pytest.param(c, marks=[pytest.mark.slow] * (c in SLOW)) for c in CASES])
 
 CONTINUE_ELSEWHERE = """
 import pickle, sys, pathlib
@@ -52,10 +54,10 @@ def small_replay(name):
 
 
 @pytest.fixture(scope="module")
-def continued(ray_address, tmp_path_factory):
+def continued(ray_address, tmp_path_factory, request):
     """By name: the result and state after six iterations, and after three here and three in a new process."""
     root, here = tmp_path_factory.mktemp("checkpoints"), {}
-    for name in CASES:
+    for name in [item.callspec.params["name"] for item in request.session.items if "continued" in item.fixturenames]:
         algorithm = tiny_config(name, **small_replay(name)).build_algo()
         for _ in range(3):
             algorithm.train()
@@ -66,7 +68,7 @@ def continued(ray_address, tmp_path_factory):
     assert process.returncode == 0, process.stderr
     return {
         name: (here[name], pickle.loads((root / name.replace("/", "-") / "continued.pkl").read_bytes()))
-        for name in CASES
+        for name in here
     }
 
 
@@ -148,7 +150,9 @@ def test_after_an_exploit_it_trains_on_from_the_donors_weights_with_the_mutated_
         assert {key: part.config[key] for key in space} == wanted
     with mock.patch.object(Adam, "step", autospec=True, side_effect=Adam.step) as step:
         assert loser.train()["training_iteration"] == 2
-    assert {call.args[1] for call in step.call_args_list} == {wanted["lr"]}
+    assert {call.args[1] for call in step.call_args_list} == (
+        set() if name == "ARS" else {wanted["lr"]}
+    )  # it has no Adam
 
     born_with_them = build(name, **wanted)
     born_with_them.restore(str(tmp_path))
@@ -162,14 +166,14 @@ def test_each_setting_of_its_search_space_changes_what_it_learns_after_a_restore
         algorithm = build(name, **settings)
         algorithm.restore(str(tmp_path))
         algorithm.train()
-        return np.concatenate([weights(algorithm), replay_rows(algorithm).ravel() if small_replay(name) else []])
+        return weights(algorithm).tobytes(), small_replay(name) and replay_rows(algorithm).tobytes()
 
     donor = build(name)
     donor.train()
     donor.save(tmp_path)
     unchanged = weights_with()
     for key in donor.config.search_space:
-        assert not np.array_equal(weights_with(**{key: donor.config[key] / 5}), unchanged), key
+        assert weights_with(**{key: donor.config[key] / 5}) != unchanged, key
 
 
 def test_the_loaded_policy_is_the_trained_one_and_scores_as_reported(name, build, tmp_path):

@@ -13,7 +13,7 @@ from toy_pairs import PIXELS
 import rllib_evo
 from rllib_evo.envs.agent_spaces import LONE_AGENT, PerAgent, by_agent
 from rllib_evo.envs.multi_agent import as_agents
-from rllib_evo.results.export import FORMATS, exported
+from rllib_evo.results.export import exported
 from rllib_evo.results.graphs import PolicyGraph
 
 BOUNDED = "toy_pairs.Parts"
@@ -26,6 +26,7 @@ SETTINGS = {
     # These two need others to model.
     "MOA/PPO": ("MOA/PPO", {}),
     "SCM/PPO": ("SCM/PPO", {"env": "cleanup_env", "env_config": {"num_agents": 2}, "max_episode_steps": 9}),
+    "a discrete choice": ("ES", {"env": "CartPole-v1"}),
     "a squad": ("MERL", {}),
     "PPO's actor": ("IDAPT/PPO", {}),
     "stacked frames": ("IDAPT/SAC", PIXELS | {"mode": "dynamics", "visual": {}}),
@@ -52,9 +53,9 @@ def episode(env, policy, blank):
     return inputs, actions
 
 
-@pytest.fixture(scope="module")
-def played(ray_address, tmp_path_factory):
-    """By case: the training policy's actions, the loaded one's, and each format's outputs."""
+@pytest.fixture(scope="module", params=[".pt2", pytest.param(".onnx", marks=pytest.mark.slow)])
+def played(ray_address, tmp_path_factory, request):
+    """By case: the training policy's actions, the loaded one's, and the exported file's outputs."""
     found, folders = {}, {}
     for name, (case, settings) in SETTINGS.items():
         algorithm, folder = tiny_config(case, **settings).build_algo(), tmp_path_factory.mktemp("export")
@@ -65,22 +66,20 @@ def played(ray_address, tmp_path_factory):
         blank = {key: tensor.numpy() for key, tensor in graph.blank_inputs(1).items()}
         inputs, actions = episode(env, algorithm.get_policy(), blank)
         (folder / "inputs.pkl").write_bytes(pickle.dumps(inputs))
-        for suffix in FORMATS:
-            (folder / f"exported{suffix}").write_bytes(exported(graph, suffix))
+        (folder / f"exported{request.param}").write_bytes(exported(graph, request.param))
         found[name], folders[name] = (actions, episode(env, loaded, blank)[1]), folder
         algorithm.stop()
-    process = run_python(Path(__file__).with_name("exported.py"), *folders.values())
+    process = run_python(Path(__file__).with_name("exported.py"), request.param, *folders.values())
     assert process.returncode == 0, process.stderr
     return {name: (*found[name], pickle.loads((folders[name] / "outputs.pkl").read_bytes())) for name in found}
 
 
-@pytest.mark.parametrize("suffix", FORMATS)
 @pytest.mark.parametrize("name", SETTINGS)
-def test_the_trained_the_loaded_and_the_exported_policy_act_alike(played, name, suffix):
+def test_the_trained_the_loaded_and_the_exported_policy_act_alike(played, name):
     trained, loaded, outputs = played[name]
     np.testing.assert_equal(loaded, trained)
     assert len(trained) > 1
-    for actions, output in zip(trained, outputs[suffix], strict=True):
+    for actions, output in zip(trained, outputs, strict=True):
         for key, action in actions.items():
             np.testing.assert_allclose(output[key][0], action, atol=1e-4)
             assert SETTINGS[name][1].get("env") != BOUNDED or 0 <= action.min() <= action.max() <= 5

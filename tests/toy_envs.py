@@ -55,6 +55,26 @@ class Target(Toy):
         return -self.config.get("unit", 1) * float(np.sum((action - self.best) ** 2))
 
 
+class Choosing(Toy):
+    """Each step pays for naming the observation, whose two values are far from 0 and close together."""
+
+    observation_space, action_space = Box(0, 200, (1,), np.float32), Discrete(2, start=3)
+
+    def observe(self):
+        return np.array([100 + self.time % 2 / 10], np.float32)
+
+    def reward(self, action):
+        return float(action == 3 + (self.time - 1) % 2)
+
+
+class Quitting(Toy):
+    """A negative action ends the episode."""
+
+    def step(self, action):
+        observation, reward, _, truncated, info = super().step(action)
+        return observation, reward, action[0] < 0, truncated, info
+
+
 class Delayed(Toy):
     """The return is a known function of the weights. Runners differ in how long a step takes."""
 

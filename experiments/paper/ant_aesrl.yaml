@@ -10,7 +10,9 @@ ant-aesrl-paper:
     model_config: {fcnet_hiddens: [400, 300], fcnet_activation: tanh}
     critic_activation: leaky_relu
     critic_layer_norm: false
+    normalize_observations: false
     normalize_rewards: false
+    n_step: 1
     saturation_penalty: 0
     precision: float32
     gamma: 0.99

@@ -1,4 +1,4 @@
-"""Playing episodes of a continuous-control task straight into arrays."""
+"""Playing episodes of a deterministic actor straight into arrays."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -85,12 +85,12 @@ class Episode:
                     break
                 if explore is not None:
                     action = explore(action)
-                observation, reward, terminated, truncated, info = step(policy.to_box(action))
+                observation, reward, terminated, truncated, info = step(policy.to_action(action))
                 observations.append(np.array(flatten(observation), np.float32))
                 actions.append(action)
                 rewards.append(float(reward))
                 log_info(info)
-            action_table = np.array(actions).reshape(len(actions), policy.action_space.low.size)
+            action_table = np.array(actions).reshape(len(actions), policy.num_outputs)
             rows = pack(np.array(observations), action_table, np.array(rewards), terminated=bool(terminated))
 
         self._observation = observation

@@ -1,6 +1,8 @@
 """The trained policy, apart from everything that trained it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -39,6 +41,10 @@ def actor_layout(
     return Layout((gym.spaces.flatdim(observation_space), *hiddens, gym.spaces.flatdim(action_space)), activation)
 
 
+def _highest(first: int, scores: np.ndarray) -> np.integer[Any]:
+    return first + scores.argmax()
+
+
 class NumpyMLP:
     """For one input at a time, which in numpy costs a fraction of a torch call."""
 
@@ -58,14 +64,12 @@ class NumpyMLP:
 
 
 class MLPPolicy(Policy):
-    """A deterministic actor."""
-
-    action_space: gym.spaces.Box
+    """A deterministic actor. Of discrete actions, it takes the one with the highest output."""
 
     def __init__(
         self,
         observation_space: gym.Space[Any],
-        action_space: gym.spaces.Box,
+        action_space: gym.spaces.Box | gym.spaces.Discrete,
         hiddens: list[int],
         activation: ActivationName,
         genome: np.ndarray,
@@ -75,21 +79,27 @@ class MLPPolicy(Policy):
         self._genome = genome.astype(np.float32, copy=False)
         self.flatten = flattener(observation_space)
         self._layout = actor_layout(observation_space, action_space, hiddens, activation)
-        self._network, self.to_box = NumpyMLP(self._layout, self._genome), UnitBox(action_space).to_box
+        self._network, self.num_outputs = NumpyMLP(self._layout, self._genome), self._layout.sizes[-1]
+        self._squash: np.ufunc = np.tanh
+        self.to_action: Callable[[np.ndarray], Any]
+        if isinstance(action_space, gym.spaces.Discrete):
+            self._squash, self.to_action = np.positive, partial(_highest, int(action_space.start))
+        else:
+            self.to_action = UnitBox(action_space).to_box
 
-    def act(self, observation: Any, *, greedy: bool = False) -> np.ndarray:
+    def act(self, observation: Any, *, greedy: bool = False) -> Any:
         vector = np.asarray(self.flatten(observation), np.float32)
         self.check_size(vector)
-        return self.to_box(self.unit_action(vector))
+        return self.to_action(self.unit_action(vector))
 
     def check_size(self, vector: np.ndarray) -> None:
         if len(vector) != self._layout.sizes[0]:
             raise ValueError(f"Expected one observation from {self.observation_space}, got {len(vector)} numbers.")
 
     def unit_action(self, x: np.ndarray) -> np.ndarray:
-        """Map a flat float32 observation to a flat action in [-1, 1]."""
+        """Map a flat float32 observation to a flat action in [-1, 1], or to a score for each discrete one."""
         x = self._network.forward(x)
-        return np.tanh(x, x)
+        return self._squash(x, x)
 
     def get_state(self) -> dict[str, Any]:
         return {

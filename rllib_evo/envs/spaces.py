@@ -25,6 +25,10 @@ def check_continuous_control(observation_space: gym.Space[Any], action_space: gy
             f"The action space must be bounded on both sides, but it is {action_space}. "
             "Give the Box finite `low` and `high`."
         )
+    check_flat_observations(observation_space)
+
+
+def check_flat_observations(observation_space: gym.Space[Any]) -> None:
     if not observation_space.is_np_flattenable:
         raise ValueError(f"The observation space must flatten to a vector, but it is {observation_space}.")
 

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from rllib_evo.learning.hardware import assign, to_numpy
 
+_STEPS_BETWEEN_FLUSHES, _NEGLIGIBLE = 100, 1e-30
+
 
 class Adam:
     """Owns the gradient buffer and the moments of `parameters`.
@@ -30,6 +32,10 @@ class Adam:
         """Descend along `self.gradient`, with torch's default beta2 and epsilon."""
         state = self._state
         state["steps"] += 1
+        if self.parameters.is_cpu and int(state["steps"]) % _STEPS_BETWEEN_FLUSHES == 0:
+            # A dead unit's moments decay into subnormal numbers and stay there, on which a CPU is ten times slower.
+            for name in ("first_moment", "second_moment"):
+                state[name].masked_fill_(state[name].abs() < _NEGLIGIBLE, 0)
         # The kernel behind `torch.optim.Adam(fused=True)`, whose Python costs more than a small step.
         torch._fused_adam_(
             [self.parameters],

@@ -86,8 +86,23 @@ class Replay(Ring):
         super().__init__(capacity, 2 * observation_size + action_size + 2)
         self.observation_size = observation_size
 
-    def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        return self._rows.take(self._places(rng.integers(len(self), size=count)), axis=0)
+    def sample(self, count: int, rng: np.random.Generator, *, steps: int = 1, gamma: float = 1) -> np.ndarray:
+        """Return rows that each span up to `steps` transitions, as far as one starts where the last ended.
+
+        Over k of them, `reward` is the discounted sum, and `terminated` is such that
+        gamma * (1 - terminated) is gamma^k, or 0 after a terminal state.
+        """
+        ages = rng.integers(len(self), size=count)
+        rows = self._rows.take(self._places(ages), axis=0)
+        span, goes_on = columns(rows, self.observation_size), np.ones((count, 1), bool)
+        for ahead in range(1, steps):
+            places = self._places(np.minimum(ages + ahead, len(self) - 1))
+            step = columns(self._rows.take(places, axis=0), self.observation_size)
+            goes_on &= (span.terminated < 1) & (span.next_observation == step.observation).all(1, keepdims=True)
+            np.copyto(span.reward, span.reward + gamma**ahead * step.reward, where=goes_on)
+            np.copyto(span.terminated, 1 - gamma**ahead * (1 - step.terminated), where=goes_on)
+            np.copyto(span.next_observation, step.next_observation, where=goes_on)
+        return rows
 
     def sample_observations(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Return `count` observations, or each one once if the replay holds no more than that."""

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import softshrink
 
 from rllib_evo.learning.adam import Adam
+from rllib_evo.learning.compiled_mlp import fastest_mlp
 from rllib_evo.learning.hardware import Hardware, assign, to_numpy
 from rllib_evo.learning.mlp import MLP, Layout
 from rllib_evo.learning.replay import Columns
@@ -30,9 +31,9 @@ class Critics:
         self.parameters = hardware.tensor(parameters)
         self.target_parameters = self.parameters.clone()
         self._adam = Adam(self.parameters)
-        self.networks = MLP(layout, self.parameters, self._adam.gradient, dtype=hardware.dtype)
-        self._targets = MLP(layout, self.target_parameters, dtype=hardware.dtype)
-        self.first = MLP(layout, self.parameters[0], dtype=hardware.dtype)
+        self.networks = fastest_mlp(layout, self.parameters, self._adam.gradient, dtype=hardware.dtype)
+        self._targets = fastest_mlp(layout, self.target_parameters, dtype=hardware.dtype)
+        self.first = fastest_mlp(layout, self.parameters[0], dtype=hardware.dtype)
         """The critic from which actors learn."""
         self.reward_unit = 1.0
         """The networks give values in multiples of this much reward."""
@@ -93,7 +94,7 @@ class ActorTrainer:
     def __init__(self, layout: Layout, genome: np.ndarray, hardware: Hardware) -> None:
         self.parameters = hardware.tensor(genome)
         self._adam = Adam(self.parameters)
-        self.network = MLP(layout, self.parameters, self._adam.gradient, dtype=hardware.dtype)
+        self.network = fastest_mlp(layout, self.parameters, self._adam.gradient, dtype=hardware.dtype)
 
     @torch.inference_mode()
     def update(self, observation: Tensor, critic: MLP, *, lr: float, saturation_penalty: float = 0.0) -> None:

@@ -32,8 +32,21 @@ class Actor(nn.Module):
         return self.centre + self.half_width * unit_actions.reshape(-1, *self.centre.shape)
 
 
+class Chooser(nn.Module):
+    """The discrete action with the highest output of an MLP, with all its parameters in one vector."""
+
+    def __init__(self, layout: Layout, choices: gym.spaces.Discrete) -> None:
+        super().__init__()
+        self.layout, self._first = layout, int(choices.start)
+        self.genome = nn.Parameter(torch.zeros(layout.num_parameters))
+
+    def forward(self, observations: Tensor) -> Tensor:
+        scores = MLP(self.layout, self.genome).forward(observations.reshape(len(observations), -1))
+        return self._first + scores.argmax(1)
+
+
 class ActorModule(TorchRLModule):
-    """Gives actions inside the env's box. Observations that are not a Box must come flattened."""
+    """Gives actions in the env's own terms. Observations that are not a Box must come flattened."""
 
     def setup(self) -> None:
         sizes = (
@@ -41,7 +54,8 @@ class ActorModule(TorchRLModule):
             *self.model_config["fcnet_hiddens"],
             gym.spaces.flatdim(self.action_space),
         )
-        self.actor = Actor(Layout(sizes, self.model_config["fcnet_activation"]), self.action_space)
+        kind = Chooser if isinstance(self.action_space, gym.spaces.Discrete) else Actor
+        self.actor = kind(Layout(sizes, self.model_config["fcnet_activation"]), self.action_space)
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         return {Columns.ACTIONS: self.actor(batch[Columns.OBS])}

@@ -36,7 +36,7 @@ class _Agent(nn.Module):
         return inputs | ({"noise": torch.zeros(batch, spaces.flatdim(self._action_space))} if self.draws else {})
 
     def outputs_of(self, x: Tensor, memory: Any) -> tuple[Tensor, Any]:
-        """From a flat observation to an action in [-1, 1], or with `draws` to the inputs of its distribution."""
+        """From a flat observation to an action before its tanh, or with `draws` to the inputs of its distribution."""
         raise NotImplementedError
 
     def forward(self, inputs: Tensors) -> Tensors:
@@ -48,10 +48,12 @@ class _Agent(nn.Module):
     def _action(self, outputs: Tensor, noise: Any) -> Tensor:
         space = self._action_space
         if isinstance(space, spaces.Discrete):
-            return (outputs + noise).argmax(1) + int(space.start)
+            return (outputs + noise if self.draws else outputs).argmax(1) + int(space.start)
         if self.draws:
             mean, log_std = outputs.chunk(2, dim=1)
             outputs = mean + log_std.exp() * noise
+        else:
+            outputs = outputs.tanh()
         is_bounded = space.bounded_below & space.bounded_above
         low, high = np.where(is_bounded, space.low, -1), np.where(is_bounded, space.high, 1)
         centre, half_width, *bounds = (
@@ -66,7 +68,7 @@ class _Deterministic(_Agent):
         super().__init__(state["observation_space"], state["action_space"])
         seen = state["observation_space"] if features is None else features
         layout = actor_layout(seen, state["action_space"], state["hiddens"], state["activation"])
-        self.mlp = nn.Sequential(*list(dense(layout.sizes, layout.activation))[:-1], nn.Tanh())
+        self.mlp = nn.Sequential(*list(dense(layout.sizes, layout.activation))[:-1])
         nn.utils.vector_to_parameters(torch.tensor(state["genome"]), self.mlp.parameters())
         for parameter in self.mlp.parameters():
             parameter.data = parameter.data.clone()  # an exporter wants each to have its own storage

@@ -95,6 +95,7 @@ def test_debug_trains_in_this_process_and_evaluate_scores_the_result(rllib, ray_
     assert rllib("evaluate", "out/[bold]tiny", "--env", "Pendulum-v1")[0] == 2
 
 
+@pytest.mark.slow
 def test_a_failed_run_is_retried_and_then_shows_the_users_traceback_with_status_1(rllib, ray_address):
     status, _, errors = rllib("train", "-f", "tiny.yaml", "--env", "toy_envs.Broken", "--max-failures", "1")
     assert status == 1

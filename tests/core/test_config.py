@@ -149,7 +149,7 @@ def test_unsupported_spaces_are_refused(space, value, message):
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        (lambda: AESRLConfig().env_runners(observation_filter="MeanStdFilter"), "`observation_filter`"),
+        (lambda: AESRLConfig().env_runners(episode_lookback_horizon=5), "`episode_lookback_horizon`"),
         (lambda: AESRLConfig().rl_module(rl_module_spec=RLModuleSpec()), "Its networks"),
         (lambda: CEMRLConfig().training(population_size=7), "`mirrored_sampling` needs an even"),
     ],

@@ -55,7 +55,7 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(tmp_path, content):
         (CLEAN.replace("    lr", "\tlr"), "line 7: found a tab"),
         (CLEAN.replace("stop", "stpo"), "line 4: .*Did you mean `stop`"),
         (CLEAN.replace("TD3", "aesrl"), "line 2: .*Did you mean `AES-RL`"),
-        (CLEAN.replace("TD3", "ES"), "line 2: .*Use CEM-RL"),
+        (CLEAN.replace("TD3", "DDPG"), "line 2: .*Use TD3"),
         (CLEAN.replace("Pendulum", "Pendulim"), "line 3: .*Pendulim"),
         (CLEAN.replace("0.001", "fast"), "line 7: `lr` cannot be 'fast'"),
         (CLEAN + "    gama: 0.9\n", "line 9: .*Did you mean `gamma`"),

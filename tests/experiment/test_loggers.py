@@ -14,6 +14,7 @@ def write(tmp_path, callbacks):
     (tmp_path / "mine.yaml").write_text(yaml.safe_dump({"mine": experiment | {"callbacks": callbacks}}))
 
 
+@pytest.mark.slow
 def test_a_run_feeds_its_loggers_and_can_be_exported_and_reported(rllib, ray_address, tmp_path):
     write(tmp_path, ["CSVLoggerCallback", {"type": "support.Notebook", "path": str(tmp_path / "notes")}])
     assert rllib("train", "-f", "mine.yaml")[0] == 0

@@ -46,3 +46,17 @@ def test_only_a_terminal_last_step_is_marked():
 def test_rows_that_are_not_finite_are_refused():
     with pytest.raises(ValueError, match="finite"):
         Replay(10, 1, 1).add(np.full((1, 5), np.inf, np.float32))
+
+
+def test_a_span_of_steps_stops_where_its_episode_or_the_replay_does():
+    replay = Replay(9, 1, 1)
+    # The last one starts in the terminal state of the one before.
+    for states, terminated in (([0, 1, 2, 3, 4], False), ([10, 11, 12], True), ([12, 13, 14], False)):
+        states = np.array(states, float)[:, None]
+        replay.add(pack(states, states[:-1], np.ones(len(states) - 1), terminated=terminated))
+    rows = np.unique(replay.sample(500, np.random.default_rng(0), steps=3, gamma=0.5), axis=0)
+    span = columns(rows, 1)
+    assert span.observation.ravel().tolist() == span.action.ravel().tolist() == [0, 1, 2, 3, 10, 11, 12, 13]
+    assert span.next_observation.ravel().tolist() == [3, 4, 4, 4, 12, 12, 14, 14]
+    assert span.reward.ravel().tolist() == [1.75, 1.75, 1.5, 1, 1.5, 1, 1.5, 1]
+    assert (0.5 * (1 - span.terminated)).ravel().tolist() == [0.125, 0.125, 0.25, 0.5, 0, 0, 0.25, 0.5]

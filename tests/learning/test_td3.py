@@ -9,6 +9,8 @@ import torch
 from torch import nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
+from rllib_evo.learning.adam import Adam
+from rllib_evo.learning.compiled_mlp import fastest_mlp
 from rllib_evo.learning.hardware import Hardware
 from rllib_evo.learning.mlp import MLP, Layout
 from rllib_evo.learning.replay import columns
@@ -46,7 +48,8 @@ def test_the_published_actor_has_the_published_size():
 @pytest.mark.parametrize("layer_norm", [False, True])
 @pytest.mark.parametrize("activation", MODULES)
 @pytest.mark.parametrize("sizes", [(5, 2), (5, 16, 1), (5, 16, 12, 8, 3)])
-def test_both_passes_match_autograd(sizes, activation, layer_norm, dtype, tolerance, device):
+@pytest.mark.parametrize("kind", [MLP, fastest_mlp])
+def test_both_passes_match_autograd(kind, sizes, activation, layer_norm, dtype, tolerance, device):
     rng, hardware, layout = np.random.default_rng(0), Hardware(device, dtype), Layout(sizes, activation, layer_norm)
     parameters = hardware.tensor(layout.initial_parameters(rng))
     x, upstream = hardware.tensor(rng.normal(size=(256, 5))), hardware.tensor(rng.normal(size=(256, sizes[-1])))
@@ -54,7 +57,7 @@ def test_both_passes_match_autograd(sizes, activation, layer_norm, dtype, tolera
     plain(plain_x).backward(upstream)
 
     gradient = torch.full_like(parameters, torch.nan)
-    network = MLP(layout, parameters, gradient, dtype=dtype)
+    network = kind(layout, parameters, gradient, dtype=dtype)
     output = network.forward(x)
     network.backward_to_parameters(upstream.clone())
 
@@ -163,3 +166,11 @@ def test_target_noise_is_clipped_and_then_the_action(bias, low, high):
     actor = MLP(Layout((1, 1), "relu"), torch.tensor([0.0, bias]))
     actions = smoothed_action(actor, torch.zeros(1000, 1), np.random.default_rng(0), noise=1.0, clip=0.5)
     assert (actions.min(), actions.max()) == (low, high)
+
+
+def test_adam_keeps_no_subnormal_moment():
+    adam = Adam(torch.zeros(4))
+    for step in range(1000):
+        adam.gradient.fill_(step == 0)
+        adam.step(1e-3)
+    assert not adam.get_state()["first_moment"].any()

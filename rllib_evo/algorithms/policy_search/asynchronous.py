@@ -107,10 +107,12 @@ class AsynchronousSearch(PopulationSearch[State]):
             lesson = self.make_lesson(sum(self._recent_lengths)) if individual.is_gradient else None
             individual = replace(individual, actor_updates=lesson.updates if lesson else 0)
             (seed,) = draw_seeds(self.rng, 1)
-            job = partial(PolicySearchRunner.roll_out, genome=individual.genome, seed=seed, lesson=lesson)
+            job = partial(
+                PolicySearchRunner.roll_out, genome=individual.genome, scaling=self.scaling, seed=seed, lesson=lesson
+            )
         else:
             seeds = draw_seeds(self.rng, self.config.mean_episodes)
-            job = partial(PolicySearchRunner.score, genome=self.search.mean.astype(np.float32), seeds=seeds)
+            job = partial(PolicySearchRunner.score, genome=self.folded_genome, seeds=seeds)
         self.dispatcher.submit(job, individual)
 
     def _after_own_episode(self, individual: Individual, rollout: Rollout) -> None:

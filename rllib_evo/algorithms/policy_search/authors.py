@@ -68,6 +68,8 @@ _AS_IN_THEIR_CODE = {
     "actor_update_ratio": 1,
     "critic_layer_norm": False,
     "critic_update_ratio": 1,
+    "n_step": 1,
+    "normalize_observations": False,
     "normalize_rewards": False,
     "num_mean_episodes": 5,
     "precision": "float32",

@@ -71,7 +71,7 @@ class CEMRL(PopulationSearch[CEMState]):
 
         seeds = draw_seeds(self.rng, len(genomes))
         rollouts = self._run(
-            partial(PolicySearchRunner.roll_out, genome=genome, seed=seed)
+            partial(PolicySearchRunner.roll_out, genome=genome, scaling=self.scaling, seed=seed)
             for genome, seed in zip(genomes, seeds, strict=True)
         )
         for rollout in rollouts:

@@ -1,9 +1,10 @@
 """The settings that the family shares. Each algorithm adds its own beside its training step."""
 
-from typing import Annotated, Any, ClassVar
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal
 
 import gymnasium as gym
-from pydantic import Field
+from pydantic import Field, TypeAdapter
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from typing_extensions import TypedDict
 
@@ -12,11 +13,10 @@ from rllib_evo.core.config import Config
 from rllib_evo.envs.spaces import check_continuous_control
 from rllib_evo.learning.mlp import ActivationName, Layout
 from rllib_evo.models.actor import ActorModule
-from rllib_evo.settings import Count, Fraction, NonNegative, Positive, PositiveCount, PositiveFraction
+from rllib_evo.settings import Count, Fraction, NonNegative, Positive, PositiveCount, PositiveFraction, checked
 
-_ONLY_MLPS = (
-    "Its networks are MLPs on one flat vector: shape them with `model_config.fcnet_hiddens` and `critic_hiddens`."
-)
+_ONLY_MLPS = "Its networks are MLPs on one flat vector: shape them with `model_config.fcnet_hiddens`."
+_FILTERS: TypeAdapter[str] = TypeAdapter(Literal["NoFilter", "MeanStdFilter", "ConcurrentMeanStdFilter"])
 
 
 class ActorSettings(TypedDict):
@@ -29,11 +29,49 @@ class ReplaySettings(TypedDict):
 
 
 class PolicySearchConfig(Config):
-    """The actor, the twin critics and the replay."""
+    """The actor."""
 
     aliases = Config.aliases | {
         "actor_hidden_activation": "model_config.fcnet_activation",
         "actor_hiddens": "model_config.fcnet_hiddens",
+        "observation_filter": "normalize_observations",
+    }
+    advice = Config.advice | {"model.custom_model": _ONLY_MLPS, "_rl_module_spec": _ONLY_MLPS}
+
+    model_config: ActorSettings = {"fcnet_hiddens": [128, 128], "fcnet_activation": "relu"}
+    """The actor's hidden layers."""
+    normalize_observations: bool = False
+    """Train on observations scaled by their running mean and spread. The policy carries the scaling."""
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner  # it imports this module
+
+        super().__init__(algo_class)
+        self.env_runner_cls = PolicySearchRunner
+        self.observation_filter = None  # so that a user's NoFilter is seen
+
+    @classmethod
+    def translate(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        given = dict(given)
+        if (name := given.pop("observation_filter", None)) is not None:
+            given["observation_filter"] = checked("observation_filter", name, _FILTERS) != "NoFilter"
+        return super().translate(given)
+
+    def network_shape(self) -> dict[str, Any]:
+        return {"model_config": self.model_config, "normalize_observations": self.normalize_observations}
+
+    def get_default_rl_module_spec(self) -> RLModuleSpec:
+        return RLModuleSpec(module_class=ActorModule)
+
+    def make_policy(self, observation_space: gym.Space[Any], action_space: Any, genome: Any) -> MLPPolicy:
+        actor = self.model_config
+        return MLPPolicy(observation_space, action_space, actor["fcnet_hiddens"], actor["fcnet_activation"], genome)
+
+
+class ActorCriticConfig(PolicySearchConfig):
+    """The twin critics and the replay."""
+
+    aliases = PolicySearchConfig.aliases | {
         "buffer_size": "replay_buffer_config.capacity",
         "critic_hidden_activation": "critic_activation",
         "num_actor_worker": "num_env_runners",
@@ -43,11 +81,8 @@ class PolicySearchConfig(Config):
             for key in ("learning_starts", "min_size_for_sampling", "num_steps_sampled_before_learning_starts")
         },
     }
-    advice = Config.advice | {"model.custom_model": _ONLY_MLPS, "_rl_module_spec": _ONLY_MLPS}
     search_space = {"lr": {"loguniform": [3e-4, 5e-3]}, "tau": {"loguniform": [2e-3, 0.05]}}
 
-    model_config: ActorSettings = {"fcnet_hiddens": [128, 128], "fcnet_activation": "relu"}
-    """The actor's hidden layers."""
     critic_hiddens: Annotated[list[PositiveCount], Field(min_length=1)] | None = None
     """None gives the critics the actor's sizes, or 128-128 if the actor is linear."""
     critic_activation: ActivationName = "leaky_relu"
@@ -57,6 +92,8 @@ class PolicySearchConfig(Config):
     """Let the critics learn in units of the rewards seen, so that the env's own unit does not matter."""
 
     gamma: Fraction = 0.99
+    n_step: PositiveCount = 1
+    """Rewards in a critic's target, before it bootstraps."""
     lr: NonNegative = 1e-3
     actor_lr: NonNegative | None = None
     """None uses `lr`."""
@@ -76,29 +113,16 @@ class PolicySearchConfig(Config):
     critic_update_ratio: Positive = 0.25
     """Critic updates for each step that enters the replay. Most of the time goes here."""
 
-    def __init__(self, algo_class: type | None = None) -> None:
-        from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner  # it imports this module
-
-        super().__init__(algo_class)
-        self.env_runner_cls = PolicySearchRunner
-
     def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
         check_continuous_control(observation_space, action_space)
 
     def network_shape(self) -> dict[str, Any]:
-        names = ("model_config", "critic_hiddens", "critic_activation", "critic_layer_norm")
-        return {name: getattr(self, name) for name in names}
+        names = ("critic_hiddens", "critic_activation", "critic_layer_norm")
+        return super().network_shape() | {name: getattr(self, name) for name in names}
 
     def settings_unused(self) -> dict[str, str]:
         is_overridden = self.actor_lr is not None and self.critic_lr is not None
         return {"lr": "`actor_lr` and `critic_lr` are both set"} if is_overridden else {}
-
-    def get_default_rl_module_spec(self) -> RLModuleSpec:
-        return RLModuleSpec(module_class=ActorModule)
-
-    def make_policy(self, observation_space: gym.Space[Any], action_space: Any, genome: Any) -> MLPPolicy:
-        actor = self.model_config
-        return MLPPolicy(observation_space, action_space, actor["fcnet_hiddens"], actor["fcnet_activation"], genome)
 
     def critic_layout(self, actor: Layout) -> Layout:
         observation_size, *hiddens, action_size = actor.sizes
@@ -114,10 +138,10 @@ class PolicySearchConfig(Config):
         return self.lr if self.critic_lr is None else self.critic_lr
 
 
-class PopulationConfig(PolicySearchConfig):
+class PopulationConfig(ActorCriticConfig):
     """What every algorithm with a search distribution has."""
 
-    search_space = PolicySearchConfig.search_space | {
+    search_space = ActorCriticConfig.search_space | {
         "gradient_share": {"uniform": [0.1, 0.9]},
         "actor_update_ratio": {"loguniform": [0.01, 0.1]},
     }

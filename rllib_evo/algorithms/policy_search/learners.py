@@ -1,6 +1,7 @@
 """The family's Learners: twin critics beside the replay and, for TD3, an actor too."""
 
 import math
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,24 +12,27 @@ from torch import Tensor
 from rllib_evo.algorithms.policy_search.runner import Lesson
 from rllib_evo.core.learner import Learner
 from rllib_evo.core.seeding import draw_seeds
+from rllib_evo.learning.compiled_mlp import fastest_mlp
 from rllib_evo.learning.hardware import assign, to_numpy
-from rllib_evo.learning.mlp import MLP
+from rllib_evo.learning.moments import Scaling
 from rllib_evo.learning.replay import Columns, Replay, columns
 from rllib_evo.learning.td3 import ActorTrainer, Critics, smoothed_action
 
 if TYPE_CHECKING:
-    from rllib_evo.algorithms.policy_search.config import PolicySearchConfig
+    from rllib_evo.algorithms.policy_search.config import ActorCriticConfig
     from rllib_evo.algorithms.policy_search.td3 import TD3Config
 
 LESSON_BYTES = 32 * 2**20
 """The most observation data that travels with a lesson. Beyond it, batches reuse a uniform sample."""
 TYPICAL_NORMALIZED_REWARD = 0.3
+BATCHES_AT_ONCE = 10
+"""Drawn in one go, since a numpy call costs about as much as a batch's arithmetic."""
 
 
 class TwinCriticLearner(Learner):
     """The replay, the critics, and the target policy for which they learn values."""
 
-    config: "PolicySearchConfig"
+    config: "ActorCriticConfig"
     replay: Replay
 
     def build(self) -> None:
@@ -39,12 +43,14 @@ class TwinCriticLearner(Learner):
         layout = self.config.critic_layout(self.actor_layout)
         self.critics = Critics(layout, np.stack([layout.initial_parameters(self.rng) for _ in range(2)]), self.hardware)
         self.target_genome = self.hardware.tensor(np.zeros(self.actor_layout.num_parameters))
-        self._target_policy = MLP(self.actor_layout, self.target_genome, dtype=self.hardware.dtype)
+        self._target_policy = fastest_mlp(self.actor_layout, self.target_genome, dtype=self.hardware.dtype)
         self._rewards = {"count": 0, "sum_of_squares": 0.0}
+        self._scaling = Scaling(np.zeros(observation_size, np.float32), np.ones(observation_size, np.float32))
         self.num_updates = 0
 
-    def remember(self, transitions: np.ndarray) -> int:
-        """Add to the replay, and return its size."""
+    def remember(self, transitions: np.ndarray, scaling: Scaling) -> int:
+        """Add to the replay, and return its size. It stays raw, and each batch gets the latest scaling."""
+        self._scaling = scaling
         self.replay.add(transitions)
         rewards = columns(transitions, self.replay.observation_size).reward
         self._rewards["count"] += len(rewards)
@@ -57,11 +63,19 @@ class TwinCriticLearner(Learner):
     def set_target_policy(self, genome: np.ndarray) -> None:
         assign(self.target_genome, genome)
 
-    def _update_critics(self) -> tuple[Columns[Tensor], Tensor]:
-        """Make one update on a new batch. Return the batch and the critics' errors."""
+    def _batches(self, count: int) -> Iterator[Columns[Tensor]]:
+        config, size = self.config, self.replay.observation_size
+        for start in range(0, count, BATCHES_AT_ONCE):
+            wanted = min(BATCHES_AT_ONCE, count - start) * config.train_batch_size
+            rows = self.replay.sample(wanted, self.rng, steps=config.n_step, gamma=config.gamma)
+            for observations in (rows[:, :size], rows[:, -size:]):
+                observations[:] = self._scaling.apply(observations)
+            for batch in torch.from_numpy(rows).to(self.hardware.device).split(config.train_batch_size):
+                yield columns(batch, size)
+
+    def _update_critics(self, batch: Columns[Tensor]) -> Tensor:
+        """Make one update, and return the critics' errors."""
         config = self.config
-        rows = torch.from_numpy(self.replay.sample(config.train_batch_size, self.rng)).to(self.hardware.device)
-        batch = columns(rows, self.replay.observation_size)
         next_action = smoothed_action(
             self._target_policy,
             batch.next_observation,
@@ -70,7 +84,7 @@ class TwinCriticLearner(Learner):
             clip=config.target_noise_clip,
         )
         self.num_updates += 1
-        return batch, self.critics.update(batch, next_action, gamma=config.gamma, lr=config.critic_learning_rate)
+        return self.critics.update(batch, next_action, gamma=config.gamma, lr=config.critic_learning_rate)
 
     def _loss(self, errors: Tensor) -> float:
         loss = float(errors.square().sum(0).mean())
@@ -86,6 +100,7 @@ class TwinCriticLearner(Learner):
             "critics": self.critics.get_state(),
             "target_genome": to_numpy(self.target_genome),
             "rewards": dict(self._rewards),
+            "scaling": self._scaling._asdict(),
             "num_updates": self.num_updates,
         }
 
@@ -93,6 +108,7 @@ class TwinCriticLearner(Learner):
         super().set_own_state(state)
         self.critics.set_state(state["critics"])
         self.set_target_policy(state["target_genome"])
+        self._scaling = Scaling(**state["scaling"])
         self._rewards, self.num_updates = dict(state["rewards"]), state["num_updates"]
 
 
@@ -105,8 +121,8 @@ class CriticLearner(TwinCriticLearner):
 
     def train_critics(self, updates: int) -> float:
         """Make at least one update, moving the targets after each. Return the last loss."""
-        for _ in range(updates):
-            _, errors = self._update_critics()
+        for batch in self._batches(updates):
+            errors = self._update_critics(batch)
             self.critics.move_targets(self.config.tau)
         return self._loss(errors)
 
@@ -115,7 +131,7 @@ class CriticLearner(TwinCriticLearner):
 
     def make_lesson(self, updates: int) -> Lesson:
         count = min(updates * self.config.train_batch_size, LESSON_BYTES // (4 * self.replay.observation_size))
-        observations = self.replay.sample_observations(count, self.rng)
+        observations = self._scaling.apply(self.replay.sample_observations(count, self.rng))
         return Lesson(self._snapshot, observations, updates, *draw_seeds(self.rng, 1))
 
     def get_own_state(self) -> dict[str, Any]:
@@ -143,8 +159,8 @@ class TD3Learner(TwinCriticLearner):
         """Make at least one critic update. Return the actor, its number of updates and the last loss."""
         config, actor_updates = self.config, 0
         lr, penalty = config.actor_learning_rate, config.saturation_penalty
-        for _ in range(updates):
-            batch, errors = self._update_critics()
+        for batch in self._batches(updates):
+            errors = self._update_critics(batch)
             if self.num_updates % config.policy_delay == 0:
                 self.actor.update(batch.observation, self.critics.first, lr=lr, saturation_penalty=penalty)
                 self.critics.move_targets(config.tau)

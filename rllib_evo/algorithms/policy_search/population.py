@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from rllib_evo.algorithms.policy_search.base import Counts, PolicySearch
+from rllib_evo.algorithms.policy_search.actor_critic import ActorCritic, UpdateCounts
 from rllib_evo.algorithms.policy_search.config import PopulationConfig
 from rllib_evo.algorithms.policy_search.learners import CriticLearner
 from rllib_evo.algorithms.policy_search.runner import Lesson, Rollout
@@ -19,7 +19,7 @@ UPDATES_BETWEEN_POLLS = 10
 
 
 @dataclass
-class PopulationCounts(Counts):
+class PopulationCounts(UpdateCounts):
     mean_steps: int = 0
     """E: steps spent on the mean's fitness. They steer the search, but do not enter the replay."""
     individuals: int = 0
@@ -28,11 +28,11 @@ class PopulationCounts(Counts):
     discarded_individuals: int = 0
 
 
-class PopulationSearch(PolicySearch, Generic[State]):
+class PopulationSearch(ActorCritic, Generic[State]):
     """The policy is the mean of `self.search`."""
 
     figure_names = (
-        *PolicySearch.figure_names,
+        *ActorCritic.figure_names,
         "mean_steps",
         "individuals",
         "gradient_individuals",

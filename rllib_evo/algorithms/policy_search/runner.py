@@ -1,5 +1,6 @@
 """The jobs that the family's runners do: play episodes, train an individual, explore."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,10 +11,14 @@ import numpy as np
 from rllib_evo.acting.episodes import Episode, EpisodeSummary, play
 from rllib_evo.acting.policy import MLPPolicy
 from rllib_evo.core.env_runner import EnvRunner
-from rllib_evo.core.seeding import draw_seeds
+from rllib_evo.core.seeding import draw_seeds, stream
+from rllib_evo.learning.compiled_mlp import fastest_mlp
 from rllib_evo.learning.hardware import to_numpy
-from rllib_evo.learning.mlp import MLP
+from rllib_evo.learning.mlp import Layout
+from rllib_evo.learning.moments import Moments, Scaling
+from rllib_evo.learning.replay import columns
 from rllib_evo.learning.td3 import ActorTrainer
+from rllib_evo.search.finite_differences import direction
 
 if TYPE_CHECKING:
     from rllib_evo.algorithms.policy_search.config import PolicySearchConfig
@@ -24,7 +29,7 @@ class Lesson:
     """All that is needed to train one gradient individual."""
 
     critic: np.ndarray  # [P]
-    observations: np.ndarray  # [N, O], from the replay
+    observations: np.ndarray  # [N, O], from the replay, scaled
     updates: int
     seed: int
 
@@ -48,13 +53,15 @@ class Stretch:
 
 
 class PolicySearchRunner(EnvRunner):
+    """A genome that comes with a `scaling` or a lesson is for scaled observations. Any other is for raw ones."""
+
     config: "PolicySearchConfig"
     _open_episode: Episode | None = None
 
     def train(self, genome: np.ndarray, lesson: Lesson) -> np.ndarray:
         """Return `genome` after the lesson's actor updates, with a new Adam and a frozen critic."""
-        config, hardware, layout = self.config, self.hardware, self.module.actor.layout
-        critic = MLP(config.critic_layout(layout), hardware.tensor(lesson.critic), dtype=hardware.dtype)
+        config, hardware, layout = self.config, self.hardware, self._layout
+        critic = fastest_mlp(config.critic_layout(layout), hardware.tensor(lesson.critic), dtype=hardware.dtype)
         actor = ActorTrainer(layout, genome, hardware)
         rng = np.random.default_rng(lesson.seed)
         lr, penalty = config.actor_learning_rate, config.saturation_penalty
@@ -64,11 +71,26 @@ class PolicySearchRunner(EnvRunner):
             actor.update(observations, critic, lr=lr, saturation_penalty=penalty)
         return to_numpy(actor.parameters)
 
-    def roll_out(self, genome: np.ndarray, seed: int, lesson: Lesson | None = None) -> Rollout:
+    def roll_out(self, genome: np.ndarray, scaling: Scaling, seed: int, lesson: Lesson | None = None) -> Rollout:
         """Play an individual's episode, after its lesson if it has one."""
         if lesson is not None:
             genome = self.train(genome, lesson)
-        return Rollout(genome, *play(self.env, self._policy(genome), seed))
+        return Rollout(genome, *play(self.env, self._policy(scaling.fold(self._layout, genome)), seed))
+
+    def play_pair(self, genome: np.ndarray, scaling: Scaling, seed: int) -> tuple[list[EpisodeSummary], Moments]:
+        """Play the two individuals along the seed's direction from the same start, so that their luck cancels."""
+        offset, noise = self.config.weight_noise * direction(seed, len(genome)), self.config.exploration_noise
+        episodes, rows = [], []
+        for individual in (genome + offset, genome - offset):
+            explore = _perturber(stream(seed, "actions"), noise) if noise else None
+            episode = Episode(self.env, seed)
+            rows.append(episode.advance(self._policy(scaling.fold(self._layout, individual)), explore=explore))
+            episodes.append(episode.summary())
+        return episodes, self._moments(rows)
+
+    def survey(self, genome: np.ndarray, seeds: list[int]) -> Moments:
+        """Return the statistics of what a policy sees."""
+        return self._moments([play(self.env, self._policy(genome), seed)[1] for seed in seeds])
 
     def score(self, genome: np.ndarray, seeds: list[int]) -> list[EpisodeSummary]:
         """Play episodes whose transitions are not kept."""
@@ -78,15 +100,9 @@ class PolicySearchRunner(EnvRunner):
     def explore(self, genome: np.ndarray, steps: int, seed: int, noise: float | None) -> Stretch:
         """Continue this runner's episode with Gaussian action noise, or at random if `noise` is None."""
         rng = np.random.default_rng(seed)
-
-        def perturb(action: np.ndarray) -> np.ndarray:
-            if noise is None:
-                return rng.uniform(-1, 1, len(action))
-            return (action + noise * rng.standard_normal(len(action))).clip(-1, 1)
-
         episode = self._open_episode or Episode(self._exploration_env, *draw_seeds(rng, 1))
         self._open_episode, length_before = None, episode.length
-        transitions = episode.advance(self._policy(genome), steps, perturb)
+        transitions = episode.advance(self._policy(genome), steps, _perturber(rng, noise))
         if not episode.is_over:
             self._open_episode = episode
         return Stretch(episode.length - length_before, transitions, episode.summary() if episode.is_over else None)
@@ -101,3 +117,16 @@ class PolicySearchRunner(EnvRunner):
 
     def _policy(self, genome: np.ndarray) -> MLPPolicy:
         return self.config.make_policy(self.observation_space, self.action_space, genome)
+
+    @property
+    def _layout(self) -> Layout:
+        return self.module.actor.layout
+
+    def _moments(self, rows: list[np.ndarray]) -> Moments:
+        return Moments.of(columns(np.concatenate(rows), self._layout.sizes[0]).observation)
+
+
+def _perturber(rng: np.random.Generator, noise: float | None) -> Callable[[np.ndarray], np.ndarray]:
+    if noise is None:
+        return lambda action: rng.uniform(-1, 1, len(action))
+    return lambda action: (action + noise * rng.standard_normal(len(action))).clip(-1, 1)

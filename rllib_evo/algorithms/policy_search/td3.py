@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter
 
-from rllib_evo.algorithms.policy_search.base import Counts, PolicySearch
-from rllib_evo.algorithms.policy_search.config import PolicySearchConfig
+from rllib_evo.algorithms.policy_search.actor_critic import ActorCritic, UpdateCounts
+from rllib_evo.algorithms.policy_search.config import ActorCriticConfig
 from rllib_evo.algorithms.policy_search.learners import TD3Learner
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner, Stretch
 from rllib_evo.core.seeding import draw_seeds
@@ -17,18 +17,18 @@ from rllib_evo.core.translation import record_rename
 from rllib_evo.settings import ConfigNotice, Count, NonNegative, Positive, PositiveCount, checked
 
 
-class TD3Config(PolicySearchConfig):
+class TD3Config(ActorCriticConfig):
     """Settings for `TD3`."""
 
     algorithm_name = "TD3"
-    aliases = PolicySearchConfig.aliases | {
+    aliases = ActorCriticConfig.aliases | {
         "exploration_config.random_timesteps": "num_steps_sampled_before_learning_starts",
         "exploration_config.stddev": "exploration_noise",
         "exploration_gaussian_sigma": "exploration_noise",
         "pure_exploration_steps": "num_steps_sampled_before_learning_starts",
         "sample_batch_size": "rollout_fragment_length",
     }
-    without_effect = PolicySearchConfig.without_effect | {
+    without_effect = ActorCriticConfig.without_effect | {
         "exploration_config.scale_timesteps": "the noise is constant",
         "huber_threshold": "the critics' loss is the squared error",
         "replay_buffer_config.no_local_replay_buffer": "the replay is in the Learner",
@@ -40,25 +40,25 @@ class TD3Config(PolicySearchConfig):
         },
     }
     fixed = {
-        **PolicySearchConfig.fixed,
+        **ActorCriticConfig.fixed,
         **dict.fromkeys(("twin_q", "smooth_target_policy"), (True,)),
         **dict.fromkeys(("use_huber", "use_state_preprocessor", "parameter_noise", "per_worker_exploration"), (False,)),
         **dict.fromkeys(("prioritized_replay", "replay_buffer_config.prioritized_replay"), (False, -1)),
         **dict.fromkeys(("worker_side_prioritization", "replay_buffer_config.worker_side_prioritization"), (False,)),
-        **dict.fromkeys(("exploration_config.initial_scale", "exploration_config.final_scale", "n_step"), (1,)),
+        **dict.fromkeys(("exploration_config.initial_scale", "exploration_config.final_scale"), (1,)),
         **dict.fromkeys(("grad_norm_clipping", "training_intensity"), (None,)),
         "exploration_config.type": ("GaussianNoise",),
         "l2_reg": (0,),
         "replay_buffer_config.type": ("ReplayBuffer", "MultiAgentReplayBuffer"),
         "target_network_update_freq": (0, 1),
     }
-    advice = PolicySearchConfig.advice | {
-        **dict.fromkeys(("n_step", "prioritized_replay", "replay_buffer_config.type"), "RLlib's SAC has it."),
+    advice = ActorCriticConfig.advice | {
+        **dict.fromkeys(("prioritized_replay", "replay_buffer_config.type"), "RLlib's SAC has it."),
         "exploration_config.type": "Set the size of the Gaussian noise with `exploration_noise`.",
         "target_network_update_freq": "Slow the targets with `tau` or `policy_delay`.",
         "training_intensity": "Divide it by `train_batch_size`, and give that as `critic_update_ratio`.",
     }
-    search_space = PolicySearchConfig.search_space | {"exploration_noise": {"uniform": [0.05, 0.4]}}
+    search_space = ActorCriticConfig.search_space | {"exploration_noise": {"uniform": [0.05, 0.4]}}
 
     exploration_noise: NonNegative = 0.1
     """Standard deviation of the action noise in training, in half-widths of the action box."""
@@ -92,11 +92,11 @@ class TD3Config(PolicySearchConfig):
         return TD3Learner
 
 
-class TD3(PolicySearch):
+class TD3(ActorCritic):
     """One actor explores with noise, and learns by gradient from twin critics."""
 
     config_class = TD3Config
-    figure_names = (*PolicySearch.figure_names, "exploration_return")
+    figure_names = (*ActorCritic.figure_names, "exploration_return")
 
     config: TD3Config
 
@@ -119,7 +119,7 @@ class TD3(PolicySearch):
         config = self.config
         explore = partial(
             PolicySearchRunner.explore,
-            genome=self._genome,
+            genome=self.folded_genome,
             steps=config.rollout_fragment_length,
             noise=config.exploration_noise if self.is_warm else None,
         )
@@ -143,7 +143,7 @@ class TD3(PolicySearch):
         return self._genome
 
     def start(self) -> None:
-        self.counts = Counts()
+        self.counts = UpdateCounts()
         self._updates_owed = 0.0
         super().start()
 

@@ -50,7 +50,7 @@ def test_the_means_fitness_costs_its_episodes_for_each_tell(build, name):
 
 @pytest.mark.parametrize("name", FAMILY)
 def test_the_warm_up_makes_no_gradient_update(build, name, updates):
-    algorithm = build(name, env=Counting, learning_starts=10_000)
+    algorithm = build(name, env=Counting, learning_starts=10_000, normalize_observations=False)
     before = algorithm.get_policy().act([0.5, -0.5])
     algorithm.train()
     assert updates == []
@@ -116,7 +116,7 @@ def test_values_bootstrap_through_truncation_only(build, terminates, value, norm
     for _ in range(4):
         algorithm.train()
     critics = learner_of(algorithm).critics
-    inputs = torch.tensor([[0.5, -0.5, *algorithm.get_policy().act([0.5, -0.5])]])
+    inputs = torch.tensor([[0, 0, *algorithm.get_policy().act([0.5, -0.5])]])  # a constant is scaled to 0
     assert critics.reward_unit * float(critics.first.forward(inputs)) == pytest.approx(value, rel=0.03)
 
 

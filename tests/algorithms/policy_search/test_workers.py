@@ -48,7 +48,7 @@ def true_fitness(algorithm, genome):
     ],
 )
 def test_a_fitness_belongs_to_the_genome_that_earned_it(build, told, name, settings):
-    algorithm = build(name, **UNEVEN, **settings)
+    algorithm = build(name, **UNEVEN, **settings, normalize_observations=False)
     algorithm.train()
     counts = algorithm.train()["search"]
     assert len(told) == counts["individuals"] > counts["gradient_individuals"] > 0
@@ -188,6 +188,7 @@ def test_training_may_go_on_without_a_runner_that_cannot_come_back(build):
     assert (result["fault_tolerance"]["num_healthy_workers"], result["search"]["individuals"]) == (1, 20)
 
 
+@pytest.mark.slow
 def test_an_exception_on_a_remote_runner_reaches_the_user_with_its_traceback(build):
     algorithm = build("AES-RL", env=Broken, num_env_runners=1, evaluation_num_env_runners=1, evaluation_interval=1)
     for call in (algorithm.train, algorithm.evaluate):

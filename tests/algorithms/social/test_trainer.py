@@ -195,6 +195,7 @@ def test_an_encoder_gets_its_own_sizes_in_the_way_that_it_asks_for(build):
     assert (network.num_features, network.memory_sizes["memory"]) == (3 + 8, 8)
 
 
+@pytest.mark.slow
 def test_an_encoder_in_the_users_own_file_reaches_a_runner_and_a_later_process(build, tmp_path, monkeypatch):
     (tmp_path / "my_encoder.py").write_text(
         "import torch\nclass Mine(torch.nn.Linear):\n    def __init__(self, space):\n        super().__init__(4, 9)\n"

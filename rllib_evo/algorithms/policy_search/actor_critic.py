@@ -1,0 +1,43 @@
+"""What the algorithms with critics share: the replay's upkeep and the warm-up."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from rllib_evo.algorithms.policy_search.base import Counts, PolicySearch
+from rllib_evo.algorithms.policy_search.config import ActorCriticConfig
+from rllib_evo.algorithms.policy_search.learners import TwinCriticLearner
+from rllib_evo.learning.moments import Moments
+from rllib_evo.learning.replay import columns
+
+
+@dataclass
+class UpdateCounts(Counts):
+    critic_updates: int = 0
+    """C."""
+    actor_updates: int = 0
+    replay_size: int = 0
+
+
+class ActorCritic(PolicySearch):
+    figure_names = (*(field.name for field in fields(UpdateCounts)), "critic_updates_per_step", "critic_loss")
+
+    config: ActorCriticConfig
+    counts: UpdateCounts
+
+    @property
+    def is_warm(self) -> bool:
+        """Is the warm-up over, so that gradient updates may be made?"""
+        counts = self.counts
+        return (
+            counts.individual_steps >= self.config.num_steps_sampled_before_learning_starts and counts.replay_size > 0
+        )
+
+    def remember(self, transitions: np.ndarray) -> None:
+        self.observe(Moments.of(columns(transitions, self.layout.sizes[0]).observation))
+        self.counts.replay_size = self.learner.call(TwinCriticLearner.remember, transitions, self.scaling)
+
+    def figures(self, result: dict[str, Any]) -> dict[str, float]:
+        ratio = self.counts.critic_updates / max(1, self.counts.individual_steps)
+        return super().figures(result) | {"critic_updates_per_step": ratio}

@@ -1,0 +1,60 @@
+"""Augmented random search (Mania, Guy & Recht 2018, arXiv 1803.07055). Its loop is in `mirrored.py`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rllib_evo.algorithms.policy_search.config import ActorSettings
+from rllib_evo.algorithms.policy_search.mirrored import MirroredConfig, MirroredSearch
+from rllib_evo.search.finite_differences import elite_weights
+from rllib_evo.settings import NonNegative, PositiveCount
+
+
+class ARSConfig(MirroredConfig):
+    """Settings for `ARS`."""
+
+    algorithm_name = "ARS"
+    aliases = MirroredConfig.aliases | {
+        "num_rollouts": "population_size",
+        "rollouts_used": "num_elites",
+        "sgd_stepsize": "lr",
+    }
+
+    model_config: ActorSettings = {"fcnet_hiddens": [], "fcnet_activation": "tanh"}
+    lr: NonNegative = 0.02
+    num_elites: PositiveCount | None = None
+    """Of each `population_size` episodes, this many count, in pairs. None takes half."""
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class or ARS)
+
+
+class ARS(MirroredSearch):
+    """The mean steps along the best directions, in units of their returns' spread."""
+
+    config_class = ARSConfig
+
+    config: ARSConfig
+    _genome: np.ndarray
+
+    def weigh(self, fitness: np.ndarray) -> np.ndarray:
+        size = self.config.population_size
+        return elite_weights(fitness, math.ceil(len(fitness) * (self.config.num_elites or size / 2) / size))
+
+    def ascend(self, direction: np.ndarray) -> None:
+        self._genome = self._genome + self.config.lr * direction
+
+    @property
+    def genome(self) -> np.ndarray:
+        return self._genome
+
+    def start_from(self, genome: np.ndarray) -> None:
+        self._genome = genome
+
+    def get_own_state(self) -> dict[str, Any]:
+        return super().get_own_state() | {"genome": self._genome}
+
+    def set_own_state(self, state: dict[str, Any]) -> None:
+        super().set_own_state(state)
+        self._genome = state["genome"]

@@ -1,0 +1,63 @@
+"""Evolution strategies (Salimans et al. 2017, arXiv 1703.03864). Its loop is in `mirrored.py`."""
+
+from typing import Any
+
+import numpy as np
+
+from rllib_evo.algorithms.policy_search.config import ActorSettings
+from rllib_evo.algorithms.policy_search.mirrored import MirroredConfig, MirroredSearch
+from rllib_evo.learning.adam import Adam
+from rllib_evo.learning.hardware import Hardware, assign, to_numpy
+from rllib_evo.search.finite_differences import rank_weights
+from rllib_evo.settings import NonNegative, PositiveCount
+
+
+class ESConfig(MirroredConfig):
+    """Settings for `ES`."""
+
+    algorithm_name = "ES"
+    aliases = MirroredConfig.aliases | {
+        "episodes_per_batch": "population_size",
+        "l2_coeff": "weight_decay",
+        "stepsize": "lr",
+        "timesteps_per_batch": "train_batch_size",
+    }
+
+    model_config: ActorSettings = {"fcnet_hiddens": [32], "fcnet_activation": "tanh"}
+    population_size: PositiveCount = 32
+    lr: NonNegative = 0.02
+    weight_decay: NonNegative = 0.005
+    """Times the weights, it is taken off the direction that Adam follows."""
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class or ES)
+
+
+class ES(MirroredSearch):
+    """Adam follows the directions, weighed by the ranks of their individuals."""
+
+    config_class = ESConfig
+
+    config: ESConfig
+
+    def weigh(self, fitness: np.ndarray) -> np.ndarray:
+        return rank_weights(fitness)
+
+    def ascend(self, direction: np.ndarray) -> None:
+        assign(self._adam.gradient, self.config.weight_decay * self.genome - direction)
+        self._adam.step(self.config.lr)
+
+    @property
+    def genome(self) -> np.ndarray:
+        return to_numpy(self._adam.parameters)
+
+    def start_from(self, genome: np.ndarray) -> None:
+        self._adam = Adam(Hardware().tensor(genome))
+
+    def get_own_state(self) -> dict[str, Any]:
+        return super().get_own_state() | {"genome": self.genome, "adam": self._adam.get_state()}
+
+    def set_own_state(self, state: dict[str, Any]) -> None:
+        super().set_own_state(state)
+        self.start_from(state["genome"])
+        self._adam.set_state(state["adam"])

@@ -1,0 +1,109 @@
+"""What ES and ARS share: generations of pairs on opposite sides of the mean, and no critic."""
+
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rllib_evo.acting.episodes import mean_return
+from rllib_evo.algorithms.policy_search.base import Counts, PolicySearch
+from rllib_evo.algorithms.policy_search.config import PolicySearchConfig
+from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner
+from rllib_evo.core.learner import Learner
+from rllib_evo.core.seeding import draw_seeds
+from rllib_evo.envs.spaces import check_continuous_control, check_flat_observations, check_lone_agent
+from rllib_evo.search.finite_differences import combine
+from rllib_evo.settings import Count, NonNegative, Number, Positive, PositiveCount
+
+
+class MirroredConfig(PolicySearchConfig):
+    aliases = PolicySearchConfig.aliases | {
+        "action_noise_std": "exploration_noise",
+        "noise_stdev": "weight_noise",
+        "offset": "survival_bonus",
+    }
+    without_effect = PolicySearchConfig.without_effect | {
+        **dict.fromkeys(("eval_prob", "report_length"), "each iteration's return is over `num_report_episodes`"),
+        "gamma": "fitness is the undiscounted return",
+        "noise_size": "noise is drawn from seeds, not from a table",
+        "tf_single_threaded": "everything runs on torch",
+    }
+    fixed = {**PolicySearchConfig.fixed, "return_proc_mode": ("centered_rank",)}
+    search_space = {"lr": {"loguniform": [3e-3, 0.1]}, "weight_noise": {"loguniform": [0.01, 0.2]}}
+
+    normalize_observations: bool = True
+    population_size: PositiveCount = 16
+    """Episodes for each update. They come in pairs, so an odd number is rounded up."""
+    train_batch_size: Count = 0
+    """Further populations are played until an update has this many steps."""
+    weight_noise: Positive = 0.05
+    """The standard deviation of an individual's weights about the mean's."""
+    exploration_noise: NonNegative = 0
+    """That of its actions, in half-widths of the action box, or of discrete actions' scores."""
+    survival_bonus: Number = 0
+    """Taken off each step's reward in the fitness, so that standing still is no optimum."""
+    min_sample_timesteps_per_iteration: Count = 50_000
+
+    def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
+        check_lone_agent(action_space)
+        if isinstance(action_space, gym.spaces.Box):
+            check_continuous_control(observation_space, action_space)
+        elif isinstance(action_space, gym.spaces.Discrete):
+            check_flat_observations(observation_space)
+        else:
+            raise ValueError(f"The action space must be Discrete or a Box, but it is {action_space}.")
+
+    def get_default_learner_class(self) -> type:
+        return Learner
+
+
+class MirroredSearch(PolicySearch):
+    """A subclass says how the pairs' fitness weighs their directions, and how the mean moves."""
+
+    figure_names = (*PolicySearch.figure_names, "plain_fitness")
+
+    config: MirroredConfig
+
+    def weigh(self, fitness: np.ndarray) -> np.ndarray:
+        """Map [N, 2] to [N]."""
+        raise NotImplementedError
+
+    def ascend(self, direction: np.ndarray) -> None:
+        raise NotImplementedError
+
+    def training_step(self) -> None:
+        """Run one generation."""
+        seeds, fitness = self._play_pairs()
+        if seeds:
+            self.ascend(combine(seeds, self.weigh(np.array(fitness)), len(self.genome)))
+
+    def _play_pairs(self) -> tuple[list[int], list[list[float]]]:
+        """Return the seeds and the fitness of the pairs that met no NaN."""
+        config, first_step = self.config, self.counts.individual_steps
+        job = partial(PolicySearchRunner.play_pair, genome=self.genome, scaling=self.scaling)
+        seeds, fitness = [], []
+        while True:
+            drawn = draw_seeds(self.rng, (config.population_size + 1) // 2)
+            pairs = self.dispatcher.map(partial(job, seed=seed) for seed in drawn)
+            for seed, (episodes, moments) in zip(drawn, pairs, strict=True):
+                self.count_episodes(episodes)
+                self.counts.individual_steps += sum(episode.length for episode in episodes)
+                if all(episode.is_valid for episode in episodes):
+                    self.observe(moments)
+                    self.record("plain_fitness", mean_return(episodes))
+                    seeds.append(seed)
+                    fitness.append([each.total_reward - config.survival_bonus * each.length for each in episodes])
+            if self.counts.individual_steps - first_step >= config.train_batch_size:
+                return seeds, fitness
+
+    def first_genome(self) -> np.ndarray:
+        """The output layer starts at zero, so the first actions are the noise's alone."""
+        genome = super().first_genome()
+        for part in self.layout.split(genome)[-1]:
+            part[:] = 0
+        return genome
+
+    def start(self) -> None:
+        self.counts = Counts()
+        super().start()
