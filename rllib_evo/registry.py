@@ -64,7 +64,8 @@ def register() -> None:
     for stock in STOCK.values():
         tune.register_trainable(stock.__name__, stock)
     for name, source in ENVIRONMENTS.items():
-        tune.register_env(name, source)
+        if not ray_private.has_env(name):  # older programs register their own `cleanup_env`
+            tune.register_env(name, source)
     for name, spec in SPECS.items():
         gym.registry.setdefault(name, spec)
     for name, model in {**MODELS, MAML_MLP: MAMLModel}.items():

@@ -13,6 +13,7 @@ from unittest import mock
 import yaml
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
+from rllib_evo import registry
 from rllib_evo.cli.progress import show_progress
 from rllib_evo.cli.terminal import err, note, number, out
 from rllib_evo.core import cluster, resources
@@ -62,6 +63,7 @@ def run(
     `experiment` is a file, a dict with the same content, or with `resume` an experiment's folder or URI. The other
     arguments are the command's flags. Bad input raises ValueError, and a failed run `TrainingError`.
     """
+    registry.register()  # the program may have shut down a Ray
     resumed: bool | Location = resume
     if isinstance(experiment, Mapping):
         experiments = files.from_document(_with_config_dicts(experiment))

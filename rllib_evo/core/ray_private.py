@@ -48,14 +48,28 @@ def cluster_was_started_here() -> bool:
     return worker._global_node is not None and bool(worker._global_node.is_head())
 
 
+def has_env(name: str) -> bool:
+    return bool(_global_registry.contains(ENV_CREATOR, name))
+
+
 def registered_env(name: str) -> Any | None:
     """Return what `tune.register_env` was given for `name`."""
-    return _global_registry.get(ENV_CREATOR, name) if _global_registry.contains(ENV_CREATOR, name) else None
+    return _global_registry.get(ENV_CREATOR, name) if has_env(name) else None
 
 
 def registered_model(name: str) -> Any | None:
     """Return what `ModelCatalog.register_custom_model` was given for `name`."""
     return _global_registry.get(RLLIB_MODEL, name) if _global_registry.contains(RLLIB_MODEL, name) else None
+
+
+@contextmanager
+def registry_kept() -> Iterator[None]:
+    """Around the life of a Ray, which would take the names that the program had registered with it."""
+    waiting = dict(_global_registry._to_flush)
+    try:
+        yield
+    finally:
+        _global_registry._to_flush.update(waiting)
 
 
 def runner_actors(group: EnvRunnerGroup) -> dict[int, ActorHandle]:

@@ -43,7 +43,7 @@ def quiet_ray(address: str | None = None, module_folders: Iterable[str] = (), **
         )
     me, variables = psutil.Process(), {name: os.environ.get(name, value) for name, value in _QUIET_RAY.items()}
     others = set(me.children())
-    with mock.patch.dict(os.environ, variables):
+    with mock.patch.dict(os.environ, variables), ray_private.registry_kept():
         with ray_private.signals_left_to_us():
             if address == "local":
                 ray_private.init_on_loopback(logging_level=logging.CRITICAL, **local)

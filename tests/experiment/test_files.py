@@ -61,7 +61,7 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(tmp_path, content):
         (CLEAN + "    gama: 0.9\n", "line 9: .*Did you mean `gamma`"),
         (CLEAN + "    buffer_size: big\n", "line 9: .*cannot be 'big'"),
         (CLEAN + "    model:\n      fcnet_hiddens: [3, x]\n", "line 10: .*cannot be 'x'"),
-        (CLEAN + "    n_step: 3\n", "line 9: .*RLlib's SAC has it"),
+        (CLEAN + "    prioritized_replay: true\n", "line 9: .*RLlib's SAC has it"),
         (CLEAN + "  num_samples: many\n", "line 9: `num_samples` cannot be 'many'"),
         (CLEAN + "  scheduler: {type: pbt, interval: 3}\n", "line 9: .*no option `scheduler.interval`"),
         (CLEAN + "  timezone: Europe/Amsterdan\n  storage_path: '{date}'\n", "line 9: .*Europe/Amsterdam"),
@@ -91,7 +91,7 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(tmp_path, content):
 def test_a_bad_file_is_explained_at_once_with_status_2(rllib, tmp_path, content, message):
     (tmp_path / "mine.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
     start = time.monotonic()
-    status, _, errors = rllib("train", "-f", "mine.yaml")
+    status, _, errors = rllib("train", "-f", "mine.yaml", "--dry-run")
     assert (status, time.monotonic() - start < 5) == (2, True)
     assert re.search(f"^Error: (?=mine.yaml).*{message}", errors, re.MULTILINE), errors
 

@@ -111,7 +111,8 @@ def test_the_gradients_of_actor_encoder_and_temperature_are_autograds(build):
     )
     draw = sac.squashed_draw(mean, log_std, torch.tensor(learner.rng.standard_normal(mean.shape, np.float32)))
     inputs = torch.cat([torch.tensor(batch.states[0]), draw.action], dim=1).expand(2, -1, -1)
-    loss = (0.3 * draw.log_probability - rule._critics.networks.forward(inputs).amin(0)).mean()
+    values = MLP(rule._critics._layout, rule._critics.parameters).forward(inputs)
+    loss = (0.3 * draw.log_probability - values.amin(0)).mean()
     by_actor, *by_encoder = torch.autograd.grad(loss, [parameters, *encoder.parameters()])
 
     learner.rng.bit_generator.state = before

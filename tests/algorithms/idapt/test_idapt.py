@@ -89,9 +89,7 @@ def test_each_stage_changes_only_what_it_trains(build):
 
 
 def test_the_factor_on_the_cyclegans_rates_spares_its_pretraining(build):
-    algorithm = build(
-        SAC, **PIXELS | {"visual": PIXELS["visual"] | {"finetuning_lr_factor": 0}}, rounds=1, mode="visual"
-    )
+    algorithm = build(SAC, **PIXELS | {"visual": PIXELS["visual"] | {"finetuning_lr_factor": 0}}, rounds=1)
     before, changed = parts(algorithm)["judges"], []
     for figures in stages(algorithm):
         after = parts(algorithm)["judges"]
