@@ -28,6 +28,7 @@ point-pixels-idapt:
       generator_lr: 1e-3
       discriminator_lr: 1e-3
       cycle_coeff: 10
+      state_coeff: 0.5  # at 5 it can hold a disc in its source colour
       # Each pixel is redrawn from its own colour alone, so nothing in a frame can move.
       downsamplings: 0
       outer_kernel: 1

@@ -1,6 +1,7 @@
 """Visual grounding: a CycleGAN, in which the source's state must stay readable after a frame is redrawn."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,8 @@ class VisualGrounding:
             self._estimator = estimator = StateEstimator(sight, state_size)
         self._groups = {
             "estimator": nn.ModuleList([estimator.source, estimator.head]),
-            "generators": nn.ModuleList([self.to_target, self._to_source, estimator.target]),
+            "generators": nn.ModuleList([self.to_target, self._to_source]),
+            "target_reader": nn.ModuleList([estimator.target]),
             "discriminators": self._judges,
         }
         self._adams = {
@@ -56,7 +58,7 @@ class VisualGrounding:
         """Make one pass over the source's rows. `epoch` counts within the stage."""
         lr = self._settings["estimator_lr"] * 0.5 ** (epoch // EPOCHS_TO_HALVE)
         for batch in _batches(self._rng.permutation(len(source)), self._settings["estimator_batch_size"]):
-            self._descend("estimator", self._estimator_loss(source, batch), lr)
+            self._descend(self._estimator_loss(source, batch), estimator=lr)
         with torch.no_grad():
             return _means([{"estimator_error": self._estimator_loss(held_out, each)} for each in _in_order(held_out)])
 
@@ -68,6 +70,7 @@ class VisualGrounding:
         if epoch == 0:
             self._estimator.target.load_state_dict(self._estimator.source.state_dict())
         decay = max(1 - self._translator_epochs / EPOCHS_TO_DECAY, LEAST_DECAY)
+        reader_lr = settings["generator_lr"] * decay  # it starts anew in each stage, so it is never slowed
         if self._translator_epochs >= settings["pretraining_epochs"]:
             decay *= settings["finetuning_lr_factor"]
         self._translator_epochs += 1
@@ -75,11 +78,11 @@ class VisualGrounding:
         for batch in _batches(rng.permutation(len(source)), settings["batch_size"]):
             real = self._pictures(source, batch), self._pictures(target, partners[batch])
             fake = self._redrawn(*real)
-            self._descend("discriminators", self._judging_loss(real, fake), settings["discriminator_lr"] * decay)
+            self._descend(self._judging_loss(real, fake), discriminators=settings["discriminator_lr"] * decay)
             terms = self._generator_terms(real, fake, source["state"][batch])
             loss = terms["adversarial_loss"] + settings["cycle_coeff"] * terms["cycle_error"]
             loss += settings["state_coeff"] * terms["redrawn_state_error"]
-            self._descend("generators", loss, settings["generator_lr"] * decay)
+            self._descend(loss, generators=settings["generator_lr"] * decay, target_reader=reader_lr)
         return self._held_out_terms(*held_out)
 
     @torch.no_grad()
@@ -134,9 +137,12 @@ class VisualGrounding:
     def _pictures(self, rows: np.ndarray, places: np.ndarray) -> Tensor:
         return pictures(stacks(rows, places, self._depth), self._hardware.device)
 
-    def _descend(self, group: str, loss: Tensor, lr: float) -> None:
-        gradient = flat(torch.autograd.grad(loss, list(self._groups[group].parameters())))
-        self._adams[group].apply(gradient, lr=lr, max_norm=None)
+    def _descend(self, loss: Tensor, **rates: float) -> None:
+        """Step each named group at its own rate, from one backward pass."""
+        groups = [list(self._groups[name].parameters()) for name in rates]
+        gradients = iter(torch.autograd.grad(loss, list(chain(*groups))))
+        for (name, lr), parameters in zip(rates.items(), groups, strict=True):
+            self._adams[name].apply(flat([next(gradients) for _ in parameters]), lr=lr, max_norm=None)
 
     def get_state(self) -> dict[str, Any]:
         groups = {
