@@ -18,6 +18,8 @@ def status_of(*arguments: object) -> str:
         with contextlib.redirect_stdout(sys.stderr):
             rllib(list(map(str, arguments)))
     except SystemExit as stopped:
+        if isinstance(stopped.code, int) and stopped.code > 128:  # a signal
+            raise
         return f"status {stopped.code}" if stopped.code else "ok"
     return "ok"
 
