@@ -1,9 +1,10 @@
 """Frames of an env that was not built to be rendered."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -24,10 +25,11 @@ def filming(env: Any) -> Iterator[Callable[[], np.ndarray]]:
         with closing(Camera(inner.model, VIDEO_SIZE, usual_view(inner), cheap=True)) as camera:
             yield partial(camera.picture, inner.data)
     elif "rgb_array" in inner.metadata.get("render_modes", ()):
-        before, inner.render_mode = inner.render_mode, "rgb_array"
-        try:
+        with ExitStack() as stack:
+            # Many of PettingZoo's leave the drawing to a simulator in `env`, which has its own copy of the mode.
+            for part in (inner, getattr(inner, "env", None)):
+                if hasattr(part, "render_mode"):
+                    stack.enter_context(mock.patch.object(part, "render_mode", "rgb_array"))
             yield inner.render
-        finally:
-            inner.render_mode = before
     else:
         raise ConfigError(f"A video needs an env with the render mode `rgb_array`, which {inner} lacks.")

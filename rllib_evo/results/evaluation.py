@@ -120,9 +120,12 @@ def _episodes(match: _Match, terms: Terms, video: Path | None) -> list[Score]:
 
 def _frame(draw: Callable[[], np.ndarray]) -> np.ndarray:
     try:
-        return draw()
+        frame = draw()
     except gym.error.DependencyNotInstalled as error:
         raise ConfigError(f"--video cannot draw this env: {error}") from None
+    if frame is None:
+        raise ConfigError("--video got no frame from this env. Give it `render_mode: rgb_array` with --env-config.")
+    return frame
 
 
 def _scored(match: _Match, terms: Terms, number: int | None) -> dict[str, Any]:

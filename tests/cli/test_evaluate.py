@@ -168,6 +168,20 @@ def test_a_missing_drawing_library_is_named(rllib, runs, lacking_pygame, name):
     assert (status, errors) == (2, "Error: --video cannot draw this env: pygame is not installed\n")
 
 
+def test_an_env_that_draws_through_an_inner_simulator_is_filmed_and_one_that_gives_no_frame_is_named(rllib, runs):
+    from toy_pairs import OneStep
+
+    simulator = mock.Mock(render_mode=None)
+    drawn = {"metadata": {"render_modes": ["rgb_array"]}, "create": True}
+    command = ("evaluate", "low", "--env", "toy_pairs.OneStep", "--video", "a.gif")
+    with mock.patch.multiple(OneStep, render=lambda _: simulator.render_mode and np.ones((4, 4, 3), "u1"), **drawn):
+        status, _, errors = rllib(*command)
+        assert (status, "got no frame" in errors) == (2, True)
+        with mock.patch.object(OneStep, "env", simulator, create=True):
+            assert rllib(*command)[0] == 0
+    assert simulator.render_mode is None
+
+
 def test_a_later_env_that_cannot_be_drawn_is_found_before_the_first_episode(rllib, runs, lacking_pygame):
     with mock.patch.object(evaluation, "score") as score:
         status, _, errors = rllib(
