@@ -18,7 +18,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest -q -m 'not slow' -n 2 --dist loadfile
 
 test-slow: $(INSTALLED)
-	$(BIN)/pytest -q -m slow
+	$(BIN)/pytest -q -m slow -n 2 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
