@@ -1,0 +1,131 @@
+"""The race: how soon each contender has a good policy, on one pinned core.
+
+Each finished run is added to `race.jsonl`, and is not run again on that kind of machine. Delete a
+contender's lines to race it anew. Linux only.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+import numpy as np
+from contender import PEERS
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+from measuring import machine
+
+from rllib_evo.cli.terminal import print_table
+from rllib_evo.results.report.drawing import PALETTE
+
+HERE = Path(__file__).parent
+RESULTS = HERE / "race.jsonl"
+TASKS = ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Swimmer-v5")
+OUR_MARKS, PEER_MARKS = [60, 120, 180, 240, 300], [60, 120, 180, 300, 450, 600, 750, 900]
+SEEDS = {"AES-RL": 3, "TD3": 3, "ES": 3, "ARS": 3, "SBX SAC": 3, "SB3 TD3": 1, "RLlib SAC": 1}
+"""How many, from 0. Our defaults were tuned on seeds from 100 up."""
+
+Run = dict[str, Any]
+
+
+def finished(on: str) -> list[Run]:
+    runs = map(json.loads, RESULTS.read_text().splitlines() if RESULTS.exists() else [])
+    return [run for run in runs if run["machine"] == on]
+
+
+def still_to_run(names: list[str], tasks: list[str]) -> list[Run]:
+    """All first seeds come first, so that a race that is cut short still covers every task."""
+    done = {(run["name"], run["task"], run["seed"]) for run in finished(machine())}
+    return [
+        {"name": name, "task": task, "seed": seed}
+        for seed in range(max(SEEDS.values()))
+        for name in names
+        for task in tasks
+        if seed < SEEDS[name] and (name != "RLlib SAC" or task == TASKS[0]) and (name, task, seed) not in done
+    ]
+
+
+def race(runs: list[Run], cores: list[int]) -> None:
+    free: SimpleQueue[int] = SimpleQueue()
+    for core in cores:
+        free.put(core)
+
+    def on_a_core(run: Run) -> None:
+        core, marks = free.get(), PEER_MARKS if run["name"] in PEERS else OUR_MARKS
+        try:
+            with tempfile.NamedTemporaryFile("r") as answer:
+                order = json.dumps(run | {"marks": marks, "start": time.time()})
+                command = ["taskset", "-c", str(core), sys.executable, HERE / "contender.py", order, answer.name]
+                subprocess.run(command, check=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
+                line = json.dumps({"machine": machine()} | run | json.load(answer))
+        finally:
+            free.put(core)
+        with RESULTS.open("a") as file:
+            file.write(line + "\n")
+        print(line, flush=True)
+
+    with ThreadPoolExecutor(len(cores)) as pool:
+        list(pool.map(on_a_core, runs))
+
+
+def curves(runs: list[Run], name: str, task: str) -> np.ndarray:
+    """Return [seeds, marks, 3]: seconds, steps and return, for the marks that every seed has."""
+    own = [run["curve"] for run in runs if (run["name"], run["task"]) == (name, task)]
+    return np.array([curve[-min(map(len, own)) :] for curve in own])
+
+
+def show(runs: list[Run]) -> None:
+    def cell(name: str, task: str) -> str:
+        if not len(found := curves(runs, name, task)):
+            return "-"
+        returns = found[:, -1, 2]
+        return f"{np.median(returns):,.0f}" + (f" ({returns.min():,.0f} to {returns.max():,.0f})" * (len(found) > 1))
+
+    print("The median return at the last mark, and the range over seeds.")
+    rows = [[name, "15" if name in PEERS else "5", *(cell(name, task) for task in TASKS)] for name in SEEDS]
+    print_table(["", "minutes", *TASKS], rows)
+    print(f"The lowest share of its core that a run had: {min((run['cpu_share'] for run in runs), default=1):.0%}")
+
+
+def draw(runs: list[Run], path: Path) -> None:
+    figure, handles = Figure((11, 5.4), layout="constrained"), {}
+    for task, (by_time, by_steps) in zip(TASKS, figure.subplots(2, len(TASKS), sharey="col").T, strict=True):
+        for colour, name in zip(PALETTE, SEEDS, strict=False):
+            if len(found := curves(runs, name, task)):
+                seconds, steps, returns = np.median(found, axis=0).T
+                for axes, x in ((by_time, seconds / 60), (by_steps, steps)):
+                    (handles[name],) = axes.plot(x, returns, "--" if name in PEERS else "-", color=colour, marker=".")
+                    axes.fill_between(x, found[..., 2].min(0), found[..., 2].max(0), color=colour, alpha=0.12, lw=0)
+        by_time.set(title=task, xlabel="minutes on one core", xlim=(0, None))
+        by_steps.set(xlabel="env steps", xscale="log")
+        by_steps.xaxis.set_major_formatter(EngFormatter(sep=""))
+        for axes in (by_time, by_steps):
+            axes.spines[["top", "right"]].set_visible(False)
+    figure.supylabel("return: median and range over seeds", size="medium")
+    figure.legend(handles.values(), handles, loc="outside lower center", ncols=len(SEEDS), frameon=False)
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="*", choices=SEEDS, default=list(SEEDS), help="With no name, run nothing.")
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
+    parser.add_argument("--cores", nargs="+", type=int, default=sorted(os.sched_getaffinity(0))[:2])
+    parser.add_argument("--plot", type=Path, help="Draw the curves into this file.")
+    arguments = parser.parse_args()
+    race(still_to_run(arguments.only, arguments.tasks), arguments.cores)
+    print(machine())
+    show(runs := finished(machine()))
+    if arguments.plot:
+        draw(runs, arguments.plot)
+
+
+if __name__ == "__main__":
+    main()
