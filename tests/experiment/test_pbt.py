@@ -133,9 +133,10 @@ def test_under_tune_a_loser_gets_the_donors_weights_and_live_mutated_values(ray_
     exploits = [after for before, after in steps if after["witness"]["before"] != before["witness"]["after"]]
     assert exploits
     for after in exploits:
-        (donor,) = [each for each in results if each["witness"]["after"] == after["witness"]["before"]]
-        assert donor["trial_id"] != after["trial_id"]
-        assert donor["timesteps_total"] < after["timesteps_total"]
+        # There may be several: trials that drew the same donor and the same mutation are twins.
+        donors = [each for each in results if each["witness"]["after"] == after["witness"]["before"]]
+        assert any(donor["trial_id"] != after["trial_id"] for donor in donors)
+        assert all(donor["timesteps_total"] < after["timesteps_total"] for donor in donors)
     assert any(before["config"]["lr"] != after["config"]["lr"] for before, after in steps)
     assert synch or len({result["pid"] for result in results}) == 1
 
