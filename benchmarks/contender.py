@@ -31,18 +31,23 @@ def zoo_settings(task: str, seed: int) -> dict[str, Any]:
     return {"learning_starts": 10_000, "gamma": 0.9999 if task.startswith("Swimmer") else 0.99, "seed": seed}
 
 
-def sbx_sac(task: str, seed: int, _: ExitStack) -> Training:
-    import sbx
+def zoo_training(model: Any, snapshot: Callable[[], Any], restore: Callable[[Any], Any]) -> Training:
+    """For a model with Stable-Baselines3's interface, given how to copy its actor and how to put a copy back."""
 
-    model = sbx.SAC("MlpPolicy", task, **zoo_settings(task, seed))
-
-    def policy(state: Any) -> Act:
-        model.policy.actor_state = state
+    def policy(actor: Any) -> Act:
+        restore(actor)
         return lambda observation: model.predict(observation, deterministic=True)[0]
 
     while True:
         model.learn(PEER_STEPS, reset_num_timesteps=False)
-        yield model.num_timesteps, partial(policy, model.policy.actor_state)
+        yield model.num_timesteps, partial(policy, snapshot())
+
+
+def sbx_sac(task: str, seed: int, _: ExitStack) -> Training:
+    import sbx
+
+    model = sbx.SAC("MlpPolicy", task, **zoo_settings(task, seed))
+    return zoo_training(model, lambda: model.policy.actor_state, partial(setattr, model.policy, "actor_state"))
 
 
 def sb3_td3(task: str, seed: int, _: ExitStack) -> Training:
@@ -52,14 +57,7 @@ def sb3_td3(task: str, seed: int, _: ExitStack) -> Training:
     zeros = np.zeros(gym.make(task).action_space.shape)
     noise = NormalActionNoise(zeros, zeros + 0.1)
     model = stable_baselines3.TD3("MlpPolicy", task, action_noise=noise, device="cpu", **zoo_settings(task, seed))
-
-    def policy(weights: Any) -> Act:
-        model.actor.load_state_dict(weights)
-        return lambda observation: model.predict(observation, deterministic=True)[0]
-
-    while True:
-        model.learn(PEER_STEPS, reset_num_timesteps=False)
-        yield model.num_timesteps, partial(policy, copy.deepcopy(model.actor.state_dict()))
+    return zoo_training(model, lambda: copy.deepcopy(model.actor.state_dict()), model.actor.load_state_dict)
 
 
 def rllib_sac(task: str, seed: int, stack: ExitStack) -> Training:

@@ -30,19 +30,20 @@ RESULTS = HERE / "race.jsonl"
 TASKS = ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Swimmer-v5")
 OUR_MARKS, PEER_MARKS = [60, 120, 180, 240, 300], [60, 120, 180, 300, 450, 600, 750, 900]
 SEEDS = {"AES-RL": 3, "TD3": 3, "ES": 3, "ARS": 3, "SBX SAC": 3, "SB3 TD3": 1, "RLlib SAC": 1}
-"""How many, from 0. Our defaults were tuned on seeds from 100 up."""
+"""How many, from 0. Tune on seeds from 100 up, so that these stay unseen."""
 
 Run = dict[str, Any]
 
 
-def finished(on: str) -> list[Run]:
+def finished() -> list[Run]:
+    """Those on this kind of machine."""
     runs = map(json.loads, RESULTS.read_text().splitlines() if RESULTS.exists() else [])
-    return [run for run in runs if run["machine"] == on]
+    return [run for run in runs if run["machine"] == machine()]
 
 
 def still_to_run(names: list[str], tasks: list[str]) -> list[Run]:
     """All first seeds come first, so that a race that is cut short still covers every task."""
-    done = {(run["name"], run["task"], run["seed"]) for run in finished(machine())}
+    done = {(run["name"], run["task"], run["seed"]) for run in finished()}
     return [
         {"name": name, "task": task, "seed": seed}
         for seed in range(max(SEEDS.values()))
@@ -122,7 +123,7 @@ def main() -> None:
     arguments = parser.parse_args()
     race(still_to_run(arguments.only, arguments.tasks), arguments.cores)
     print(machine())
-    show(runs := finished(machine()))
+    show(runs := finished())
     if arguments.plot:
         draw(runs, arguments.plot)
 
