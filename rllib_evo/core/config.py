@@ -51,7 +51,7 @@ class Config(AlgorithmConfig):
     """Cut episodes off after this many steps. The env's own time limit still holds."""
     seed: Annotated[Count, Field(lt=2**31)] | None = None
     precision: Precision = "auto"
-    """Of hidden layers in gradient updates. "auto" is bfloat16 where the hardware has it."""
+    """Of hidden layers in gradient updates. "auto" is bfloat16 where the hardware has it and it is faster."""
 
     num_report_episodes: Annotated[Count, Field(ge=5)] = 5
     """Episodes that score the policy after each iteration. They steer nothing and are not counted."""

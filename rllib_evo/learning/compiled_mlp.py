@@ -11,6 +11,7 @@ import scipy.linalg.cython_blas  # noqa: F401  numba multiplies with it. Loaded 
 import torch
 from torch import Tensor
 
+from rllib_evo.learning.hardware import Hardware
 from rllib_evo.learning.mlp import LAYER_NORM_EPSILON, LEAKY_SLOPE, MLP, Layout
 
 SLOPES = {"relu": 0.0, "leaky_relu": LEAKY_SLOPE}
@@ -23,11 +24,12 @@ _kernel = numba.njit(cache=True, fastmath={"reassoc", "contract"}, error_model="
 _NO_GRADIENT = np.empty((0, 0), np.float32)
 
 
-def fastest_mlp(layout: Layout, parameters: Tensor, gradient: Tensor | None = None, *, dtype: torch.dtype) -> MLP:
-    is_small = max(layout.sizes[1:]) <= WIDEST
-    if is_small and parameters.is_cpu and dtype == torch.float32 and layout.activation in SLOPES:
+def fastest_mlp(layout: Layout, parameters: Tensor, gradient: Tensor | None = None, *, hardware: Hardware) -> MLP:
+    """A small network is about twice as fast compiled as in bfloat16."""
+    fits = max(layout.sizes[1:]) <= WIDEST and layout.activation in SLOPES
+    if fits and parameters.is_cpu and (hardware.dtype == torch.float32 or hardware.allows_float32):
         return CompiledMLP(layout, parameters, gradient)
-    return MLP(layout, parameters, gradient, dtype=dtype)
+    return MLP(layout, parameters, gradient, dtype=hardware.dtype)
 
 
 class CompiledMLP(MLP):

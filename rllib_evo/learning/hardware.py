@@ -20,12 +20,14 @@ class Hardware:
 
     device: str = "cpu"
     dtype: torch.dtype = torch.float32
+    allows_float32: bool = False
+    """For networks that are faster in it, whatever `dtype` is."""
 
     @classmethod
     def choose(cls, *, use_gpu: bool, precision: Precision) -> "Hardware":
         device = "cuda" if use_gpu and torch.cuda.is_available() else "cpu"
         reduced = has_native_bfloat16(device) if precision == "auto" else precision == "bfloat16"
-        return cls(device, torch.bfloat16 if reduced else torch.float32)
+        return cls(device, torch.bfloat16 if reduced else torch.float32, allows_float32=precision == "auto")
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device, torch.bfloat16, enabled=self.dtype == torch.bfloat16)

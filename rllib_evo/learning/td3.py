@@ -31,9 +31,9 @@ class Critics:
         self.parameters = hardware.tensor(parameters)
         self.target_parameters = self.parameters.clone()
         self._adam = Adam(self.parameters)
-        self.networks = fastest_mlp(layout, self.parameters, self._adam.gradient, dtype=hardware.dtype)
-        self._targets = fastest_mlp(layout, self.target_parameters, dtype=hardware.dtype)
-        self.first = fastest_mlp(layout, self.parameters[0], dtype=hardware.dtype)
+        self.networks = fastest_mlp(layout, self.parameters, self._adam.gradient, hardware=hardware)
+        self._targets = fastest_mlp(layout, self.target_parameters, hardware=hardware)
+        self.first = fastest_mlp(layout, self.parameters[0], hardware=hardware)
         """The critic from which actors learn."""
         self.reward_unit = 1.0
         """The networks give values in multiples of this much reward."""
@@ -94,7 +94,7 @@ class ActorTrainer:
     def __init__(self, layout: Layout, genome: np.ndarray, hardware: Hardware) -> None:
         self.parameters = hardware.tensor(genome)
         self._adam = Adam(self.parameters)
-        self.network = fastest_mlp(layout, self.parameters, self._adam.gradient, dtype=hardware.dtype)
+        self.network = fastest_mlp(layout, self.parameters, self._adam.gradient, hardware=hardware)
 
     @torch.inference_mode()
     def update(self, observation: Tensor, critic: MLP, *, lr: float, saturation_penalty: float = 0.0) -> None:

@@ -2,7 +2,9 @@ import pytest
 import torch
 from threadpoolctl import threadpool_info
 
+from rllib_evo.learning.compiled_mlp import CompiledMLP, fastest_mlp
 from rllib_evo.learning.hardware import Hardware, threads_for
+from rllib_evo.learning.mlp import Layout
 
 
 @pytest.mark.parametrize(
@@ -17,7 +19,18 @@ from rllib_evo.learning.hardware import Hardware, threads_for
 )
 def test_bfloat16_is_automatic_only_where_the_cpu_has_it(monkeypatch, capabilities, precision, dtype):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
-    assert Hardware.choose(use_gpu=False, precision=precision) == Hardware("cpu", dtype)
+    hardware = Hardware.choose(use_gpu=False, precision=precision)
+    assert (hardware.device, hardware.dtype) == ("cpu", dtype)
+
+
+@pytest.mark.parametrize(
+    ("precision", "width", "is_compiled"), [("auto", 128, True), ("auto", 256, False), ("bfloat16", 128, False)]
+)
+def test_a_small_mlp_keeps_to_float32_unless_bfloat16_is_asked_for(monkeypatch, precision, width, is_compiled):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+    layout, hardware = Layout((3, width, 1), "relu"), Hardware.choose(use_gpu=False, precision=precision)
+    network = fastest_mlp(layout, torch.zeros(layout.num_parameters), hardware=hardware)
+    assert isinstance(network, CompiledMLP) == is_compiled
 
 
 def test_threads_follow_the_cpus_reserved_and_are_put_back():

@@ -48,8 +48,8 @@ def test_the_published_actor_has_the_published_size():
 @pytest.mark.parametrize("layer_norm", [False, True])
 @pytest.mark.parametrize("activation", MODULES)
 @pytest.mark.parametrize("sizes", [(5, 2), (5, 16, 1), (5, 16, 12, 8, 3)])
-@pytest.mark.parametrize("kind", [MLP, fastest_mlp])
-def test_both_passes_match_autograd(kind, sizes, activation, layer_norm, dtype, tolerance, device):
+@pytest.mark.parametrize("fastest", [False, True])
+def test_both_passes_match_autograd(fastest, sizes, activation, layer_norm, dtype, tolerance, device):
     rng, hardware, layout = np.random.default_rng(0), Hardware(device, dtype), Layout(sizes, activation, layer_norm)
     parameters = hardware.tensor(layout.initial_parameters(rng))
     x, upstream = hardware.tensor(rng.normal(size=(256, 5))), hardware.tensor(rng.normal(size=(256, sizes[-1])))
@@ -57,7 +57,8 @@ def test_both_passes_match_autograd(kind, sizes, activation, layer_norm, dtype, 
     plain(plain_x).backward(upstream)
 
     gradient = torch.full_like(parameters, torch.nan)
-    network = kind(layout, parameters, gradient, dtype=dtype)
+    parts = layout, parameters, gradient
+    network = fastest_mlp(*parts, hardware=hardware) if fastest else MLP(*parts, dtype=dtype)
     output = network.forward(x)
     network.backward_to_parameters(upstream.clone())
 

@@ -43,7 +43,7 @@ class TwinCriticLearner(Learner):
         layout = self.config.critic_layout(self.actor_layout)
         self.critics = Critics(layout, np.stack([layout.initial_parameters(self.rng) for _ in range(2)]), self.hardware)
         self.target_genome = self.hardware.tensor(np.zeros(self.actor_layout.num_parameters))
-        self._target_policy = fastest_mlp(self.actor_layout, self.target_genome, dtype=self.hardware.dtype)
+        self._target_policy = fastest_mlp(self.actor_layout, self.target_genome, hardware=self.hardware)
         self._rewards = {"count": 0, "sum_of_squares": 0.0}
         self._scaling = Scaling(np.zeros(observation_size, np.float32), np.ones(observation_size, np.float32))
         self.num_updates = 0

@@ -61,7 +61,7 @@ class PolicySearchRunner(EnvRunner):
     def train(self, genome: np.ndarray, lesson: Lesson) -> np.ndarray:
         """Return `genome` after the lesson's actor updates, with a new Adam and a frozen critic."""
         config, hardware, layout = self.config, self.hardware, self._layout
-        critic = fastest_mlp(config.critic_layout(layout), hardware.tensor(lesson.critic), dtype=hardware.dtype)
+        critic = fastest_mlp(config.critic_layout(layout), hardware.tensor(lesson.critic), hardware=hardware)
         actor = ActorTrainer(layout, genome, hardware)
         rng = np.random.default_rng(lesson.seed)
         lr, penalty = config.actor_learning_rate, config.saturation_penalty
