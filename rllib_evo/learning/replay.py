@@ -3,6 +3,7 @@
 from typing import Generic, NamedTuple
 
 import numpy as np
+from numba import njit
 
 from rllib_evo.learning.mlp import Vector
 
@@ -92,19 +93,33 @@ class Replay(Ring):
         Over k of them, `reward` is the discounted sum, and `terminated` is such that
         gamma * (1 - terminated) is gamma^k, or 0 after a terminal state.
         """
-        ages = rng.integers(len(self), size=count)
-        rows = self._rows.take(self._places(ages), axis=0)
-        span, goes_on = columns(rows, self.observation_size), np.ones((count, 1), bool)
-        for ahead in range(1, steps):
-            places = self._places(np.minimum(ages + ahead, len(self) - 1))
-            step = columns(self._rows.take(places, axis=0), self.observation_size)
-            goes_on &= (span.terminated < 1) & (span.next_observation == step.observation).all(1, keepdims=True)
-            np.copyto(span.reward, span.reward + gamma**ahead * step.reward, where=goes_on)
-            np.copyto(span.terminated, 1 - gamma**ahead * (1 - step.terminated), where=goes_on)
-            np.copyto(span.next_observation, step.next_observation, where=goes_on)
-        return rows
+        ages = np.minimum(rng.integers(len(self), size=(count, 1)) + np.arange(steps), len(self) - 1)
+        return _spans(self._rows.take(self._places(ages), axis=0), self.observation_size, float(gamma))
 
     def sample_observations(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Return `count` observations, or each one once if the replay holds no more than that."""
         ages = np.arange(len(self)) if len(self) <= count else rng.integers(len(self), size=count)
         return self._rows[self._places(ages), : self.observation_size]
+
+
+@njit(cache=True)
+def _spans(runs: np.ndarray, observation_size: int, gamma: float) -> np.ndarray:
+    """Join each run of rows [B, steps, columns] into one."""
+    count, steps, width = runs.shape
+    next_observation = width - observation_size
+    reward, terminated = next_observation - 2, next_observation - 1
+    spans = np.empty((count, width), np.float32)
+    for row in range(count):
+        last, discount, total = 0, 1.0, runs[row, 0, reward]
+        while last + 1 < steps and not runs[row, last, terminated]:
+            differences = 0
+            for feature in range(observation_size):
+                differences += runs[row, last, next_observation + feature] != runs[row, last + 1, feature]
+            if differences:
+                break
+            last, discount = last + 1, discount * gamma
+            total += discount * runs[row, last, reward]
+        for column in range(width):
+            spans[row, column] = runs[row, 0 if column < reward else last, column]
+        spans[row, reward], spans[row, terminated] = total, 1 - discount * (1 - runs[row, last, terminated])
+    return spans
