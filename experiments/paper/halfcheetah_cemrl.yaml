@@ -13,6 +13,8 @@ halfcheetah-cemrl-paper:
     normalize_observations: false
     normalize_rewards: false
     n_step: 1
+    exploration_noise: 0
+    exploration_correlation: 0
     saturation_penalty: 0
     precision: float32
     gamma: 0.99

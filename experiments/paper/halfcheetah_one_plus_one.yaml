@@ -13,6 +13,8 @@ halfcheetah-one-plus-one-paper:
     normalize_observations: false
     normalize_rewards: false
     n_step: 1
+    exploration_noise: 0
+    exploration_correlation: 0
     saturation_penalty: 0
     precision: float32
     gamma: 0.99
@@ -27,4 +29,6 @@ halfcheetah-one-plus-one-paper:
     gradient_share: 0.5
     critic_updates_per_snapshot: 1000
     num_mean_episodes: 5
+    pair_mean_episodes: false
+    replay_mean_episodes: false
     variance_floor: 1e-5

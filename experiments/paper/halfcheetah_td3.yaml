@@ -24,4 +24,5 @@ halfcheetah-td3-paper:
     critic_update_ratio: 1
     rollout_fragment_length: 1
     exploration_noise: 0.1
+    exploration_correlation: 0
     policy_delay: 2

@@ -1,13 +1,14 @@
 """Playing episodes of a deterministic actor straight into arrays."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from rllib_evo.acting.action_noise import Explore
 from rllib_evo.acting.policy import MLPPolicy
 from rllib_evo.envs.info import InfoLog
 from rllib_evo.envs.time_limits import EndlessEpisodeError, longest_episode
@@ -37,6 +38,9 @@ class EpisodeSummary:
         return self.length
 
 
+Played = tuple[EpisodeSummary, np.ndarray]
+
+
 def mean_return(episodes: Sequence[EpisodeSummary]) -> float:
     """Of the valid ones, or NaN."""
     return float(np.mean([episode.total_reward for episode in episodes if episode.is_valid] or [math.nan]))
@@ -59,16 +63,10 @@ class Episode:
         self.length = 0
         self.is_over = False
 
-    def advance(
-        self,
-        policy: MLPPolicy,
-        max_steps: float = math.inf,
-        explore: Callable[[np.ndarray], np.ndarray] | None = None,
-    ) -> np.ndarray:
+    def advance(self, policy: MLPPolicy, max_steps: float = math.inf, explore: Explore | None = None) -> np.ndarray:
         """Play until the episode ends or `max_steps` have passed, and return their replay rows.
 
-        `explore` changes each action, within [-1, 1]. A stretch that holds anything not finite
-        ends the episode and gives no rows.
+        A stretch that holds anything not finite ends the episode and gives no rows.
         """
         step, flatten, log_info = self._env.step, policy.flatten, self._info.add
         observation = self._observation
@@ -108,8 +106,8 @@ class Episode:
         return EpisodeSummary(self._total_reward, self.length, self._info.means(), self._info.finals())
 
 
-def play(env: gym.Env[Any, Any], policy: MLPPolicy, seed: int) -> tuple[EpisodeSummary, np.ndarray]:
-    """Play one episode without noise. Return its summary and its replay rows."""
+def play(env: gym.Env[Any, Any], policy: MLPPolicy, seed: int, explore: Explore | None = None) -> Played:
+    """Play one episode. Return its summary and its replay rows."""
     episode = Episode(env, seed)
-    rows = episode.advance(policy)
+    rows = episode.advance(policy, explore=explore)
     return episode.summary(), rows

@@ -15,11 +15,10 @@ class AESRLConfig(MeanComparisonConfig):
 
     algorithm_name = "AES-RL"
 
+    gradient_share: Fraction = 0.8
     mean_rule: MeanRule = "baseline-relative"
     """How an individual's fitness, against the mean's, sets the mean's step towards it."""
     variance_rule: VarianceRule = "adaptive"
-    variance_floor: Positive = 1e-3
-    """Individuals are the only exploration. At the paper's 1e-5, small networks stall early."""
     return_scale: Positive | None = None
     """The difference in return that counts as large. None finds it from the returns seen."""
     return_baseline: Number | None = None

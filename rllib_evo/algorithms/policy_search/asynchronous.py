@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from rllib_evo.acting.episodes import EpisodeSummary
+from rllib_evo.acting.episodes import EpisodeSummary, Played, mean_return
 from rllib_evo.algorithms.policy_search.config import PopulationConfig
 from rllib_evo.algorithms.policy_search.population import PopulationSearch, State
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner, Rollout
 from rllib_evo.core.dispatcher import Job
 from rllib_evo.core.seeding import draw_seeds
 from rllib_evo.search.population_control import PopulationControl
-from rllib_evo.settings import ConfigError, NonNegative, Positive, PositiveCount
+from rllib_evo.settings import ConfigError, Count, NonNegative, Positive, PositiveCount
 
 RECENT_EPISODES = 10
 """The summed length of this many episodes sets a gradient individual's number of updates."""
@@ -40,7 +40,13 @@ class MeanComparisonConfig(AsynchronousConfig):
 
     num_mean_episodes: PositiveCount = 1
     """Episodes that estimate the mean's fitness, for each individual."""
+    pair_mean_episodes: bool = True
+    """Give the first of them the individual's start and action noise, so that luck cancels."""
+    replay_mean_episodes: bool = True
+    """Let the critics learn from them too."""
     variance_floor: Positive = 1e-5
+    critic_update_ratio: Positive = 1.0
+    min_sample_timesteps_per_iteration: Count = 20_000
 
     @property
     def mean_episodes(self) -> int:
@@ -61,6 +67,7 @@ class Individual:
 
     genome: np.ndarray
     is_gradient: bool
+    seed: int
     actor_updates: int = 0
     fitness: float | None = None
 
@@ -99,20 +106,20 @@ class AsynchronousSearch(PopulationSearch[State]):
     def _new_individual(self) -> Individual:
         (genome,) = self.search.sample(1, self.rng)
         share, gain = self.config.gradient_share, self.config.population_control_gain
-        return Individual(genome, self.uses_gradients and self._control.draw(self.rng, share=share, gain=gain))
+        is_gradient = self.uses_gradients and self._control.draw(self.rng, share=share, gain=gain)
+        return Individual(genome, is_gradient, *draw_seeds(self.rng, 1))
 
     def _send(self, individual: Individual) -> None:
         job: Job[Any]
         if individual.fitness is None:
             lesson = self.make_lesson(sum(self._recent_lengths)) if individual.is_gradient else None
             individual = replace(individual, actor_updates=lesson.updates if lesson else 0)
-            (seed,) = draw_seeds(self.rng, 1)
-            job = partial(
-                PolicySearchRunner.roll_out, genome=individual.genome, scaling=self.scaling, seed=seed, lesson=lesson
-            )
+            genome, seed = individual.genome, individual.seed
+            job = partial(PolicySearchRunner.roll_out, genome=genome, scaling=self.scaling, seed=seed, lesson=lesson)
         else:
-            seeds = draw_seeds(self.rng, self.config.mean_episodes)
-            job = partial(PolicySearchRunner.score, genome=self.folded_genome, seeds=seeds)
+            seeds = [individual.seed] if self.config.pair_mean_episodes else []
+            seeds += draw_seeds(self.rng, self.config.mean_episodes - len(seeds))
+            job = partial(PolicySearchRunner.roll_out_mean, genome=self.folded_genome, seeds=seeds)
         self.dispatcher.submit(job, individual)
 
     def _after_own_episode(self, individual: Individual, rollout: Rollout) -> None:
@@ -126,15 +133,16 @@ class AsynchronousSearch(PopulationSearch[State]):
         else:
             self._conclude(individual, fitness, math.nan)
 
-    def _after_mean_episodes(self, individual: Individual, fitness: float, episodes: list[EpisodeSummary]) -> None:
+    def _after_mean_episodes(self, individual: Individual, fitness: float, played: list[Played]) -> None:
+        episodes, transitions = zip(*played, strict=True)
+        if self.config.replay_mean_episodes:
+            self.remember(np.concatenate(transitions))
         steps = sum(episode.length for episode in episodes)
         self.counts.mean_steps += steps
         self.count_steps(steps)
         self.count_invalid(episode.is_valid for episode in episodes)
-        if returns := [episode.total_reward for episode in episodes if episode.is_valid]:
-            self._conclude(individual, fitness, float(np.mean(returns)))
-        else:
-            self._conclude(individual, math.nan, math.nan)
+        mean_fitness = mean_return(episodes)
+        self._conclude(individual, fitness if math.isfinite(mean_fitness) else math.nan, mean_fitness)
 
     def _conclude(self, individual: Individual, fitness: float, mean_fitness: float) -> None:
         if math.isfinite(fitness):

@@ -68,11 +68,15 @@ _AS_IN_THEIR_CODE = {
     "actor_update_ratio": 1,
     "critic_layer_norm": False,
     "critic_update_ratio": 1,
+    "exploration_correlation": 0,
+    "exploration_noise": 0,
     "n_step": 1,
     "normalize_observations": False,
     "normalize_rewards": False,
     "num_mean_episodes": 5,
+    "pair_mean_episodes": False,
     "precision": "float32",
+    "replay_mean_episodes": False,
     "rollout_fragment_length": 1,
     "saturation_penalty": 0,
 }
@@ -93,6 +97,7 @@ def to_experiment(given: Mapping[str, Any]) -> dict[str, Any]:
     is_generational = "mirrored_sampling" in declared
     has_background_critic = theirs["parallel_critic"] if name == "P-CEM-RL" else name not in ("TD3", "CEM-RL")
     unused = {"aesrl_rl_ratio" if is_generational else "cemrl_rl_population"}
+    unused |= set() if name == "TD3" else {"expl_noise"}
     unused.add("cemrl_damp_tau" if "cemrl_tau" in given else "cemrl_tau")
     unused |= set() if has_background_critic else {"aesrl_critic_batch"}
     unused |= set() if theirs["aesrl_var_update"] == "fixed" else {"aesrl_fixed_var_n"}

@@ -38,10 +38,14 @@ class PolicySearchConfig(Config):
     }
     advice = Config.advice | {"model.custom_model": _ONLY_MLPS, "_rl_module_spec": _ONLY_MLPS}
 
-    model_config: ActorSettings = {"fcnet_hiddens": [128, 128], "fcnet_activation": "relu"}
+    model_config: ActorSettings = {"fcnet_hiddens": [96, 96], "fcnet_activation": "relu"}
     """The actor's hidden layers."""
-    normalize_observations: bool = False
+    normalize_observations: bool = True
     """Train on observations scaled by their running mean and spread. The policy carries the scaling."""
+    exploration_noise: NonNegative = 0
+    """The standard deviation of action noise in training, in half-widths of the box, or of discrete actions' scores."""
+    exploration_correlation: Fraction = 0
+    """That of one step's action noise with the next. Noise that lasts moves a body further."""
 
     def __init__(self, algo_class: type | None = None) -> None:
         from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner  # it imports this module
@@ -84,15 +88,17 @@ class ActorCriticConfig(PolicySearchConfig):
     search_space = {"lr": {"loguniform": [3e-4, 5e-3]}, "tau": {"loguniform": [2e-3, 0.05]}}
 
     critic_hiddens: Annotated[list[PositiveCount], Field(min_length=1)] | None = None
-    """None gives the critics the actor's sizes, or 128-128 if the actor is linear."""
+    """None gives the critics the actor's sizes, or 96-96 if the actor is linear."""
     critic_activation: ActivationName = "leaky_relu"
     critic_layer_norm: bool = True
     """Normalise the critics' first hidden layer, which steadies their values."""
     normalize_rewards: bool = True
     """Let the critics learn in units of the rewards seen, so that the env's own unit does not matter."""
 
-    gamma: Fraction = 0.99
-    n_step: PositiveCount = 1
+    exploration_noise: NonNegative = 0.2
+    exploration_correlation: Fraction = 0.7
+    gamma: Fraction = 0.997
+    n_step: PositiveCount = 2
     """Rewards in a critic's target, before it bootstraps."""
     lr: NonNegative = 1e-3
     actor_lr: NonNegative | None = None
@@ -109,9 +115,9 @@ class ActorCriticConfig(PolicySearchConfig):
     train_batch_size: PositiveCount = 128
     replay_buffer_config: ReplaySettings = {"capacity": 200_000}
     num_steps_sampled_before_learning_starts: Count = 10_000
-    """The warm-up, in steps that enter the replay."""
-    critic_update_ratio: Positive = 0.25
-    """Critic updates for each step that enters the replay. Most of the time goes here."""
+    """The warm-up, in steps of individuals or of TD3's exploration."""
+    critic_update_ratio: Positive = 0.5
+    """Critic updates for each such step. Most of the time goes here."""
 
     def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
         check_continuous_control(observation_space, action_space)
@@ -126,7 +132,7 @@ class ActorCriticConfig(PolicySearchConfig):
 
     def critic_layout(self, actor: Layout) -> Layout:
         observation_size, *hiddens, action_size = actor.sizes
-        sizes = (observation_size + action_size, *(self.critic_hiddens or hiddens or (128, 128)), 1)
+        sizes = (observation_size + action_size, *(self.critic_hiddens or hiddens or (96, 96)), 1)
         return Layout(sizes, self.critic_activation, self.critic_layer_norm)
 
     @property
@@ -143,15 +149,14 @@ class PopulationConfig(ActorCriticConfig):
 
     search_space = ActorCriticConfig.search_space | {
         "gradient_share": {"uniform": [0.1, 0.9]},
-        "actor_update_ratio": {"loguniform": [0.01, 0.1]},
+        "actor_update_ratio": {"loguniform": [0.02, 0.2]},
     }
     first_values: ClassVar[tuple[str, ...]] = (*Config.first_values, "initial_variance", "initial_extra_variance")
 
     gradient_share: Fraction = 0.5
     """The share of individuals that are trained by gradient. 0 is pure evolution; 1 trains them all."""
-    lr: NonNegative = 2e-3
     initial_variance: Positive = 1e-3
-    actor_update_ratio: Positive = 0.03
+    actor_update_ratio: Positive = 0.05
     """A gradient individual's updates for each step of the last 10 episodes, or the last generation."""
     critic_updates_per_snapshot: PositiveCount = 100
     """The background critic takes the current mean as its target policy, and publishes, this often."""

@@ -14,7 +14,7 @@ from rllib_evo.core.learner import Learner
 from rllib_evo.core.seeding import draw_seeds
 from rllib_evo.envs.spaces import check_continuous_control, check_flat_observations, check_lone_agent
 from rllib_evo.search.finite_differences import combine
-from rllib_evo.settings import Count, NonNegative, Number, Positive, PositiveCount
+from rllib_evo.settings import Count, Number, Positive, PositiveCount
 
 
 class MirroredConfig(PolicySearchConfig):
@@ -32,15 +32,12 @@ class MirroredConfig(PolicySearchConfig):
     fixed = {**PolicySearchConfig.fixed, "return_proc_mode": ("centered_rank",)}
     search_space = {"lr": {"loguniform": [3e-3, 0.1]}, "weight_noise": {"loguniform": [0.01, 0.2]}}
 
-    normalize_observations: bool = True
     population_size: PositiveCount = 16
     """Episodes for each update. They come in pairs, so an odd number is rounded up."""
     train_batch_size: Count = 0
     """Further populations are played until an update has this many steps."""
     weight_noise: Positive = 0.05
     """The standard deviation of an individual's weights about the mean's."""
-    exploration_noise: NonNegative = 0
-    """That of its actions, in half-widths of the action box, or of discrete actions' scores."""
     survival_bonus: Number = 0
     """Taken off each step's reward in the fitness, so that standing still is no optimum."""
     min_sample_timesteps_per_iteration: Count = 50_000

@@ -21,7 +21,7 @@ UPDATES_BETWEEN_POLLS = 10
 @dataclass
 class PopulationCounts(UpdateCounts):
     mean_steps: int = 0
-    """E: steps spent on the mean's fitness. They steer the search, but do not enter the replay."""
+    """E: steps spent on the mean's fitness."""
     individuals: int = 0
     """Those told to the search distribution."""
     gradient_individuals: int = 0

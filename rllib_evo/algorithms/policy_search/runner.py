@@ -1,6 +1,5 @@
 """The jobs that the family's runners do: play episodes, train an individual, explore."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -8,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 import gymnasium as gym
 import numpy as np
 
-from rllib_evo.acting.episodes import Episode, EpisodeSummary, play
+from rllib_evo.acting.action_noise import Explore, gaussian_noise, random_actions
+from rllib_evo.acting.episodes import Episode, EpisodeSummary, Played, play
 from rllib_evo.acting.policy import MLPPolicy
 from rllib_evo.core.env_runner import EnvRunner
-from rllib_evo.core.seeding import draw_seeds, stream
+from rllib_evo.core.seeding import stream
 from rllib_evo.learning.compiled_mlp import fastest_mlp
 from rllib_evo.learning.hardware import to_numpy
 from rllib_evo.learning.mlp import Layout
@@ -56,7 +56,7 @@ class PolicySearchRunner(EnvRunner):
     """A genome that comes with a `scaling` or a lesson is for scaled observations. Any other is for raw ones."""
 
     config: "PolicySearchConfig"
-    _open_episode: Episode | None = None
+    _open_episode: tuple[Episode, Explore | None] | None = None
 
     def train(self, genome: np.ndarray, lesson: Lesson) -> np.ndarray:
         """Return `genome` after the lesson's actor updates, with a new Adam and a frozen critic."""
@@ -75,18 +75,17 @@ class PolicySearchRunner(EnvRunner):
         """Play an individual's episode, after its lesson if it has one."""
         if lesson is not None:
             genome = self.train(genome, lesson)
-        return Rollout(genome, *play(self.env, self._policy(scaling.fold(self._layout, genome)), seed))
+        return Rollout(genome, *self._play_with_noise(scaling.fold(self._layout, genome), seed))
+
+    def roll_out_mean(self, genome: np.ndarray, seeds: list[int]) -> list[Played]:
+        """It gets the action noise of an individual with the same seed, so that the two can be compared."""
+        return [self._play_with_noise(genome, seed) for seed in seeds]
 
     def play_pair(self, genome: np.ndarray, scaling: Scaling, seed: int) -> tuple[list[EpisodeSummary], Moments]:
         """Play the two individuals along the seed's direction from the same start, so that their luck cancels."""
-        offset, noise = self.config.weight_noise * direction(seed, len(genome)), self.config.exploration_noise
-        episodes, rows = [], []
-        for individual in (genome + offset, genome - offset):
-            explore = _perturber(stream(seed, "actions"), noise) if noise else None
-            episode = Episode(self.env, seed)
-            rows.append(episode.advance(self._policy(scaling.fold(self._layout, individual)), explore=explore))
-            episodes.append(episode.summary())
-        return episodes, self._moments(rows)
+        offset = self.config.weight_noise * direction(seed, len(genome))
+        pair = [self.roll_out(individual, scaling, seed) for individual in (genome + offset, genome - offset)]
+        return [each.episode for each in pair], self._moments([each.transitions for each in pair])
 
     def survey(self, genome: np.ndarray, seeds: list[int]) -> Moments:
         """Return the statistics of what a policy sees."""
@@ -97,14 +96,14 @@ class PolicySearchRunner(EnvRunner):
         policy = self._policy(genome)
         return [play(self.env, policy, seed)[0] for seed in seeds]
 
-    def explore(self, genome: np.ndarray, steps: int, seed: int, noise: float | None) -> Stretch:
-        """Continue this runner's episode with Gaussian action noise, or at random if `noise` is None."""
-        rng = np.random.default_rng(seed)
-        episode = self._open_episode or Episode(self._exploration_env, *draw_seeds(rng, 1))
+    def explore(self, genome: np.ndarray, steps: int, seed: int, *, at_random: bool) -> Stretch:
+        """Continue this runner's episode."""
+        episode, noise = self._open_episode or (Episode(self._exploration_env, seed), self._noise(seed))
         self._open_episode, length_before = None, episode.length
-        transitions = episode.advance(self._policy(genome), steps, _perturber(rng, noise))
+        explore = random_actions(stream(seed, "actions")) if at_random else noise
+        transitions = episode.advance(self._policy(genome), steps, explore)
         if not episode.is_over:
-            self._open_episode = episode
+            self._open_episode = episode, noise
         return Stretch(episode.length - length_before, transitions, episode.summary() if episode.is_over else None)
 
     def play_module(self, seeds: list[int]) -> list[EpisodeSummary]:
@@ -115,6 +114,13 @@ class PolicySearchRunner(EnvRunner):
         """Apart from `self.env`, where scoring would cut an open episode short."""
         return self.build_env()
 
+    def _play_with_noise(self, genome: np.ndarray, seed: int) -> Played:
+        return play(self.env, self._policy(genome), seed, self._noise(seed))
+
+    def _noise(self, seed: int) -> Explore | None:
+        std, correlation = self.config.exploration_noise, self.config.exploration_correlation
+        return gaussian_noise(stream(seed, "noise"), self._layout.sizes[-1], std, correlation) if std else None
+
     def _policy(self, genome: np.ndarray) -> MLPPolicy:
         return self.config.make_policy(self.observation_space, self.action_space, genome)
 
@@ -124,9 +130,3 @@ class PolicySearchRunner(EnvRunner):
 
     def _moments(self, rows: list[np.ndarray]) -> Moments:
         return Moments.of(columns(np.concatenate(rows), self._layout.sizes[0]).observation)
-
-
-def _perturber(rng: np.random.Generator, noise: float | None) -> Callable[[np.ndarray], np.ndarray]:
-    if noise is None:
-        return lambda action: rng.uniform(-1, 1, len(action))
-    return lambda action: (action + noise * rng.standard_normal(len(action))).clip(-1, 1)

@@ -14,7 +14,7 @@ from rllib_evo.algorithms.policy_search.learners import TD3Learner
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner, Stretch
 from rllib_evo.core.seeding import draw_seeds
 from rllib_evo.core.translation import record_rename
-from rllib_evo.settings import ConfigNotice, Count, NonNegative, Positive, PositiveCount, checked
+from rllib_evo.settings import ConfigNotice, Count, Positive, PositiveCount, checked
 
 
 class TD3Config(ActorCriticConfig):
@@ -60,8 +60,6 @@ class TD3Config(ActorCriticConfig):
     }
     search_space = ActorCriticConfig.search_space | {"exploration_noise": {"uniform": [0.05, 0.4]}}
 
-    exploration_noise: NonNegative = 0.1
-    """Standard deviation of the action noise in training, in half-widths of the action box."""
     policy_delay: PositiveCount = 2
     """Critic updates for each update of the actor and the targets."""
     rollout_fragment_length: PositiveCount = 50
@@ -121,7 +119,7 @@ class TD3(ActorCritic):
             PolicySearchRunner.explore,
             genome=self.folded_genome,
             steps=config.rollout_fragment_length,
-            noise=config.exploration_noise if self.is_warm else None,
+            at_random=not self.is_warm,
         )
         seeds = draw_seeds(self.rng, max(1, self.dispatcher.num_healthy_runners))
         return self.dispatcher.map(partial(explore, seed=seed) for seed in seeds)

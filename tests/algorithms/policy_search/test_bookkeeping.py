@@ -38,14 +38,33 @@ def test_every_step_and_update_is_counted_once(build, name, updates):
     counts = result["search"]
     assert result["timesteps_total"] == counts["individual_steps"] + counts.get("mean_steps", 0)
     assert Counting.steps == result["timesteps_total"] + counts["report_steps"]
-    assert len(replay_rows(algorithm)) == counts["replay_size"] == counts["individual_steps"]
+    assert len(replay_rows(algorithm)) == counts["replay_size"] == result["timesteps_total"]
     assert (updates.count("critic"), updates.count("actor")) == (counts["critic_updates"], counts["actor_updates"])
 
 
 @pytest.mark.parametrize("name", ["AES-RL", "(1+1)-ES"])
 def test_the_means_fitness_costs_its_episodes_for_each_tell(build, name):
-    counts = build(name, env=Toy, num_mean_episodes=5).train()["search"]
+    counts = build(name, env=Toy, num_mean_episodes=5, replay_mean_episodes=False).train()["search"]
     assert counts["mean_steps"] == 5 * 5 * counts["individuals"] > 0
+    assert counts["replay_size"] == counts["individual_steps"]
+
+
+@pytest.mark.parametrize("is_paired", [False, True])
+def test_an_individual_like_the_mean_scores_as_it_does_when_they_are_paired(build, is_paired):
+    twins = {"initial_variance": 1e-20, "variance_floor": 1e-20, "gradient_share": 0, "normalize_observations": False}
+    figures = build("AES-RL", pair_mean_episodes=is_paired, **twins).train()["search"]
+    assert (figures["plain_fitness"] == pytest.approx(figures["mean_fitness"], rel=1e-5)) == is_paired
+
+
+@pytest.mark.parametrize("name", FAMILY)
+def test_training_episodes_have_lasting_action_noise_and_reports_have_none(build, name):
+    still = {"lr": 0, "learning_starts": 0, "normalize_observations": False, "max_episode_steps": 100}
+    pace = {"rollout_fragment_length": 1} if name == "TD3" else {}
+    algorithm = build(name, env=Counting, env_config={"length": 100}, exploration_correlation=0.9, **still, **pace)
+    result = algorithm.train()
+    actions = columns(replay_rows(algorithm), 2).action.reshape(-1, 100)[:, 1:]  # TD3's first is random
+    assert np.diff(actions).std() == pytest.approx(0.2 * (2 * (1 - 0.9)) ** 0.5, rel=0.15)
+    assert result["episode_reward_min"] == result["episode_reward_max"]
 
 
 @pytest.mark.parametrize("name", FAMILY)
@@ -83,13 +102,14 @@ def test_the_background_critic_covers_the_warm_up_first_and_never_runs_ahead(bui
 
 
 def test_td3_acts_at_random_and_then_updates_at_each_step(build, updates):
-    algorithm = build("TD3", env=Toy, learning_starts=200, rollout_fragment_length=1, exploration_noise=0.01)
-    algorithm.train()
+    algorithm = build("TD3", env=Toy, learning_starts=920, rollout_fragment_length=1, exploration_noise=0.01)
+    for _ in range(4):
+        algorithm.train()
     assert updates[-6:] == ["critic", "critic", "actor"] * 2
     assert updates.count("critic") == 40
     actions = columns(replay_rows(algorithm), 2).action
-    assert actions[:200].std() == pytest.approx(3**-0.5, abs=0.06)
-    assert actions[200:].std() < 0.1
+    assert actions[:920].std() == pytest.approx(3**-0.5, abs=0.06)
+    assert actions[920:].std() < 0.1
 
 
 @pytest.mark.parametrize("name", POPULATIONS)
@@ -156,7 +176,7 @@ def test_nan_reaches_neither_search_nor_replay_and_is_reported(build, name, wher
     assert np.isfinite([result["episode_reward_mean"], result["search"]["critic_loss"], *algorithm.genome]).all()
     assert np.isfinite(result["search"].get("variance", 0))
     assert np.isfinite(replay_rows(algorithm)).all()
-    assert 0 < len(replay_rows(algorithm)) < result["search"]["individual_steps"]
+    assert 0 < len(replay_rows(algorithm)) < result["timesteps_total"]
 
 
 @pytest.mark.parametrize("name", FAMILY)

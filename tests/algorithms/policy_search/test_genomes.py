@@ -61,11 +61,11 @@ def test_the_reported_return_is_that_of_the_checkpoints_policy(name, build, tmp_
 
 def test_the_penalty_pulls_a_saturated_actor_back(name, build):
     def genome_after(**settings):
-        algorithm = build(name, **settings)
+        algorithm = build(name, actor_lr=0.02, **settings)
         weights = {key: value + 3 for key, value in algorithm.get_weights()["default_policy"].items()}
         algorithm.set_weights({"default_policy": weights})
         algorithm.train()
-        return algorithm.genome
+        return algorithm.genome[-9:]  # the output layer
 
     assert genome_after().sum() < genome_after(saturation_penalty=0).sum()
 

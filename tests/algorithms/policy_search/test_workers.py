@@ -48,7 +48,7 @@ def true_fitness(algorithm, genome):
     ],
 )
 def test_a_fitness_belongs_to_the_genome_that_earned_it(build, told, name, settings):
-    algorithm = build(name, **UNEVEN, **settings, normalize_observations=False)
+    algorithm = build(name, **UNEVEN, **settings, normalize_observations=False, exploration_noise=0)
     algorithm.train()
     counts = algorithm.train()["search"]
     assert len(told) == counts["individuals"] > counts["gradient_individuals"] > 0
