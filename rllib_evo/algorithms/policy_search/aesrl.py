@@ -7,7 +7,7 @@ from pydantic import Field
 
 from rllib_evo.algorithms.policy_search.asynchronous import AsynchronousSearch, MeanComparisonConfig
 from rllib_evo.search.aes import AES, AESState, MeanRule, VarianceRule
-from rllib_evo.settings import Fraction, Number, Positive
+from rllib_evo.settings import Fraction, NonNegative, Number, Positive
 
 
 class AESRLConfig(MeanComparisonConfig):
@@ -16,6 +16,9 @@ class AESRLConfig(MeanComparisonConfig):
     algorithm_name = "AES-RL"
 
     gradient_share: Fraction = 0.8
+    exploration_noise: NonNegative = 0.2
+    exploration_correlation: Fraction = 0.7
+    pair_mean_episodes: bool = True
     mean_rule: MeanRule = "baseline-relative"
     """How an individual's fitness, against the mean's, sets the mean's step towards it."""
     variance_rule: VarianceRule = "adaptive"

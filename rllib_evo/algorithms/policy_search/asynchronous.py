@@ -40,8 +40,8 @@ class MeanComparisonConfig(AsynchronousConfig):
 
     num_mean_episodes: PositiveCount = 1
     """Episodes that estimate the mean's fitness, for each individual."""
-    pair_mean_episodes: bool = True
-    """Give the first of them the individual's start and action noise, so that luck cancels."""
+    pair_mean_episodes: bool = False
+    """Give the first of them the individual's start and action noise, so that luck cancels. Ties are then likelier."""
     replay_mean_episodes: bool = True
     """Let the critics learn from them too."""
     variance_floor: Positive = 1e-5

@@ -95,8 +95,6 @@ class ActorCriticConfig(PolicySearchConfig):
     normalize_rewards: bool = True
     """Let the critics learn in units of the rewards seen, so that the env's own unit does not matter."""
 
-    exploration_noise: NonNegative = 0.2
-    exploration_correlation: Fraction = 0.7
     gamma: Fraction = 0.997
     n_step: PositiveCount = 2
     """Rewards in a critic's target, before it bootstraps."""

@@ -12,8 +12,6 @@ class OnePlusOneESConfig(MeanComparisonConfig):
 
     algorithm_name = "(1+1)-ES"
 
-    pair_mean_episodes: bool = False
-    """Paired episodes tie on a plateau, and a tie never moves this rule's mean."""
     target_success_rate: Fraction = 0.2
     """The variance grows while more than this share of the last 10 individuals beat the mean."""
     variance_factor: PositiveFraction = 0.99

@@ -14,7 +14,7 @@ from rllib_evo.algorithms.policy_search.learners import TD3Learner
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner, Stretch
 from rllib_evo.core.seeding import draw_seeds
 from rllib_evo.core.translation import record_rename
-from rllib_evo.settings import ConfigNotice, Count, Positive, PositiveCount, checked
+from rllib_evo.settings import ConfigNotice, Count, Fraction, NonNegative, Positive, PositiveCount, checked
 
 
 class TD3Config(ActorCriticConfig):
@@ -60,6 +60,8 @@ class TD3Config(ActorCriticConfig):
     }
     search_space = ActorCriticConfig.search_space | {"exploration_noise": {"uniform": [0.05, 0.4]}}
 
+    exploration_noise: NonNegative = 0.2
+    exploration_correlation: Fraction = 0.7
     policy_delay: PositiveCount = 2
     """Critic updates for each update of the actor and the targets."""
     rollout_fragment_length: PositiveCount = 50

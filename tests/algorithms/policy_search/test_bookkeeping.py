@@ -60,7 +60,8 @@ def test_an_individual_like_the_mean_scores_as_it_does_when_they_are_paired(buil
 def test_training_episodes_have_lasting_action_noise_and_reports_have_none(build, name):
     still = {"lr": 0, "learning_starts": 0, "normalize_observations": False, "max_episode_steps": 100}
     pace = {"rollout_fragment_length": 1} if name == "TD3" else {}
-    algorithm = build(name, env=Counting, env_config={"length": 100}, exploration_correlation=0.9, **still, **pace)
+    noise = {"exploration_noise": 0.2, "exploration_correlation": 0.9}
+    algorithm = build(name, env=Counting, env_config={"length": 100}, **noise, **still, **pace)
     result = algorithm.train()
     actions = columns(replay_rows(algorithm), 2).action.reshape(-1, 100)[:, 1:]  # TD3's first is random
     assert np.diff(actions).std() == pytest.approx(0.2 * (2 * (1 - 0.9)) ** 0.5, rel=0.15)

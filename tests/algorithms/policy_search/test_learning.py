@@ -29,7 +29,7 @@ def train_until(name, config, *, goal, max_steps):
     [
         *((name, {}) for name in FAMILY),
         ("P-CEM-RL", {"parallel_critic": True}),
-        *(("AES-RL", {"seed": seed}) for seed in (100, 103)),  # without `saturation_penalty`, these get stuck
+        *(("AES-RL", {"seed": seed}) for seed in (100, 103)),
     ],
 )
 def test_it_swings_the_pendulum_up(name, settings):
@@ -45,7 +45,6 @@ def test_it_swings_the_pendulum_up(name, settings):
 def test_the_action_approaches_the_best_one_in_an_uneven_box(name, settings):
     small = {"model": {"fcnet_hiddens": [32, 32]}, "learning_starts": 200, "timesteps_per_iteration": 200}
     config = {"env": Target, "env_config": {"length": 1, "terminates": True}, **small, **settings}
-    # AES-RL's variance floor keeps its mean wandering by about 0.2 here. An untrained actor is off by 2.
-    distance = 0.25 if name == "AES-RL" else 0.1
+    distance = 0.1  # an untrained actor is off by 2
     policy = train_until(name, config, goal=-(distance**2), max_steps=20_000)  # the env checks the box
     np.testing.assert_allclose(policy.act([0.5, -0.5]), Target.best, atol=distance)
