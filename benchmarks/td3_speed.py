@@ -30,6 +30,8 @@ def ours(precision: Precision) -> Callable[[], object]:
             normalize_observations=False,
             normalize_rewards=False,
             n_step=1,
+            exploration_noise=0.1,
+            exploration_correlation=0,
             saturation_penalty=0,
             lr=1e-3,
             tau=0.005,

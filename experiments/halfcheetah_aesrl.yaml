@@ -6,4 +6,3 @@ halfcheetah-aesrl:
     time_total_s: 250
   config:
     num_env_runners: 1
-    min_sample_timesteps_per_iteration: 20_000  # each result costs 5 episodes

@@ -8,5 +8,3 @@ halfcheetah-aesrl-pbt:
   scheduler:
     type: pbt
     perturbation_interval: 4
-  config:
-    min_sample_timesteps_per_iteration: 20_000

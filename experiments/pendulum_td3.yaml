@@ -4,3 +4,5 @@ pendulum-td3:
   env: Pendulum-v1
   stop:
     timesteps_total: 24_000
+  config:
+    min_sample_timesteps_per_iteration: 2_000

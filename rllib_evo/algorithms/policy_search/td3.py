@@ -14,7 +14,7 @@ from rllib_evo.algorithms.policy_search.learners import TD3Learner
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner, Stretch
 from rllib_evo.core.seeding import draw_seeds
 from rllib_evo.core.translation import record_rename
-from rllib_evo.settings import ConfigNotice, Count, Fraction, NonNegative, Positive, PositiveCount, checked
+from rllib_evo.settings import ConfigNotice, Count, Fraction, NonNegative, PositiveCount, checked
 
 
 class TD3Config(ActorCriticConfig):
@@ -54,7 +54,7 @@ class TD3Config(ActorCriticConfig):
     }
     advice = ActorCriticConfig.advice | {
         **dict.fromkeys(("prioritized_replay", "replay_buffer_config.type"), "RLlib's SAC has it."),
-        "exploration_config.type": "Set the size of the Gaussian noise with `exploration_noise`.",
+        "exploration_config.type": "Shape the noise with `exploration_noise` and `exploration_correlation`.",
         "target_network_update_freq": "Slow the targets with `tau` or `policy_delay`.",
         "training_intensity": "Divide it by `train_batch_size`, and give that as `critic_update_ratio`.",
     }
@@ -66,8 +66,6 @@ class TD3Config(ActorCriticConfig):
     """Critic updates for each update of the actor and the targets."""
     rollout_fragment_length: PositiveCount = 50
     """Steps that each runner takes between rounds of updates. The paper has 1."""
-    critic_update_ratio: Positive = 1.0
-    min_sample_timesteps_per_iteration: Count = 2_000
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class or TD3)
@@ -76,6 +74,8 @@ class TD3Config(ActorCriticConfig):
     def translate(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         """RLlib's TD3 ended random actions and began updates at separate steps. Here one warm-up covers both."""
         exploration = given.get("exploration_config")
+        if isinstance(exploration, Mapping) and exploration.get("type") == "GaussianNoise":
+            given = {"exploration_correlation": 0, **given}
         if not (isinstance(exploration, Mapping) and "random_timesteps" in exploration):
             return super().translate(given)
         name, random_steps = "num_steps_sampled_before_learning_starts", exploration["random_timesteps"]

@@ -51,3 +51,9 @@ def test_a_paper_file_equals_the_authors_own(name, theirs):
     (experiment,) = files.from_file(PAPER / f"halfcheetah_{name}.yaml")
     imported = to_experiment({"algorithm": experiment.run, **theirs})["config"] | {"env": "HalfCheetah-v5"}
     assert settings(experiment.run, experiment.config) == settings(experiment.run, imported)
+
+
+def test_rllibs_gaussian_noise_is_independent_from_step_to_step():
+    given = {"env": "Pendulum-v1", "exploration_config": {"type": "GaussianNoise", "stddev": 0.1}}
+    config = ALGORITHMS["TD3"].config_class.resolved(given)
+    assert (config.exploration_noise, config.exploration_correlation) == (0.1, 0)
