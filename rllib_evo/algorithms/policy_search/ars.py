@@ -8,7 +8,7 @@ import numpy as np
 from rllib_evo.algorithms.policy_search.config import ActorSettings
 from rllib_evo.algorithms.policy_search.mirrored import MirroredConfig, MirroredSearch
 from rllib_evo.search.finite_differences import elite_weights
-from rllib_evo.settings import NonNegative, PositiveCount
+from rllib_evo.settings import NonNegative, Positive, PositiveCount
 
 
 class ARSConfig(MirroredConfig):
@@ -22,7 +22,8 @@ class ARSConfig(MirroredConfig):
     }
 
     model_config: ActorSettings = {"fcnet_hiddens": [], "fcnet_activation": "tanh"}
-    lr: NonNegative = 0.02
+    lr: NonNegative = 0.05
+    weight_noise: Positive = 0.15
     num_elites: PositiveCount | None = None
     """Of each `population_size` episodes, this many count, in pairs. None takes half."""
 
