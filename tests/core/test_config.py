@@ -91,7 +91,7 @@ def test_an_old_model_key_counts_even_at_rllibs_default():
 
 def test_instances_share_no_defaults():
     AESRLConfig().environment(env_config={"a": 1}).model_config["fcnet_hiddens"].append(1)
-    assert (AESRLConfig().env_config, AESRLConfig().model_config["fcnet_hiddens"]) == ({}, [128, 128])
+    assert (AESRLConfig().env_config, AESRLConfig().model_config["fcnet_hiddens"]) == ({}, [96, 96])
 
 
 @pytest.mark.parametrize(
