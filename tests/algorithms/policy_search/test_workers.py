@@ -131,6 +131,7 @@ def test_a_runner_that_dies_in_an_episode_comes_back_and_the_run_goes_on(build, 
         env=Crashing,
         env_config={"fuses": str(tmp_path)},
         num_env_runners=2,
+        exploration_noise=0,
         normalize_observations=False,
         callbacks_on_env_runners_recreated=lambda env_runner_indices, **_: recreated.extend(env_runner_indices),
     )
