@@ -165,15 +165,17 @@ def test_each_setting_of_its_search_space_changes_what_it_learns_after_a_restore
     def weights_with(**settings):
         algorithm = build(name, **settings)
         algorithm.restore(str(tmp_path))
-        algorithm.train()
-        return weights(algorithm).tobytes(), small_replay(name) and replay_rows(algorithm).tobytes()
+        for _ in range(3):  # a search may reject every individual of one iteration
+            algorithm.train()
+            yield weights(algorithm).tobytes(), small_replay(name) and replay_rows(algorithm).tobytes()
 
     donor = build(name)
     donor.train()
     donor.save(tmp_path)
-    unchanged = weights_with()
+    unchanged = list(weights_with())
     for key in donor.config.search_space:
-        assert weights_with(**{key: donor.config[key] / 5}) != unchanged, key
+        changed = weights_with(**{key: donor.config[key] / 5})
+        assert any(one != other for one, other in zip(changed, unchanged, strict=True)), key
 
 
 def test_the_loaded_policy_is_the_trained_one_and_scores_as_reported(name, build, tmp_path):
