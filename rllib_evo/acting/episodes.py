@@ -79,7 +79,7 @@ class Episode:
         with np.errstate(over="ignore", invalid="ignore"):
             while len(rewards) < limit and not (terminated or truncated):
                 action = policy.unit_action(observations[-1])
-                if broken := math.isnan(action[0]):  # a NaN anywhere in the input reaches every output
+                if broken := math.isnan(action.dot(action)):  # the quickest look at every entry
                     break
                 if explore is not None:
                     action = explore(action)

@@ -95,6 +95,15 @@ def test_an_episode_with_anything_not_finite_is_invalid_and_gives_no_rows(where,
     assert len(rows) == 0
 
 
+def test_an_action_with_a_nan_in_its_last_entry_never_reaches_the_env():
+    env = Target()
+    policy = random_policy(env)
+    policy.get_state()["genome"][-1] = np.nan
+    summary, _ = play(env, policy, seed=0)
+    assert policy.num_outputs > 1
+    assert (summary.is_valid, summary.length) == (False, 0)
+
+
 @pytest.mark.parametrize("play_once", [play, score])
 def test_an_endless_episode_is_an_error_unless_the_env_has_a_time_limit(monkeypatch, play_once):
     monkeypatch.setattr(time_limits, "LONGEST_UNLIMITED_EPISODE", 50)
