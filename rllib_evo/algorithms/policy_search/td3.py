@@ -16,6 +16,9 @@ from rllib_evo.core.seeding import draw_seeds
 from rllib_evo.core.translation import record_rename
 from rllib_evo.settings import ConfigNotice, Count, Fraction, NonNegative, PositiveCount, checked
 
+_NOISE = {"type", "stddev"}
+"""With these in `exploration_config`, an old file means RLlib's noise, which is new at each step."""
+
 
 class TD3Config(ActorCriticConfig):
     """Settings for `TD3`."""
@@ -74,7 +77,7 @@ class TD3Config(ActorCriticConfig):
     def translate(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         """RLlib's TD3 ended random actions and began updates at separate steps. Here one warm-up covers both."""
         exploration = given.get("exploration_config")
-        if isinstance(exploration, Mapping) and exploration.get("type") == "GaussianNoise":
+        if "exploration_gaussian_sigma" in given or (isinstance(exploration, Mapping) and exploration.keys() & _NOISE):
             given = {"exploration_correlation": 0, **given}
         if not (isinstance(exploration, Mapping) and "random_timesteps" in exploration):
             return super().translate(given)

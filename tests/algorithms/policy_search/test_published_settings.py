@@ -53,7 +53,14 @@ def test_a_paper_file_equals_the_authors_own(name, theirs):
     assert settings(experiment.run, experiment.config) == settings(experiment.run, imported)
 
 
-def test_rllibs_gaussian_noise_is_independent_from_step_to_step():
-    given = {"env": "Pendulum-v1", "exploration_config": {"type": "GaussianNoise", "stddev": 0.1}}
-    config = ALGORITHMS["TD3"].config_class.resolved(given)
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"exploration_config": {"type": "GaussianNoise"}, "exploration_noise": 0.1},
+        {"exploration_config": {"stddev": 0.1}},
+        {"exploration_gaussian_sigma": 0.1},
+    ],
+)
+def test_rllibs_gaussian_noise_is_independent_from_step_to_step(given):
+    config = ALGORITHMS["TD3"].config_class.resolved({"env": "Pendulum-v1", **given})
     assert (config.exploration_noise, config.exploration_correlation) == (0.1, 0)
