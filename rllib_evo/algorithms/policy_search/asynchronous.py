@@ -119,7 +119,8 @@ class AsynchronousSearch(PopulationSearch[State]):
         else:
             seeds = [individual.seed] if self.config.pair_mean_episodes else []
             seeds += draw_seeds(self.rng, self.config.mean_episodes - len(seeds))
-            job = partial(PolicySearchRunner.roll_out_mean, genome=self.folded_genome, seeds=seeds)
+            genome, with_rows = self.folded_genome, self.config.replay_mean_episodes
+            job = partial(PolicySearchRunner.roll_out_mean, genome=genome, seeds=seeds, with_rows=with_rows)
         self.dispatcher.submit(job, individual)
 
     def _after_own_episode(self, individual: Individual, rollout: Rollout) -> None:

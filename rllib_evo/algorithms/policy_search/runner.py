@@ -77,9 +77,10 @@ class PolicySearchRunner(EnvRunner):
             genome = self.train(genome, lesson)
         return Rollout(genome, *self._play_with_noise(scaling.fold(self._layout, genome), seed))
 
-    def roll_out_mean(self, genome: np.ndarray, seeds: list[int]) -> list[Played]:
+    def roll_out_mean(self, genome: np.ndarray, seeds: list[int], *, with_rows: bool) -> list[Played]:
         """It gets the action noise of an individual with the same seed, so that the two can be compared."""
-        return [self._play_with_noise(genome, seed) for seed in seeds]
+        played = [self._play_with_noise(genome, seed) for seed in seeds]
+        return [(episode, rows if with_rows else rows[:0]) for episode, rows in played]
 
     def play_pair(self, genome: np.ndarray, scaling: Scaling, seed: int) -> tuple[list[EpisodeSummary], Moments]:
         """Play the two individuals along the seed's direction from the same start, so that their luck cancels."""
