@@ -1,5 +1,6 @@
 """The types in which configs declare their settings, and the check of a value against one."""
 
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar, get_origin, get_type_hints
@@ -13,6 +14,15 @@ class ConfigError(ValueError):
 
 class ConfigNotice(UserWarning):
     """A setting was accepted but has no effect."""
+
+
+def notify(message: str) -> None:
+    warnings.warn(message, ConfigNotice, stacklevel=1)
+
+
+def unused_when(*cases: tuple[object, Iterable[str], str]) -> dict[str, str]:
+    """Each case is a condition, some settings and a reason. Return the reason for each that is switched off."""
+    return {name: reason for applies, names, reason in cases if applies for name in names}
 
 
 def _not_a_flag(value: Any) -> Any:

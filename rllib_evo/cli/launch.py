@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -24,7 +23,7 @@ from rllib_evo.experiment.signals import Interruption
 from rllib_evo.experiment.spec import Experiment
 from rllib_evo.experiment.storage import Location
 from rllib_evo.experiment.supervisor import Supervisor
-from rllib_evo.settings import ConfigError, ConfigNotice
+from rllib_evo.settings import ConfigError, notify
 
 
 class TrainingError(RuntimeError):
@@ -86,7 +85,7 @@ def launch(experiments: list[Experiment], options: Options) -> list[Outcome]:
         raise ConfigError("--debug cannot resume a run. Start from its checkpoint with --restore.")
     if renamed := {old: new for experiment in experiments for old, new in experiment.renamed.items()}:
         listed = ", ".join(f"{old} -> {new}" for old, new in renamed.items())
-        warnings.warn(f"Translated: {listed}.", ConfigNotice, stacklevel=1)
+        notify(f"Translated: {listed}.")
     experiments = [running.without_workers(experiments[0])] if options.debug else experiments
     plans = [preparation.prepare(experiment, resume=options.resume) for experiment in experiments]
     if options.dry_run:

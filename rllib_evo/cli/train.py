@@ -1,7 +1,6 @@
 """`rllib train`, with the flags that Ray's own command had."""
 
 import shlex
-import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +12,7 @@ from rllib_evo.core import nested
 from rllib_evo.experiment import files, resuming, spec, yaml_text
 from rllib_evo.experiment.spec import Experiment
 from rllib_evo.experiment.storage import Location
-from rllib_evo.settings import ConfigError, ConfigNotice
+from rllib_evo.settings import ConfigError, notify
 
 FAILED = 1
 
@@ -78,7 +77,7 @@ def train(
         raise ConfigError("There are no --wandb flags. Name `WandbLoggerCallback` under the file's `callbacks`.")
     for flag, reason in _WITHOUT_EFFECT.items():
         if context.params[flag] is not None:
-            warnings.warn(f"--{flag.replace('_', '-')} has no effect: {reason}.", ConfigNotice, stacklevel=1)
+            notify(f"--{flag.replace('_', '-')} has no effect: {reason}.")
 
     resumed: bool | Location = resume
     if resume and file is None and run is None and len(words or []) < 2:

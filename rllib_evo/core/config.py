@@ -1,7 +1,6 @@
 """The strict config that all algorithms extend."""
 
 import copy
-import warnings
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -19,13 +18,13 @@ from rllib_evo.core.translation import Vocabulary, same
 from rllib_evo.learning.hardware import Precision
 from rllib_evo.settings import (
     ConfigError,
-    ConfigNotice,
     Count,
     NonNegative,
     Positive,
     PositiveCount,
     checked,
     declared_settings,
+    notify,
 )
 
 
@@ -164,7 +163,7 @@ class Config(AlgorithmConfig):
         self._notify_of_runner_callbacks()
         for name, reason in self.settings_unused().items():
             if getattr(self, name) != getattr(type(self), name):
-                warnings.warn(f"`{name}` has no effect: {reason}.", ConfigNotice, stacklevel=1)
+                notify(f"`{name}` has no effect: {reason}.")
         ray_private.mute_needless_warnings(self.algo_class)
         own_model, self.__dict__["model"] = self.model, dict(MODEL_DEFAULTS)  # RLlib warns of any other
         try:
@@ -256,8 +255,7 @@ class Config(AlgorithmConfig):
         for callbacks in force_list(self.callbacks_class):
             for name in rllib_keys.RUNNER_CALLBACKS:
                 if isinstance(callbacks, type) and getattr(callbacks, name, None) is not getattr(RLlibCallback, name):
-                    message = f"`{callbacks.__name__}.{name}` is never called: {rllib_keys.NO_RUNNER_CALLBACKS}."
-                    warnings.warn(message, ConfigNotice, stacklevel=1)
+                    notify(f"`{callbacks.__name__}.{name}` is never called: {rllib_keys.NO_RUNNER_CALLBACKS}.")
 
 
 def _is_from_tune(key: Any) -> bool:

@@ -1,11 +1,10 @@
 """Dividing GPUs among a trial's workers."""
 
 import math
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from rllib_evo.settings import ConfigError, ConfigNotice
+from rllib_evo.settings import ConfigError, notify
 
 MOST_WORKERS_ON_A_CARD = 3
 SHARES = ("num_gpus_per_learner", "num_gpus_per_env_runner")
@@ -20,8 +19,7 @@ def settled(settings: Mapping[str, Any]) -> dict[str, float]:
             raise ConfigError(f"`{name}` cannot be {settings[name]:g}: above 1, Ray gives only whole GPUs.")
     given = {name: settings[name] for name in SHARES}
     for name in (name for name, share in given.items() if share > 1):
-        message = f"`{name}` reserves {given[name]:g} GPUs, but a worker uses only one. Give 1, or add workers."
-        warnings.warn(message, ConfigNotice, stacklevel=1)
+        notify(f"`{name}` reserves {given[name]:g} GPUs, but a worker uses only one. Give 1, or add workers.")
     if not settings["num_gpus_per_trial"]:
         return given
     if any(given.values()):
@@ -30,8 +28,7 @@ def settled(settings: Mapping[str, Any]) -> dict[str, float]:
         raise ConfigError(f"`num_gpus_per_trial` allows for one Learner. With several, give `{SHARES[0]}`.")
     num_runners = settings["num_env_runners"] + settings["evaluation_num_env_runners"]
     if settings["num_gpus_per_trial"] > num_runners + 1:
-        message = f"A worker uses one GPU at most, so a trial takes only {num_runners + 1}. Raise `num_env_runners`."
-        warnings.warn(message, ConfigNotice, stacklevel=1)
+        notify(f"A worker uses one GPU at most, so a trial takes only {num_runners + 1}. Raise `num_env_runners`.")
     return dict(zip(SHARES, shares(settings["num_gpus_per_trial"], num_runners), strict=True))
 
 
@@ -63,8 +60,7 @@ def warn_if_crowded(bundles: list[dict[str, float]]) -> None:
     for share in (bundle["GPU"] for bundle in bundles if 0 < bundle.get("GPU", 0) < 1):
         cards = book(cards, share) or [*cards, [share]]
     if (most := max(map(len, cards), default=0)) > MOST_WORKERS_ON_A_CARD:
-        message = (
+        notify(
             f"{most} workers share one GPU. More than {MOST_WORKERS_ON_A_CARD} mostly wait for each other: "
             "use more GPUs, or leave the runners on the CPU."
         )
-        warnings.warn(message, ConfigNotice, stacklevel=1)

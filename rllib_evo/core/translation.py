@@ -1,13 +1,12 @@
 """Rewriting a config dict in current names, so that nothing further in meets an old one."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from rllib_evo.settings import ConfigError, ConfigNotice, suggestion
+from rllib_evo.settings import ConfigError, notify, suggestion
 
 _ABSENT = object()
 _renamed: ContextVar[dict[str, str]] = ContextVar("renamed")
@@ -93,9 +92,9 @@ class Vocabulary:
             if not any(same(value, accepted) for accepted in self.fixed[name]):
                 cause = f"{self.owner} works only as with {self.fixed[name][0]!r}"
                 raise ConfigError(f"`{key}` cannot be {value!r}: {cause}. {self.advice.get(name, 'Remove the key.')}")
-            warnings.warn(f"`{key}` has no effect: {self.owner} always works so.", ConfigNotice, stacklevel=1)
+            notify(f"`{key}` has no effect: {self.owner} always works so.")
         elif name in self.without_effect:
-            warnings.warn(f"`{key}` has no effect: {self.without_effect[name]}.", ConfigNotice, stacklevel=1)
+            notify(f"`{key}` has no effect: {self.without_effect[name]}.")
         elif name in self.advice or any(name in form for form in self.inert):
             raise ConfigError(f"{self.owner} does not support `{key}`. {self.advice.get(name, '')}".strip())
         else:

@@ -1,6 +1,5 @@
 """An agent's spaces, and the arrays that its network takes and gives for them."""
 
-import warnings
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any
@@ -9,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 
-from rllib_evo.settings import ConfigNotice
+from rllib_evo.settings import notify
 
 IMAGE, VISIBLE_AGENTS = "curr_obs", "visible_agents"
 """The grid worlds' observation keys. They mean the same in a user's env."""
@@ -53,7 +52,7 @@ def check_agent(observation_space: gym.Space[Any], action_space: gym.Space[Any],
     if VISIBLE_AGENTS in parts and (shape := parts[VISIBLE_AGENTS].shape) != (num_others,):
         raise ValueError(f"`{VISIBLE_AGENTS}` has the shape {shape}, but needs a flag for each of {num_others} others.")
     if doubt := _likely_misreading(observation_space):
-        warnings.warn(doubt, ConfigNotice, stacklevel=1)
+        notify(doubt)
 
 
 def _likely_misreading(space: gym.Space[Any]) -> str | None:

@@ -1,6 +1,5 @@
 """One form for PettingZoo's parallel envs, RLlib's multi-agent envs and Gymnasium's lone agent."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
@@ -9,7 +8,7 @@ from pettingzoo import AECEnv
 
 from rllib_evo.envs.agent_spaces import LONE_AGENT, Agent, PerAgent
 from rllib_evo.envs.time_limits import LONGEST_UNLIMITED_EPISODE, EndlessEpisodeError, longest_episode
-from rllib_evo.settings import ConfigNotice
+from rllib_evo.settings import notify
 
 _ALL = "__all__"
 _STEP_PARTS = ("observation", "reward", "terminated", "truncated", "info")
@@ -72,8 +71,7 @@ class AgentsEnv:
         observations, rewards, terminations, truncations, infos = results
         self._time += 1
         if unpaid := [agent for agent in self._gone if rewards.get(agent)]:
-            message = f"`{unpaid[0]}` gets a reward after it has left. That counts in the return, but teaches nothing."
-            warnings.warn(message, ConfigNotice, stacklevel=1)
+            notify(f"`{unpaid[0]}` gets a reward after it has left. That counts in the return, but teaches nothing.")
         self._gone -= observations.keys() & terminations.keys()  # such an agent is back, unless it is flagged again
         truncated = {agent for agent in self.possible_agents if truncations.get(agent, truncations.get(_ALL))}
         terminated = {agent for agent in self.possible_agents if terminations.get(agent)}

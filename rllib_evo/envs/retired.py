@@ -1,12 +1,11 @@
 """Env ids that no current Gymnasium or RLlib can build, and their successors."""
 
 import re
-import warnings
 
 import gymnasium as gym
 from gymnasium.envs.registration import find_highest_version
 
-from rllib_evo.settings import ConfigNotice
+from rllib_evo.settings import notify
 
 _OLD_EXAMPLES, _EXAMPLES = "ray.rllib.examples.env.", "ray.rllib.examples.envs.classes."
 _TASK_FAMILIES = {
@@ -27,7 +26,7 @@ def current_id(name: str) -> str:
         successor, caveat = f"{match[1]}-v{find_highest_version(None, match[1])}", ", whose returns may differ"
     else:
         return name
-    warnings.warn(f"The env `{name}` is retired. Using `{successor}`{caveat}.", ConfigNotice, stacklevel=1)
+    notify(f"The env `{name}` is retired. Using `{successor}`{caveat}.")
     return successor
 
 

@@ -1,6 +1,5 @@
 """Everything about an experiment that can be checked without a cluster."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +13,7 @@ from rllib_evo.experiment import loggers, schedulers, trials
 from rllib_evo.experiment.pbt import Population
 from rllib_evo.experiment.spec import Experiment
 from rllib_evo.experiment.trials import PlannedTrial
-from rllib_evo.settings import ConfigError, ConfigNotice, suggestion
+from rllib_evo.settings import ConfigError, notify, suggestion
 
 _KEYS_FROM_TUNE = ("training_iteration", "time_total_s", "time_this_iter_s", "time_since_restore")
 _KEYS_FROM_RLLIB = ("env_runners/", "learners/", "timers/", "num_")
@@ -58,7 +57,7 @@ def _check_result_keys(experiment: Experiment, config: Config | StockConfig) -> 
     }
     for key in filter(None, purposes):
         if notice := getattr(experiment.algorithm, "key_notices", {}).get(key):
-            warnings.warn(f"`{key}` will {purposes[key]}. {notice}", ConfigNotice, stacklevel=1)
+            notify(f"`{key}` will {purposes[key]}. {notice}")
         if key.startswith("evaluation/") and not config.evaluation_interval:
             raise ConfigError(f"The key `{key}` needs `evaluation_interval` in the config.")
         if key not in reported and not key.removeprefix("evaluation/").startswith(open_ended):
@@ -79,4 +78,4 @@ def _give_notices(experiment: Experiment, num_trials: int) -> None:
                 "Let your code read it from an environment variable instead."
             )
     for notice in notices:
-        warnings.warn(notice, ConfigNotice, stacklevel=1)
+        notify(notice)

@@ -1,12 +1,11 @@
 """What becomes of the keys that older experiment files have outside `config`."""
 
 import re
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from rllib_evo.core.translation import Vocabulary, record_rename
-from rllib_evo.settings import ConfigNotice
+from rllib_evo.settings import notify
 
 _CHECKPOINT_KEYS = {
     "checkpoint_at_end": "checkpoint_at_end",
@@ -62,7 +61,7 @@ def prepared(given: Mapping[str, Any]) -> dict[str, Any]:
     if "local_dir" in entries and (
         entries.get("upload_dir") or (isinstance(syncing, dict) and syncing.get("upload_dir"))
     ):
-        warnings.warn("`local_dir` has no effect: results go straight to `upload_dir`.", ConfigNotice, stacklevel=1)
+        notify("`local_dir` has no effect: results go straight to `upload_dir`.")
         del entries["local_dir"]
     return entries
 
@@ -71,7 +70,7 @@ def without_fake_gpus(config: dict[str, Any]) -> dict[str, Any]:
     """Under `_fake_gpus`, `num_gpus` counted copies of the model on the CPU, and reserved nothing."""
     if not (config.get("_fake_gpus") is True and "num_gpus" in config):
         return config
-    warnings.warn("`num_gpus` has no effect: `_fake_gpus` keeps training on the CPU.", ConfigNotice, stacklevel=1)
+    notify("`num_gpus` has no effect: `_fake_gpus` keeps training on the CPU.")
     return {key: value for key, value in config.items() if key not in ("_fake_gpus", "num_gpus")}
 
 

@@ -14,7 +14,7 @@ from rllib_evo.experiment.journal import History, Record
 from rllib_evo.experiment.spec import Experiment
 from rllib_evo.experiment.storage import Location
 from rllib_evo.experiment.trials import PlannedTrial
-from rllib_evo.settings import ConfigError, ConfigNotice
+from rllib_evo.settings import ConfigError, notify
 
 _DEFAULT = "its default"
 
@@ -92,7 +92,7 @@ def check_changes(stored: Experiment, wanted: Experiment, planned: list[PlannedT
         raise ConfigError("A run under HyperBand cannot resume, since its brackets are lost. Use asha, which can.")
     for path in changed:
         old, new = (redacted(each.get(path, _DEFAULT), str(path[-1])) for each in (before, after))
-        warnings.warn(f"`{nested.dotted(path)}` changes from {old} to {new}.", ConfigNotice, stacklevel=1)
+        notify(f"`{nested.dotted(path)}` changes from {old} to {new}.")
 
 
 def standings(experiment: Experiment, planned: list[PlannedTrial], location: Location) -> list[Standing]:

@@ -1,6 +1,5 @@
 """What PBT may change in an algorithm's config, and to which values."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,7 +9,7 @@ from rllib_evo.core import nested, rllib_keys
 from rllib_evo.core.nested import Path
 from rllib_evo.experiment.distributions import domain_of
 from rllib_evo.registry import algorithm_named
-from rllib_evo.settings import ConfigError, ConfigNotice
+from rllib_evo.settings import ConfigError, notify
 
 MOST_DRAWS = 100
 
@@ -37,7 +36,7 @@ class SearchSpace:
             elif outer in self.config_class.first_values:
                 reason = "it only says how training starts"
             elif (reason := unused.get(outer, "")) and self._is_default:
-                warnings.warn(f"PBT leaves `{name}` alone: {reason}.", ConfigNotice, stacklevel=1)
+                notify(f"PBT leaves `{name}` alone: {reason}.")
                 continue
             if reason:
                 raise ConfigError(f"PBT cannot mutate `{name}`: {reason}.")

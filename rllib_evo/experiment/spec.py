@@ -1,6 +1,5 @@
 """An experiment: an algorithm, its config, when to stop and where to store the results."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -15,7 +14,7 @@ from rllib_evo.envs.retired import current_id
 from rllib_evo.experiment import loggers, old_keys, schedulers
 from rllib_evo.experiment.origin import Origin
 from rllib_evo.registry import Trainable, algorithm_named
-from rllib_evo.settings import ConfigError, ConfigNotice, Count, Number, PositiveCount, checked
+from rllib_evo.settings import ConfigError, Count, Number, PositiveCount, checked, notify
 
 
 class CheckpointSettings(TypedDict, total=False):
@@ -134,7 +133,7 @@ def from_dict(name: str, given: Mapping[str, Any], origin: Origin | None = None)
             raise ConfigError("`run` is missing: name an algorithm, such as AES-RL.")
         experiment = Experiment(name, checked("run", given["run"], TypeAdapter(str))).with_entries(given)
     if experiment.timezone != "UTC" and "{date}" not in experiment.storage_path:
-        warnings.warn("`timezone` has no effect: `storage_path` has no {date}.", ConfigNotice, stacklevel=1)
+        notify("`timezone` has no effect: `storage_path` has no {date}.")
     return replace(experiment, origin=origin.with_names(experiment.renamed))
 
 

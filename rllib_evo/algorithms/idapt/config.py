@@ -1,6 +1,5 @@
 """IDAPT's settings."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -23,13 +22,14 @@ from rllib_evo.envs.spaces import check_continuous_control
 from rllib_evo.envs.transfer.wrappers import check_gives_state
 from rllib_evo.settings import (
     ConfigError,
-    ConfigNotice,
     Count,
     Fraction,
     NonNegative,
     Positive,
     PositiveCount,
     PositiveFraction,
+    notify,
+    unused_when,
 )
 
 Baseline = Literal["no_transfer", "action_noise", "narrow_randomisation", "wide_randomisation", "oracle"]
@@ -137,18 +137,16 @@ class IDAPTConfig(Config):
         if self.rl_algorithm == "SAC" and capacity < needed:
             raise ConfigError(f"`replay_buffer_config.capacity` cannot be {capacity}: a batch needs at least {needed}.")
         if self.rl_algorithm == "SAC" and self.initial_steps <= self.num_steps_sampled_before_learning_starts:
-            message = "`initial_steps` ends within `num_steps_sampled_before_learning_starts`, so nothing is learned."
-            warnings.warn(message, ConfigNotice, stacklevel=1)
+            notify("`initial_steps` ends within `num_steps_sampled_before_learning_starts`, so nothing is learned.")
 
     def settings_unused(self) -> dict[str, str]:
-        cases = [
+        return unused_when(
             (True, _PPO_ONLY if self.rl_algorithm == "SAC" else _SAC_ONLY, f"`rl_algorithm` is {self.rl_algorithm}"),
             (self.baseline != "action_noise", ("action_noise",), "`baseline` is not action_noise"),
             (self.baseline, ("target_data", "source_data"), "a `baseline` collects nothing"),
             (self.mode == "dynamics", ("visual", "source_data"), "`mode` is dynamics"),
             (self.mode == "visual", ("dynamics",), "`mode` is visual"),
-        ]
-        return {name: reason for applies, names, reason in cases if applies for name in names}
+        )
 
     def training_env(self) -> tuple[Any, dict[str, Any]]:
         if self.baseline == "oracle" and not self.in_evaluation:
@@ -164,16 +162,15 @@ class IDAPTConfig(Config):
             section, _, key = name.partition(".")
             given, default = getattr(self, section), getattr(type(self), section)
             if section not in self.settings_unused() and (given[key] != default[key] if key else given != default):
-                warnings.warn(f"`{name}` has no effect: {reason}.", ConfigNotice, stacklevel=1)
+                notify(f"`{name}` has no effect: {reason}.")
 
     def _unused_in(self, design: Design) -> dict[str, str]:
         """What `settings_unused` cannot name: keys within a section, and what depends on the spaces."""
-        cases = [
+        return unused_when(
             (not design.sight, _PIXELS_ONLY, "the observations are not uint8 images [H, W, C]"),
             (not (self.rounds or design.grounds_look), ("target_data",), "`rounds` is 0"),
             (self.dynamics["form"] == "direct", ("dynamics.reach",), "`dynamics.form` is direct"),
-        ]
-        return {name: reason for applies, names, reason in cases if applies for name in names}
+        )
 
     def env_check(self) -> Callable[[Any], None] | None:
         return None if self.in_evaluation else check_gives_state

@@ -1,7 +1,6 @@
 """MAML's settings, with the names that RLlib's MAML and its forerunner had for them."""
 
 import math
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import fields
 from typing import Annotated, Any, Literal
@@ -19,7 +18,16 @@ from rllib_evo.envs.meta.tasks import check_has_tasks
 from rllib_evo.envs.spaces import check_lone_agent
 from rllib_evo.learning.mlp import ActivationName
 from rllib_evo.models.meta_modules import MAML_MLP, SHAPE, MAMLModule
-from rllib_evo.settings import ConfigError, ConfigNotice, Count, Fraction, NonNegative, Positive, PositiveCount
+from rllib_evo.settings import (
+    ConfigError,
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    PositiveCount,
+    notify,
+    unused_when,
+)
 
 _WORKERS = ("num_workers", "num_rollout_workers")
 
@@ -121,8 +129,7 @@ class MAMLConfig(Config):
         if old is None or "meta_batch_size" in given:
             return super().translate(given)
         record_rename(old, "meta_batch_size")
-        message = f"`{old}` is the number of tasks in a meta-batch. `num_env_runners` spreads them over processes."
-        warnings.warn(message, ConfigNotice, stacklevel=1)
+        notify(f"`{old}` is the number of tasks in a meta-batch. `num_env_runners` spreads them over processes.")
         return super().translate({"meta_batch_size" if key == old else key: value for key, value in given.items()})
 
     def validate(self) -> None:
@@ -133,10 +140,10 @@ class MAMLConfig(Config):
                 "from which its tasks are drawn."
             )
         if self.model_config["vf_share_layers"] and self.baseline == "linear":
-            warnings.warn("`vf_share_layers` has no effect: `baseline` is linear.", ConfigNotice, stacklevel=1)
+            notify("`vf_share_layers` has no effect: `baseline` is linear.")
 
     def settings_unused(self) -> dict[str, str]:
-        cases = [
+        return unused_when(
             (self.baseline == "linear", ("vf_loss_coeff", "vf_clip_param"), "`baseline` is linear"),
             (not self.use_meta_env, ("num_tasks",), "`use_meta_env` is false"),
             (not self.kl_coeff, ("kl_target",), "`kl_coeff` is 0"),
@@ -146,8 +153,7 @@ class MAMLConfig(Config):
                 "`inner_adaptation_steps` is 0",
             ),
             (self.max_episode_steps is None, ("rollout_fragment_length",), "without `horizon`, each env plays once"),
-        ]
-        return {name: reason for applies, names, reason in cases if applies for name in names}
+        )
 
     def get_evaluation_config_object(self) -> Any:
         """RLlib overwrites the copy's fragment length, which here decides the episodes of each inner step."""

@@ -1,7 +1,6 @@
 """MERL's settings, with the flags of the authors' code."""
 
 import inspect
-import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
@@ -28,13 +27,14 @@ from rllib_evo.search.neuroevolution import FREE_SLOTS
 from rllib_evo.search.variation import Noise
 from rllib_evo.settings import (
     ConfigError,
-    ConfigNotice,
     Count,
     Fraction,
     NonNegative,
     Positive,
     PositiveCount,
     PositiveFraction,
+    notify,
+    unused_when,
 )
 
 WARM_UP_BATCHES = 10
@@ -215,13 +215,12 @@ class MERLConfig(Config):
                 "`replay_buffer_config.capacity` must hold 10 times `train_batch_size`, or no update comes."
             )
         if size and self.teams_per_individual == 1 and self.credit != "leniency":
-            warnings.warn("`credit` has no effect: `teams_per_individual` is 1.", ConfigNotice, stacklevel=1)
+            notify("`credit` has no effect: `teams_per_individual` is 1.")
         if size and self.teams_per_individual > 1 and self.sharing != "none":
-            message = (
+            notify(
                 f"`teams_per_individual` only repeats the same episodes: with `sharing` {self.sharing}, an individual "
                 "is a whole team. Raise `episodes_per_team` instead."
             )
-            warnings.warn(message, ConfigNotice, stacklevel=1)
         if source := self.team_reward():
             try:
                 with suppress(ValueError):  # a compiled function may have no signature
@@ -231,7 +230,7 @@ class MERLConfig(Config):
 
     def settings_unused(self) -> dict[str, str]:
         rule, is_multipoint = self.rl_algorithm, self.scheme == "multipoint"
-        cases = [
+        return unused_when(
             (self.actor_lr is not None and self.critic_lr is not None, ("lr",), "`actor_lr` and `critic_lr` are set"),
             (rule != "SAC", ("alpha", "target_update_interval"), "only SAC has it"),
             (rule == "SAC", ("exploration_noise", "saturation_penalty", "kaiming_init"), "SAC does without it"),
@@ -245,8 +244,7 @@ class MERLConfig(Config):
             (not self.num_learner_episodes, _OF_LEARNERS, "`num_learner_episodes` is 0"),
             (not (self.num_learner_episodes or is_multipoint), ("replay_buffer_config",), "nothing is stored"),
             (not self.population_size, _OF_EVOLUTION, "`population_size` is 0"),
-        ]
-        return {name: reason for applies, names, reason in cases if applies for name in names}
+        )
 
     def team_reward(self) -> Constructor | ImportPath | None:
         """The function travels as an env's class does: with the folder in which it was found."""

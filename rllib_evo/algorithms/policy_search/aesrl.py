@@ -7,7 +7,7 @@ from pydantic import Field
 
 from rllib_evo.algorithms.policy_search.asynchronous import AsynchronousSearch, MeanComparisonConfig
 from rllib_evo.search.aes import AES, AESState, MeanRule, VarianceRule
-from rllib_evo.settings import Fraction, NonNegative, Number, Positive
+from rllib_evo.settings import Fraction, NonNegative, Number, Positive, unused_when
 
 
 class AESRLConfig(MeanComparisonConfig):
@@ -35,16 +35,13 @@ class AESRLConfig(MeanComparisonConfig):
         super().__init__(algo_class or AESRL)
 
     def settings_unused(self) -> dict[str, str]:
-        unused = super().settings_unused()
-        if self.mean_rule != "baseline-absolute":
-            unused["return_baseline"] = "`mean_rule` is not baseline-absolute"
-        elif self.return_baseline is not None:
-            unused["return_scale"] = "baseline-absolute uses `return_baseline`"
-        if self.mean_rule != "fixed-linear":
-            unused["negative_step_ratio"] = "`mean_rule` is not fixed-linear"
-        if self.variance_rule != "fixed":
-            unused["variance_window"] = "`variance_rule` is not fixed"
-        return unused
+        is_absolute = self.mean_rule == "baseline-absolute"
+        return super().settings_unused() | unused_when(
+            (not is_absolute, ["return_baseline"], "`mean_rule` is not baseline-absolute"),
+            (is_absolute and self.return_baseline is not None, ["return_scale"], "`return_baseline` replaces it"),
+            (self.mean_rule != "fixed-linear", ["negative_step_ratio"], "`mean_rule` is not fixed-linear"),
+            (self.variance_rule != "fixed", ["variance_window"], "`variance_rule` is not fixed"),
+        )
 
 
 class AESRL(AsynchronousSearch[AESState]):

@@ -1,6 +1,5 @@
 """The JSON settings of the AES-RL authors' code (github.com/KyunghyunLee/aes-rl), as an experiment."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +11,7 @@ from rllib_evo.algorithms.policy_search.cemrl import CEMRLConfig, PCEMRLConfig
 from rllib_evo.algorithms.policy_search.one_plus_one import OnePlusOneESConfig
 from rllib_evo.algorithms.policy_search.td3 import TD3Config
 from rllib_evo.core.translation import record_rename
-from rllib_evo.settings import ConfigError, ConfigNotice, Count, Integer, Number, checked, suggestion
+from rllib_evo.settings import ConfigError, Count, Integer, Number, checked, notify, suggestion
 
 _CONFIGS = {
     config.algorithm_name: config
@@ -129,7 +128,7 @@ def to_experiment(given: Mapping[str, Any]) -> dict[str, Any]:
 def _with_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
     for key in given:
         if key in _WITHOUT_EFFECT:
-            warnings.warn(f"`{key}` has no effect: {_WITHOUT_EFFECT[key]}.", ConfigNotice, stacklevel=1)
+            notify(f"`{key}` has no effect: {_WITHOUT_EFFECT[key]}.")
         elif key not in (*_KEYS, *_OTHER_KEYS):
             raise ConfigError(f"The AES-RL authors' files have no key `{key}`.{suggestion(str(key), _KEYS)}")
     kinds = {bool: bool, int: Integer, float: Number, str: str, list: list[Count]}
@@ -148,7 +147,4 @@ def _check_required(
         if (key in required or ours == "return_scale") and theirs[key] <= 0:
             raise ConfigError(f"{theirs['algorithm']} needs `{key}` above 0.")
     if critic_workers not in (None, int(has_background_critic)):
-        message = (
-            "`num_critic_worker` has no effect: the algorithm decides whether the critic trains in the background."
-        )
-        warnings.warn(message, ConfigNotice, stacklevel=1)
+        notify("`num_critic_worker` has no effect: the algorithm decides whether the critic trains in the background.")

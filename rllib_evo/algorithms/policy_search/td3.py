@@ -1,6 +1,5 @@
 """TD3 (Fujimoto, van Hoof & Meger 2018, arXiv 1802.09477): the family's pure gradient baseline."""
 
-import warnings
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -14,7 +13,7 @@ from rllib_evo.algorithms.policy_search.learners import TD3Learner
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner, Stretch
 from rllib_evo.core.seeding import draw_seeds
 from rllib_evo.core.translation import record_rename
-from rllib_evo.settings import ConfigNotice, Count, Fraction, NonNegative, PositiveCount, checked
+from rllib_evo.settings import Count, Fraction, NonNegative, PositiveCount, checked, notify
 
 _NOISE = {"type", "stddev"}
 """With these in `exploration_config`, an old file means RLlib's noise, which is new at each step."""
@@ -87,8 +86,7 @@ class TD3Config(ActorCriticConfig):
         config = super().translate({**given, "exploration_config": rest})
         if (steps := config.setdefault(name, random_steps)) != random_steps:
             config[name] = max(checked(name, each, TypeAdapter(Count)) for each in (steps, random_steps))
-            message = f"Random actions end when updates start, both after {config[name]:,} steps."
-            warnings.warn(message, ConfigNotice, stacklevel=1)
+            notify(f"Random actions end when updates start, both after {config[name]:,} steps.")
         return config
 
     def get_default_learner_class(self) -> type:

@@ -1,7 +1,6 @@
 """What the four algorithms' configs share: the networks, who has which, and sampling."""
 
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
@@ -27,13 +26,13 @@ from rllib_evo.models.social import PUBLISHED, SEQUENCE_LENGTH
 from rllib_evo.models.social_modules import MODELS, BaselineModule
 from rllib_evo.settings import (
     ConfigError,
-    ConfigNotice,
     Count,
     Fraction,
     NonNegative,
     Positive,
     PositiveCount,
     checked,
+    notify,
     suggestion,
 )
 
@@ -208,7 +207,7 @@ class ActorCriticConfig(Config):
         settings = self.model_settings(action_space)
         has_images = any(len(input_space(seen).shape) == 3 for seen, _ in distinct if seen.is_np_flattenable)
         if settings["conv_filters"] != PUBLISHED["conv_filters"] and not has_images:
-            warnings.warn("`conv_filters` has no effect: no agent sees an image.", ConfigNotice, stacklevel=1)
+            notify("`conv_filters` has no effect: no agent sees an image.")
         for pair in distinct:
             check_agent(*pair, num_others=len(pairs) - 1)
             try:

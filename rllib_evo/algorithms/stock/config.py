@@ -1,6 +1,5 @@
 """A strict config for one of RLlib's own algorithms."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import is_dataclass
 from functools import cache
@@ -17,7 +16,16 @@ from rllib_evo.algorithms.stock import keys
 from rllib_evo.core import gpu_shares, ray_private
 from rllib_evo.core.config import Config
 from rllib_evo.core.translation import Vocabulary, same
-from rllib_evo.settings import ConfigError, ConfigNotice, Count, Fraction, NonNegative, Number, PositiveCount, checked
+from rllib_evo.settings import (
+    ConfigError,
+    Count,
+    Fraction,
+    NonNegative,
+    Number,
+    PositiveCount,
+    checked,
+    notify,
+)
 
 _SCHEDULE = list[tuple[Count, Number]]
 _KINDS: dict[str, Any] = {
@@ -58,7 +66,7 @@ class StockConfig:
         self.env, self.evaluation_interval = self.rllib.env, self.rllib.evaluation_interval
         for name, reason in self.settings_unused().items():
             if self._given.get(name) is not None:
-                warnings.warn(f"`{name}` has no effect: {reason}.", ConfigNotice, stacklevel=1)
+                notify(f"`{name}` has no effect: {reason}.")
 
     @classmethod
     def resolved(cls, given: Mapping[str, Any]) -> Self:
@@ -177,8 +185,7 @@ class StockConfig:
         length, n_step = settings.get("rollout_fragment_length"), settings.get("n_step")
         if isinstance(length, int) and isinstance(n_step, int) and length < n_step:
             settings["rollout_fragment_length"] = n_step
-            message = f"`rollout_fragment_length` is raised to {n_step}: RLlib needs at least `n_step`."
-            warnings.warn(message, ConfigNotice, stacklevel=1)
+            notify(f"`rollout_fragment_length` is raised to {n_step}: RLlib needs at least `n_step`.")
 
         given, is_prioritized = dict(settings.pop("replay_buffer_config", {})), settings.pop("prioritized_replay", None)
         if not hasattr(config, "replay_buffer_config"):

@@ -1,6 +1,5 @@
 """What `env_config` may hold for each world."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -9,12 +8,12 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from rllib_evo.envs.social import maps
 from rllib_evo.settings import (
     ConfigError,
-    ConfigNotice,
     Count,
     Fraction,
     NonNegative,
     PositiveCount,
     checked,
+    notify,
     suggestion,
 )
 
@@ -110,7 +109,7 @@ def options_for(world: str, given: Mapping[str, Any]) -> Options:
         raise ConfigError("`inequity_averse_reward` needs at least 2 agents.")
     for key in ("alpha", "beta", "inequity_trace_decay"):
         if getattr(options, key) != kind.model_fields[key].default and not options.inequity_averse_reward:
-            warnings.warn(f"`{key}` has no effect without `inequity_averse_reward`.", ConfigNotice, stacklevel=1)
+            notify(f"`{key}` has no effect without `inequity_averse_reward`.")
     if options.map is not None and "num_switches" in given:
         raise ConfigError("Give `map` or `num_switches`, not both: a map has its own switches.")
     return options
