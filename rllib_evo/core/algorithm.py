@@ -23,7 +23,7 @@ from rllib_evo.core import checkpoint, cluster, gpu_shares, ray_private, resourc
 from rllib_evo.core.checkpoint import REPLAY, CheckpointError, Folder
 from rllib_evo.core.config import Config
 from rllib_evo.core.dispatcher import Dispatcher
-from rllib_evo.core.env_runner import EVALUATION_SEED
+from rllib_evo.core.env_runner import EVALUATION_SEED, EnvRunner
 from rllib_evo.core.environments import CheckedEnv, check_env, check_training_and_evaluation_envs
 from rllib_evo.core.episode_metrics import AGENT_RETURNS, episode_metrics
 from rllib_evo.core.learner import OWN_STATE, Learner, LearnerHandle
@@ -53,6 +53,8 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
     """A subclass supplies `training_step` and the methods under "What a family defines"."""
 
     config_class: ClassVar[type[Config]]
+    runner_class: ClassVar[type[EnvRunner]]
+    learner_class: ClassVar[type[Learner]] = Learner
     result_prefix: ClassVar[str]
     figure_names: ClassVar[tuple[str, ...]]
     """What is reported under `result_prefix`: by `figures`, or as a mean of `record` calls."""
@@ -152,6 +154,11 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
         self.metrics.log_value((self.result_prefix, name), value, reduce="mean")
 
     # Set-up
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "config_class" in vars(cls) and "algorithm_class" not in vars(cls.config_class):
+            cls.config_class.algorithm_class = cls
 
     @classmethod
     def get_default_config(cls) -> Config:

@@ -36,6 +36,8 @@ class Config(AlgorithmConfig):
     """
 
     algorithm_name: ClassVar[str]
+    algorithm_class: ClassVar[Any]
+    """Set by the algorithm whose `config_class` this is."""
     aliases: ClassVar[dict[str, str]] = rllib_keys.ALIASES
     without_effect: ClassVar[dict[str, str]] = rllib_keys.WITHOUT_EFFECT
     advice: ClassVar[dict[str, str]] = rllib_keys.ADVICE
@@ -87,7 +89,8 @@ class Config(AlgorithmConfig):
     env_runner_restore_timeout_s: Positive = 1800
 
     def __init__(self, algo_class: type | None = None) -> None:
-        super().__init__(algo_class=algo_class)
+        super().__init__(algo_class=algo_class or self.algorithm_class)
+        self.env_runner_cls = self.algorithm_class.runner_class
         for name in self.declared():
             setattr(self, name, copy.deepcopy(getattr(type(self), name)))
         # Blank, so that a user's value is seen even when it equals RLlib's default.
@@ -172,6 +175,9 @@ class Config(AlgorithmConfig):
             raise ConfigError(str(error).partition("\n")[0]) from None  # the rest says how to switch checks off
         finally:
             self.__dict__["model"] = own_model
+
+    def get_default_learner_class(self) -> type:
+        return self.algorithm_class.learner_class
 
     def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
         """Raise ValueError if the algorithm cannot work with these spaces."""

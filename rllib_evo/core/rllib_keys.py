@@ -2,6 +2,7 @@
 
 ALIASES = {
     "batch_size": "train_batch_size",
+    "buffer_size": "replay_buffer_config.capacity",
     "callbacks": "callbacks_class",
     "custom_eval_function": "custom_evaluation_function",
     "custom_resources_per_worker": "custom_resources_per_env_runner",
@@ -9,6 +10,8 @@ ALIASES = {
     "evaluation_num_workers": "evaluation_num_env_runners",
     "horizon": "max_episode_steps",
     "ignore_worker_failures": "ignore_env_runner_failures",
+    "lambda": "lambda_",
+    "learning_starts": "num_steps_sampled_before_learning_starts",
     "max_num_worker_restarts": "max_num_env_runner_restarts",
     "min_iter_time_s": "min_time_s_per_iteration",
     "min_sample_timesteps_per_reporting": "min_sample_timesteps_per_iteration",
@@ -20,15 +23,20 @@ ALIASES = {
     "num_cpus_for_local_worker": "num_cpus_for_main_process",
     "num_cpus_per_learner_worker": "num_cpus_per_learner",
     "num_cpus_per_worker": "num_cpus_per_env_runner",
+    "num_envs_per_worker": "num_envs_per_env_runner",
     "num_gpus": "num_gpus_per_learner",
     "num_gpus_per_learner_worker": "num_gpus_per_learner",
     "num_gpus_per_worker": "num_gpus_per_env_runner",
     "num_learner_workers": "num_learners",
     "num_rollout_workers": "num_env_runners",
+    "num_sgd_iter": "num_epochs",
     "num_workers": "num_env_runners",
     "recreate_failed_workers": "restart_failed_env_runners",
+    "sample_batch_size": "rollout_fragment_length",
+    "sgd_minibatch_size": "minibatch_size",
     "timesteps_per_iteration": "min_sample_timesteps_per_iteration",
     "train_batch_size_per_learner": "train_batch_size",
+    "vf_share_layers": "model_config.vf_share_layers",
     "worker_restore_timeout_s": "env_runner_restore_timeout_s",
 }
 """Another name for a setting, and the setting. A dot goes into a dict."""
@@ -118,7 +126,6 @@ _REASONS = {
     "the algorithm decides what a runner samples": (
         "batch_mode",
         "num_envs_per_env_runner",
-        "num_envs_per_worker",
         "rollout_fragment_length",
     ),
     "a runner's job is waited for, and run again if the runner dies": (

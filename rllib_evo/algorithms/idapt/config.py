@@ -14,10 +14,10 @@ from rllib_evo.algorithms.idapt.sections import (
     VISUAL,
     DynamicsSettings,
     ModelSettings,
-    ReplaySettings,
     VisualSettings,
 )
 from rllib_evo.core.config import Config
+from rllib_evo.core.sections import ReplaySettings
 from rllib_evo.envs.spaces import check_continuous_control
 from rllib_evo.envs.transfer.wrappers import check_gives_state
 from rllib_evo.settings import (
@@ -54,13 +54,7 @@ class IDAPTConfig(Config):
     """Settings for `IDAPT`. The source is `env`."""
 
     algorithm_name = "IDAPT"
-    aliases = Config.aliases | {
-        "buffer_size": "replay_buffer_config.capacity",
-        "lambda": "lambda_",
-        "learning_starts": "num_steps_sampled_before_learning_starts",
-        "source_env": "env",
-        "source_env_config": "env_config",
-    }
+    aliases = Config.aliases | {"source_env": "env", "source_env_config": "env_config"}
     search_space = {"lr": {"loguniform": [1e-4, 3e-3]}, "gamma": {"uniform": [0.9, 0.995]}}
     first_values = (*Config.first_values, "initial_alpha")
 
@@ -115,13 +109,6 @@ class IDAPTConfig(Config):
 
     dynamics: DynamicsSettings = DYNAMICS
     visual: VisualSettings = VISUAL
-
-    def __init__(self, algo_class: type | None = None) -> None:
-        from rllib_evo.algorithms.idapt.idapt import IDAPT  # these import this module
-        from rllib_evo.algorithms.idapt.runner import IDAPTRunner
-
-        super().__init__(algo_class or IDAPT)
-        self.env_runner_cls = IDAPTRunner
 
     def validate(self) -> None:
         super().validate()
@@ -181,8 +168,3 @@ class IDAPTConfig(Config):
 
     def get_default_rl_module_spec(self) -> RLModuleSpec:
         return RLModuleSpec(TransferModule, model_config={"rl_algorithm": self.rl_algorithm})
-
-    def get_default_learner_class(self) -> type:
-        from rllib_evo.algorithms.idapt.learner import IDAPTLearner  # it imports this module
-
-        return IDAPTLearner

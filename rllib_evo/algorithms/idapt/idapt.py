@@ -34,6 +34,8 @@ class IDAPT(Algorithm):
     """Trains a policy in a source that it makes look and move like a target, which gives no reward."""
 
     config_class = IDAPTConfig
+    runner_class = IDAPTRunner
+    learner_class = IDAPTLearner
     result_prefix = "transfer"
     figure_names = (
         *("round", "stage_progress", *COUNTERS, "source_return", "source_success", "target_return", "target_success"),

@@ -28,10 +28,6 @@ MODEL: ModelSettings = {
 }
 
 
-class ReplaySettings(TypedDict):
-    capacity: PositiveCount
-
-
 class DynamicsSettings(TypedDict):
     """None takes the preset's value."""
 

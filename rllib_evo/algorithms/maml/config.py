@@ -8,15 +8,14 @@ from typing import Annotated, Any, Literal
 import gymnasium as gym
 from pydantic import Field
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
-from typing_extensions import TypedDict
 
 from rllib_evo.acting.adaptation import Rule
 from rllib_evo.core.config import Config
+from rllib_evo.core.sections import MLPSettings
 from rllib_evo.core.translation import record_rename
 from rllib_evo.envs.agent_spaces import check_stochastic_control
 from rllib_evo.envs.meta.tasks import check_has_tasks
 from rllib_evo.envs.spaces import check_lone_agent
-from rllib_evo.learning.mlp import ActivationName
 from rllib_evo.models.meta_modules import MAML_MLP, SHAPE, MAMLModule
 from rllib_evo.settings import (
     ConfigError,
@@ -32,10 +31,8 @@ from rllib_evo.settings import (
 _WORKERS = ("num_workers", "num_rollout_workers")
 
 
-class ModelSettings(TypedDict):
+class ModelSettings(MLPSettings):
     custom_model: Literal["maml_mlp"] | None
-    fcnet_hiddens: list[PositiveCount]
-    fcnet_activation: ActivationName
     free_log_std: bool
     vf_share_layers: bool
 
@@ -47,16 +44,13 @@ class MAMLConfig(Config):
     aliases = Config.aliases | {
         **{f"model.{key}": f"model_config.{key}" for key in ("custom_model", *SHAPE)},
         **dict.fromkeys(("num_envs_per_worker", "num_envs_per_env_runner"), "episodes_per_task"),
-        "lambda": "lambda_",
         "num_inner_updates": "inner_adaptation_steps",
         "num_sgd_iter": "maml_optimizer_steps",
         "outer_lr": "lr",
         "random_seed": "seed",
-        "sample_batch_size": "rollout_fragment_length",
-        "vf_share_layers": "model_config.vf_share_layers",
     }
     without_effect = Config.without_effect | dict.fromkeys(
-        ("train_batch_size", "sgd_minibatch_size", "minibatch_size"),
+        ("train_batch_size", "minibatch_size"),
         "each step uses all of a task's `episodes_per_task` episodes",
     )
     fixed = {
@@ -113,13 +107,6 @@ class MAMLConfig(Config):
     standardize_advantages: bool = True
     vf_loss_coeff: NonNegative = 0.5
     vf_clip_param: Positive = 10.0
-
-    def __init__(self, algo_class: type | None = None) -> None:
-        from rllib_evo.algorithms.maml.maml import MAML  # these import this module
-        from rllib_evo.algorithms.maml.runner import MAMLRunner
-
-        super().__init__(algo_class or MAML)
-        self.env_runner_cls = MAMLRunner
 
     @classmethod
     def translate(cls, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -182,8 +169,3 @@ class MAMLConfig(Config):
 
     def get_default_rl_module_spec(self) -> RLModuleSpec:
         return RLModuleSpec(MAMLModule, model_config={"baseline": self.baseline, "learn_inner_lr": self.learn_inner_lr})
-
-    def get_default_learner_class(self) -> type:
-        from rllib_evo.algorithms.maml.learner import MAMLLearner  # it imports this module
-
-        return MAMLLearner

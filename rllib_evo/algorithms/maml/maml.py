@@ -25,6 +25,8 @@ class MAML(Algorithm):
     """Learns weights from which a few policy-gradient steps solve a new task."""
 
     config_class = MAMLConfig
+    runner_class = MAMLRunner
+    learner_class = MAMLLearner
     result_prefix = "maml"
     figure_names = (
         *("training_gain", "held_out_gain", "policy_loss", "vf_loss", "entropy", "kl", "grad_norm"),

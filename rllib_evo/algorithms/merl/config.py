@@ -12,16 +12,16 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env import INPUT_ENV_SPACES
-from typing_extensions import TypedDict
 
 from rllib_evo.acting.squad import Sharing, Squad
 from rllib_evo.algorithms.merl.module import SquadModule
 from rllib_evo.core.config import Config
+from rllib_evo.core.critic_config import CriticConfig
 from rllib_evo.core.environments import shared_source
+from rllib_evo.core.sections import MLPSettings, ReplaySettings
 from rllib_evo.envs.agent_spaces import IMAGE, by_agent, input_space
 from rllib_evo.envs.sources import Constructor, ImportPath
 from rllib_evo.envs.spaces import check_continuous_control
-from rllib_evo.learning.mlp import ActivationName
 from rllib_evo.search.coevolution import Credit
 from rllib_evo.search.neuroevolution import FREE_SLOTS
 from rllib_evo.search.variation import Noise
@@ -32,7 +32,6 @@ from rllib_evo.settings import (
     NonNegative,
     Positive,
     PositiveCount,
-    PositiveFraction,
     notify,
     unused_when,
 )
@@ -41,7 +40,6 @@ WARM_UP_BATCHES = 10
 _FLAGS = {
     "algo": "rl_algorithm",
     "alz": "actualize",
-    "buffer_size": "replay_buffer_config.capacity",
     "ccea_reduction": "credit",
     "evals": "teams_per_individual",
     "filter_c": "experience_filter",
@@ -81,16 +79,7 @@ _OF_EVOLUTION = (
 )
 
 
-class ActorSettings(TypedDict):
-    fcnet_hiddens: list[PositiveCount]
-    fcnet_activation: ActivationName
-
-
-class ReplaySettings(TypedDict):
-    capacity: PositiveCount
-
-
-class MERLConfig(Config):
+class MERLConfig(CriticConfig):
     """Settings for `MERL`."""
 
     algorithm_name = "MERL"
@@ -108,7 +97,7 @@ class MERLConfig(Config):
     }
     first_values = (*Config.first_values, "kaiming_init")
 
-    model_config: ActorSettings = {"fcnet_hiddens": [64, 64], "fcnet_activation": "tanh"}
+    model_config: MLPSettings = {"fcnet_hiddens": [64, 64], "fcnet_activation": "tanh"}
     sharing: Sharing = "none"
     """Agents that share an actor also share a critic, which can tell them apart only by their observations."""
     team_reward_fn: Callable[..., Any] | str | None = None
@@ -141,23 +130,13 @@ class MERLConfig(Config):
     """Played with noise in each generation. 0 leaves only evolution."""
     rl_algorithm: Literal["TD3", "DDPG", "SAC", "MATD3", "MADDPG"] = "TD3"
     gamma: Fraction = 0.95
-    lr: NonNegative = 1e-3
-    actor_lr: NonNegative | None = None
-    critic_lr: NonNegative | None = None
-    tau: PositiveFraction = 0.005
-    train_batch_size: PositiveCount = 128
     replay_buffer_config: ReplaySettings = {"capacity": 50_000}
     """In frames."""
     critic_update_ratio: NonNegative = 0.02
     """Each agent's updates for each of its transitions."""
     reward_scaling: Positive = 1.0
-    critic_activation: ActivationName = "leaky_relu"
-    critic_layer_norm: bool = True
     kaiming_init: bool = False
-    saturation_penalty: NonNegative = 0.01
     exploration_noise: NonNegative = 0.4
-    target_noise: NonNegative = 0.2
-    target_noise_clip: NonNegative = 0.5
     policy_delay: PositiveCount = 2
     alpha: NonNegative = 0.2
     """SAC's weight on entropy."""
@@ -165,13 +144,6 @@ class MERLConfig(Config):
     prioritization: Annotated[Fraction, Field(le=0.5)] = 0.0
     experience_filter: Positive | None = None
     actualize: bool = False
-
-    def __init__(self, algo_class: type | None = None) -> None:
-        from rllib_evo.algorithms.merl.merl import MERL  # these import this module
-        from rllib_evo.algorithms.merl.runner import MERLRunner
-
-        super().__init__(algo_class or MERL)
-        self.env_runner_cls = MERLRunner
 
     @classmethod
     def translate(cls, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -230,8 +202,7 @@ class MERLConfig(Config):
 
     def settings_unused(self) -> dict[str, str]:
         rule, is_multipoint = self.rl_algorithm, self.scheme == "multipoint"
-        return unused_when(
-            (self.actor_lr is not None and self.critic_lr is not None, ("lr",), "`actor_lr` and `critic_lr` are set"),
+        return super().settings_unused() | unused_when(
             (rule != "SAC", ("alpha", "target_update_interval"), "only SAC has it"),
             (rule == "SAC", ("exploration_noise", "saturation_penalty", "kaiming_init"), "SAC does without it"),
             (
@@ -292,8 +263,3 @@ class MERLConfig(Config):
         both = spaces[INPUT_ENV_SPACES]
         spec = RLModuleSpec(SquadModule, *both, model_config={"squad": asdict(self.squad(*both))})
         return MultiRLModuleSpec(rl_module_specs={DEFAULT_MODULE_ID: spec})
-
-    def get_default_learner_class(self) -> type:
-        from rllib_evo.algorithms.merl.learner import MERLLearner  # it imports this module
-
-        return MERLLearner

@@ -30,6 +30,8 @@ class MERL(Algorithm):
     """Teams evolve on the team's reward, and take in actors that learn from each agent's own."""
 
     config_class = MERLConfig
+    runner_class = MERLRunner
+    learner_class = MERLLearner
     result_prefix = "merl"
     figure_names = (
         *("champion_team_reward", "population_team_reward_mean", "population_team_reward_max"),

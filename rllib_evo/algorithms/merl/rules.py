@@ -51,7 +51,7 @@ class Rule(ABC):
         self.target_genomes = [actor.parameters.clone() for actor in self.actors]
         self.targets = [MLP(*pair, dtype=hardware.dtype) for pair in zip(layouts, self.target_genomes, strict=True)]
         self.critics: dict[str, list[Critics]] = self.build_critics()
-        self.actor_lr, self.critic_lr = (config.lr if lr is None else lr for lr in (config.actor_lr, config.critic_lr))
+        self.actor_lr, self.critic_lr = config.actor_learning_rate, config.critic_learning_rate
 
     def actor_layout(self, role: Role) -> Layout:
         return role.layout

@@ -12,9 +12,6 @@ class ACEMRLConfig(AsynchronousConfig, CrossEntropyConfig):
 
     algorithm_name = "ACEM-RL"
 
-    def __init__(self, algo_class: type | None = None) -> None:
-        super().__init__(algo_class or ACEMRL)
-
 
 class ACEMRL(AsynchronousSearch[ACEMState]):
     """Each individual moves the mean a little towards the elites among the latest few."""

@@ -31,9 +31,6 @@ class AESRLConfig(MeanComparisonConfig):
     variance_window: Annotated[Number, Field(ge=1)] = 10
     """For the `fixed` variance rule: the variance averages over about this many individuals."""
 
-    def __init__(self, algo_class: type | None = None) -> None:
-        super().__init__(algo_class or AESRL)
-
     def settings_unused(self) -> dict[str, str]:
         is_absolute = self.mean_rule == "baseline-absolute"
         return super().settings_unused() | unused_when(

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from rllib_evo.algorithms.policy_search.config import ActorSettings
 from rllib_evo.algorithms.policy_search.mirrored import MirroredConfig, MirroredSearch
+from rllib_evo.core.sections import MLPSettings
 from rllib_evo.search.finite_differences import elite_weights
 from rllib_evo.settings import NonNegative, Positive, PositiveCount
 
@@ -21,14 +21,11 @@ class ARSConfig(MirroredConfig):
         "sgd_stepsize": "lr",
     }
 
-    model_config: ActorSettings = {"fcnet_hiddens": [], "fcnet_activation": "tanh"}
+    model_config: MLPSettings = {"fcnet_hiddens": [], "fcnet_activation": "tanh"}
     lr: NonNegative = 0.05
     weight_noise: Positive = 0.15
     num_elites: PositiveCount | None = None
     """Of each `population_size` episodes, this many count, in pairs. None takes half."""
-
-    def __init__(self, algo_class: type | None = None) -> None:
-        super().__init__(algo_class or ARS)
 
 
 class ARS(MirroredSearch):

@@ -35,6 +35,7 @@ class PolicySearch(Algorithm):
     its first layer, so it is a plain MLP wherever it goes.
     """
 
+    runner_class = PolicySearchRunner
     result_prefix = "search"
     figure_names = tuple(field.name for field in fields(Counts))
 

@@ -32,9 +32,6 @@ class CEMRLConfig(CrossEntropyConfig):
     importance_mixing: bool = False
     """Reuse plain individuals of the last generation. Expect little reuse with large networks."""
 
-    def __init__(self, algo_class: type | None = None) -> None:
-        super().__init__(algo_class or CEMRL)
-
     @property
     def num_gradient_individuals(self) -> int:
         """The nearest whole number, but not none unless none were asked for."""
@@ -162,9 +159,6 @@ class PCEMRLConfig(CEMRLConfig):
 
     parallel_critic: bool = False
     """Train the critic in the background, for the mean, instead of before each generation."""
-
-    def __init__(self, algo_class: type | None = None) -> None:
-        super().__init__(algo_class or PCEMRL)
 
     def settings_unused(self) -> dict[str, str]:
         return CrossEntropyConfig.settings_unused(self) if self.parallel_critic else super().settings_unused()

@@ -6,26 +6,18 @@ from typing import Annotated, Any, ClassVar, Literal
 import gymnasium as gym
 from pydantic import Field, TypeAdapter
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
-from typing_extensions import TypedDict
 
 from rllib_evo.acting.policy import MLPPolicy
 from rllib_evo.core.config import Config
+from rllib_evo.core.critic_config import CriticConfig
+from rllib_evo.core.sections import MLPSettings
 from rllib_evo.envs.spaces import check_continuous_control
-from rllib_evo.learning.mlp import ActivationName, Layout
+from rllib_evo.learning.mlp import Layout
 from rllib_evo.models.actor import ActorModule
 from rllib_evo.settings import Count, Fraction, NonNegative, Positive, PositiveCount, PositiveFraction, checked
 
 _ONLY_MLPS = "Its networks are MLPs on one flat vector: shape them with `model_config.fcnet_hiddens`."
 _FILTERS: TypeAdapter[str] = TypeAdapter(Literal["NoFilter", "MeanStdFilter", "ConcurrentMeanStdFilter"])
-
-
-class ActorSettings(TypedDict):
-    fcnet_hiddens: list[PositiveCount]
-    fcnet_activation: ActivationName
-
-
-class ReplaySettings(TypedDict):
-    capacity: PositiveCount
 
 
 class PolicySearchConfig(Config):
@@ -38,7 +30,7 @@ class PolicySearchConfig(Config):
     }
     advice = Config.advice | {"model.custom_model": _ONLY_MLPS, "_rl_module_spec": _ONLY_MLPS}
 
-    model_config: ActorSettings = {"fcnet_hiddens": [96, 96], "fcnet_activation": "relu"}
+    model_config: MLPSettings = {"fcnet_hiddens": [96, 96], "fcnet_activation": "relu"}
     """The actor's hidden layers."""
     normalize_observations: bool = True
     """Train on observations scaled by their running mean and spread. The policy carries the scaling."""
@@ -48,10 +40,7 @@ class PolicySearchConfig(Config):
     """That of one step's action noise with the next. Noise that lasts moves a body further."""
 
     def __init__(self, algo_class: type | None = None) -> None:
-        from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner  # it imports this module
-
         super().__init__(algo_class)
-        self.env_runner_cls = PolicySearchRunner
         self.observation_filter = None  # so that a user's NoFilter is seen
 
     @classmethod
@@ -72,14 +61,12 @@ class PolicySearchConfig(Config):
         return MLPPolicy(observation_space, action_space, actor["fcnet_hiddens"], actor["fcnet_activation"], genome)
 
 
-class ActorCriticConfig(PolicySearchConfig):
+class ActorCriticConfig(PolicySearchConfig, CriticConfig):
     """The twin critics and the replay."""
 
     aliases = PolicySearchConfig.aliases | {
-        "buffer_size": "replay_buffer_config.capacity",
         "critic_hidden_activation": "critic_activation",
         "num_actor_worker": "num_env_runners",
-        "learning_starts": "num_steps_sampled_before_learning_starts",
         **{
             f"replay_buffer_config.{key}": "num_steps_sampled_before_learning_starts"
             for key in ("learning_starts", "min_size_for_sampling", "num_steps_sampled_before_learning_starts")
@@ -89,29 +76,13 @@ class ActorCriticConfig(PolicySearchConfig):
 
     critic_hiddens: Annotated[list[PositiveCount], Field(min_length=1)] | None = None
     """None gives the critics the actor's sizes, or 96-96 if the actor is linear."""
-    critic_activation: ActivationName = "leaky_relu"
-    critic_layer_norm: bool = True
-    """Normalise the critics' first hidden layer, which steadies their values."""
     normalize_rewards: bool = True
     """Let the critics learn in units of the rewards seen, so that the env's own unit does not matter."""
 
     gamma: Fraction = 0.997
     n_step: PositiveCount = 2
     """Rewards in a critic's target, before it bootstraps."""
-    lr: NonNegative = 1e-3
-    actor_lr: NonNegative | None = None
-    """None uses `lr`."""
-    critic_lr: NonNegative | None = None
-    """None uses `lr`."""
-    saturation_penalty: NonNegative = 0.01
-    """Pulls the actor back from far out on its tanh, where neither gradients nor weight noise change the action."""
     tau: PositiveFraction = 0.01
-    """How far a target network moves towards its original at each update."""
-    target_noise: NonNegative = 0.2
-    """Standard deviation of the noise on target actions, in half-widths of the action box."""
-    target_noise_clip: NonNegative = 0.5
-    train_batch_size: PositiveCount = 128
-    replay_buffer_config: ReplaySettings = {"capacity": 200_000}
     num_steps_sampled_before_learning_starts: Count = 10_000
     """The warm-up, in steps of individuals or of TD3's exploration."""
     critic_update_ratio: Positive = 0.5
@@ -124,22 +95,10 @@ class ActorCriticConfig(PolicySearchConfig):
         names = ("critic_hiddens", "critic_activation", "critic_layer_norm")
         return super().network_shape() | {name: getattr(self, name) for name in names}
 
-    def settings_unused(self) -> dict[str, str]:
-        is_overridden = self.actor_lr is not None and self.critic_lr is not None
-        return {"lr": "`actor_lr` and `critic_lr` are both set"} if is_overridden else {}
-
     def critic_layout(self, actor: Layout) -> Layout:
         observation_size, *hiddens, action_size = actor.sizes
         sizes = (observation_size + action_size, *(self.critic_hiddens or hiddens or (96, 96)), 1)
         return Layout(sizes, self.critic_activation, self.critic_layer_norm)
-
-    @property
-    def actor_learning_rate(self) -> float:
-        return self.lr if self.actor_lr is None else self.actor_lr
-
-    @property
-    def critic_learning_rate(self) -> float:
-        return self.lr if self.critic_lr is None else self.critic_lr
 
 
 class PopulationConfig(ActorCriticConfig):
@@ -160,11 +119,6 @@ class PopulationConfig(ActorCriticConfig):
     """The background critic takes the current mean as its target policy, and publishes, this often."""
     max_critic_lag: Count = 10_000
     """No individual starts while the background critic is more than this many steps behind."""
-
-    def get_default_learner_class(self) -> type:
-        from rllib_evo.algorithms.policy_search.learners import CriticLearner  # it imports this module
-
-        return CriticLearner
 
 
 class CrossEntropyConfig(PopulationConfig):

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from rllib_evo.algorithms.policy_search.config import ActorSettings
 from rllib_evo.algorithms.policy_search.mirrored import MirroredConfig, MirroredSearch
+from rllib_evo.core.sections import MLPSettings
 from rllib_evo.learning.adam import Adam
 from rllib_evo.learning.hardware import Hardware, assign, to_numpy
 from rllib_evo.search.finite_differences import rank_weights
@@ -23,14 +23,11 @@ class ESConfig(MirroredConfig):
         "timesteps_per_batch": "train_batch_size",
     }
 
-    model_config: ActorSettings = {"fcnet_hiddens": [32], "fcnet_activation": "tanh"}
+    model_config: MLPSettings = {"fcnet_hiddens": [32], "fcnet_activation": "tanh"}
     population_size: PositiveCount = 32
     lr: NonNegative = 0.02
     weight_decay: NonNegative = 0.005
     """Times the weights, it is taken off the direction that Adam follows."""
-
-    def __init__(self, algo_class: type | None = None) -> None:
-        super().__init__(algo_class or ES)
 
 
 class ES(MirroredSearch):

@@ -9,6 +9,7 @@ import torch
 from ray.rllib.core import DEFAULT_MODULE_ID
 from torch import Tensor
 
+from rllib_evo.algorithms.policy_search.config import ActorCriticConfig
 from rllib_evo.algorithms.policy_search.runner import Lesson
 from rllib_evo.core.learner import Learner
 from rllib_evo.core.seeding import draw_seeds
@@ -19,7 +20,6 @@ from rllib_evo.learning.replay import Columns, Replay, columns
 from rllib_evo.learning.td3 import ActorTrainer, Critics, smoothed_action
 
 if TYPE_CHECKING:
-    from rllib_evo.algorithms.policy_search.config import ActorCriticConfig
     from rllib_evo.algorithms.policy_search.td3 import TD3Config
 
 LESSON_BYTES = 32 * 2**20
@@ -32,7 +32,7 @@ BATCHES_AT_ONCE = 10
 class TwinCriticLearner(Learner):
     """The replay, the critics, and the target policy for which they learn values."""
 
-    config: "ActorCriticConfig"
+    config: ActorCriticConfig
     replay: Replay
 
     def build(self) -> None:

@@ -10,7 +10,6 @@ from rllib_evo.acting.episodes import mean_return
 from rllib_evo.algorithms.policy_search.base import Counts, PolicySearch
 from rllib_evo.algorithms.policy_search.config import PolicySearchConfig
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner
-from rllib_evo.core.learner import Learner
 from rllib_evo.core.seeding import draw_seeds
 from rllib_evo.envs.spaces import check_continuous_control, check_flat_observations, check_lone_agent
 from rllib_evo.search.finite_differences import combine
@@ -50,9 +49,6 @@ class MirroredConfig(PolicySearchConfig):
             check_flat_observations(observation_space)
         else:
             raise ValueError(f"The action space must be Discrete or a Box, but it is {action_space}.")
-
-    def get_default_learner_class(self) -> type:
-        return Learner
 
 
 class MirroredSearch(PolicySearch):

@@ -17,9 +17,6 @@ class OnePlusOneESConfig(MeanComparisonConfig):
     variance_factor: PositiveFraction = 0.99
     """Each individual multiplies or divides the variance by this."""
 
-    def __init__(self, algo_class: type | None = None) -> None:
-        super().__init__(algo_class or OnePlusOneES)
-
 
 class OnePlusOneES(AsynchronousSearch[OnePlusOneState]):
     """An individual that beats the mean replaces it."""

@@ -31,6 +31,7 @@ class PopulationCounts(UpdateCounts):
 class PopulationSearch(ActorCritic, Generic[State]):
     """The policy is the mean of `self.search`."""
 
+    learner_class = CriticLearner
     figure_names = (
         *ActorCritic.figure_names,
         "mean_steps",

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from rllib_evo.acting.action_noise import Explore, gaussian_noise, random_actions
 from rllib_evo.acting.episodes import Episode, EpisodeSummary, Played, play
 from rllib_evo.acting.policy import MLPPolicy
+from rllib_evo.algorithms.policy_search.config import PolicySearchConfig
 from rllib_evo.core.env_runner import EnvRunner
 from rllib_evo.core.seeding import stream
 from rllib_evo.learning.compiled_mlp import fastest_mlp
@@ -19,9 +20,6 @@ from rllib_evo.learning.moments import Moments, Scaling
 from rllib_evo.learning.replay import columns
 from rllib_evo.learning.td3 import ActorTrainer
 from rllib_evo.search.finite_differences import direction
-
-if TYPE_CHECKING:
-    from rllib_evo.algorithms.policy_search.config import PolicySearchConfig
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ class Stretch:
 class PolicySearchRunner(EnvRunner):
     """A genome that comes with a `scaling` or a lesson is for scaled observations. Any other is for raw ones."""
 
-    config: "PolicySearchConfig"
+    config: PolicySearchConfig
     _open_episode: tuple[Episode, Explore | None] | None = None
 
     def train(self, genome: np.ndarray, lesson: Lesson) -> np.ndarray:

@@ -28,7 +28,6 @@ class TD3Config(ActorCriticConfig):
         "exploration_config.stddev": "exploration_noise",
         "exploration_gaussian_sigma": "exploration_noise",
         "pure_exploration_steps": "num_steps_sampled_before_learning_starts",
-        "sample_batch_size": "rollout_fragment_length",
     }
     without_effect = ActorCriticConfig.without_effect | {
         "exploration_config.scale_timesteps": "the noise is constant",
@@ -69,9 +68,6 @@ class TD3Config(ActorCriticConfig):
     rollout_fragment_length: PositiveCount = 50
     """Steps that each runner takes between rounds of updates. The paper has 1."""
 
-    def __init__(self, algo_class: type | None = None) -> None:
-        super().__init__(algo_class or TD3)
-
     @classmethod
     def translate(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         """RLlib's TD3 ended random actions and began updates at separate steps. Here one warm-up covers both."""
@@ -89,14 +85,12 @@ class TD3Config(ActorCriticConfig):
             notify(f"Random actions end when updates start, both after {config[name]:,} steps.")
         return config
 
-    def get_default_learner_class(self) -> type:
-        return TD3Learner
-
 
 class TD3(ActorCritic):
     """One actor explores with noise, and learns by gradient from twin critics."""
 
     config_class = TD3Config
+    learner_class = TD3Learner
     figure_names = (*ActorCritic.figure_names, "exploration_return")
 
     config: TD3Config

@@ -22,9 +22,6 @@ class A3CConfig(ActorCriticConfig):
     rl_algorithm: Literal["A3C"] = "A3C"
     lr: NonNegative = 1e-3
 
-    def __init__(self, algo_class: type | None = None) -> None:
-        super().__init__(algo_class or A3C)
-
 
 class A3C(ActorCritic):
     """Runners send policy gradients, which are applied as they come."""

@@ -20,12 +20,7 @@ class SocialBaselineConfig(ActorCriticConfig):
     """Settings for `SocialBaseline`."""
 
     algorithm_name = "SocialBaseline"
-    aliases = ActorCriticConfig.aliases | {
-        "algorithm": "rl_algorithm",
-        "num_sgd_iter": "num_epochs",
-        "ppo_sgd_minibatch_size": "minibatch_size",
-        "sgd_minibatch_size": "minibatch_size",
-    }
+    aliases = ActorCriticConfig.aliases | {"algorithm": "rl_algorithm", "ppo_sgd_minibatch_size": "minibatch_size"}
 
     train_batch_size: PositiveCount | None = None
     """In env steps, rounded up to whole fragments. None is one fragment from each runner."""
@@ -41,9 +36,6 @@ class SocialBaselineConfig(ActorCriticConfig):
     vtrace_clip_rho_threshold: Positive = 1.0
     vtrace_clip_pg_rho_threshold: Positive = 1.0
     min_sample_timesteps_per_iteration: Count = 8_000
-
-    def __init__(self, algo_class: type | None = None) -> None:
-        super().__init__(algo_class or SocialBaseline)
 
     @property
     def fragment_length(self) -> int:

@@ -13,15 +13,14 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env import INPUT_ENV_SPACES
-from typing_extensions import TypedDict
 
 from rllib_evo.core import ray_private
 from rllib_evo.core.config import Config
 from rllib_evo.core.environments import shared_source
+from rllib_evo.core.sections import MLPSettings
 from rllib_evo.envs.agent_spaces import PerAgent, by_agent, check_agent, input_space
 from rllib_evo.envs.social.options import WORLDS
 from rllib_evo.envs.sources import EnvSource, source_of
-from rllib_evo.learning.mlp import ActivationName
 from rllib_evo.models.social import PUBLISHED, SEQUENCE_LENGTH
 from rllib_evo.models.social_modules import MODELS, BaselineModule
 from rllib_evo.settings import (
@@ -49,12 +48,10 @@ def as_model_options(*names: str) -> dict[str, str]:
     return {f"{OPTIONS}.{name}": name for name in names}
 
 
-class ModelSettings(TypedDict):
+class ModelSettings(MLPSettings):
     custom_model: str | type | None
     custom_model_config: dict[str, Any]
     conv_filters: Annotated[list[_Filter], Field(min_length=1)]
-    fcnet_hiddens: list[PositiveCount]
-    fcnet_activation: ActivationName
     use_lstm: bool
     lstm_cell_size: PositiveCount
     max_seq_len: PositiveCount
@@ -70,10 +67,6 @@ class ActorCriticConfig(Config):
         **{f"{section}.{key}": f"model_config.{key}" for section in ("model", OPTIONS) for key in PUBLISHED},
         **{f"model.{key}": f"model_config.{key}" for key in ("custom_model", OPTIONS, "max_seq_len")},
         f"{OPTIONS}.cell_size": "model_config.lstm_cell_size",
-        "lambda": "lambda_",
-        "num_envs_per_worker": "num_envs_per_env_runner",
-        "sample_batch_size": "rollout_fragment_length",
-        "vf_share_layers": "model_config.vf_share_layers",
     }
     without_effect = Config.without_effect | {
         f"{OPTIONS}.{key}": "the library supplies the others' actions"
@@ -110,17 +103,6 @@ class ActorCriticConfig(Config):
     num_envs_per_env_runner: PositiveCount = 8
     rollout_fragment_length: PositiveCount | Literal["auto"] = "auto"
     """Steps of each env in one job."""
-
-    def __init__(self, algo_class: type | None = None) -> None:
-        from rllib_evo.algorithms.social.runner import ActorCriticRunner  # it imports this module
-
-        super().__init__(algo_class)
-        self.env_runner_cls = ActorCriticRunner
-
-    def get_default_learner_class(self) -> type:
-        from rllib_evo.algorithms.social.learner import ActorCriticLearner  # it imports this module
-
-        return ActorCriticLearner
 
     def incentives(self) -> list["Incentive"]:
         return []

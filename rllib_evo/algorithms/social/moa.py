@@ -38,9 +38,6 @@ class MOAConfig(SocialBaselineConfig):
     influence_agents: list[str | int] | None = None
     """The agents that are paid for influence. None is all."""
 
-    def __init__(self, algo_class: type | None = None) -> None:
-        super().__init__(algo_class or MOA)
-
     def incentives(self) -> list[Incentive]:
         return [Influence(self)]
 

@@ -32,9 +32,6 @@ class SCMConfig(MOAConfig):
     """Factors on `curiosity_reward_weight`, at those env steps."""
     curiosity_reward_clip: Positive = 10.0
 
-    def __init__(self, algo_class: type | None = None) -> None:
-        super().__init__(algo_class or SCM)
-
     def incentives(self) -> list[Incentive]:
         return [*super().incentives(), Curiosity(self)]
 

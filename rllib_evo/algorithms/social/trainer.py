@@ -22,6 +22,8 @@ _REPORT = "report"
 
 
 class ActorCritic(Algorithm):
+    runner_class = ActorCriticRunner
+    learner_class = ActorCriticLearner
     figure_names: ClassVar[tuple[str, ...]] = ("policy_loss", "vf_loss", "entropy", "grad_norm", "lr")
 
     config: ActorCriticConfig

@@ -45,27 +45,19 @@ _ALIASES = rllib_keys.ALIASES | {
         for key in ("alpha", "beta")
     },
     **{f"replay_buffer_config.{key}": _WARM_UP for key in ("learning_starts", "min_size_for_sampling", _WARM_UP)},
-    "buffer_size": "replay_buffer_config.capacity",
     "create_env_on_driver": "create_env_on_local_worker",
     "exploration_final_eps": "final_epsilon",
     "grad_norm_clipping": "grad_clip",
     "hiddens": "model_config.head_fcnet_hiddens",
     "input": "input_",
-    "lambda": "lambda_",
-    "learning_starts": _WARM_UP,
     "metrics_smoothing_episodes": "metrics_num_episodes_for_smoothing",
     "min_train_timesteps_per_reporting": "min_train_timesteps_per_iteration",
     "mini_batch_size_per_learner": "minibatch_size",
-    "num_envs_per_worker": "num_envs_per_env_runner",
-    "num_sgd_iter": "num_epochs",
     "optimization.actor_learning_rate": "actor_lr",
     "optimization.critic_learning_rate": "critic_lr",
     "optimization.entropy_learning_rate": "alpha_lr",
     "replay_buffer_config.prioritized_replay": "prioritized_replay",
-    "sample_batch_size": "rollout_fragment_length",
-    "sgd_minibatch_size": "minibatch_size",
     "target_update_frequency": "target_network_update_freq",
-    "vf_share_layers": "model_config.vf_share_layers",
 }
 del _ALIASES["train_batch_size_per_learner"]  # with several Learners it is another number
 
