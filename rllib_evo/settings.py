@@ -52,10 +52,14 @@ def checked(name: str, value: Any, kind: TypeAdapter[Any]) -> Any:
     try:
         return kind.validate_python(value)
     except ValidationError as error:
-        fault = error.errors()[0]
-        path = ".".join([name, *(str(part) for part in fault["loc"])])
-        cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-        raise ConfigError(f"`{path}` cannot be {fault['input']!r}: {cause}.") from None
+        raise refusal(error, name) from None
+
+
+def refusal(error: ValidationError, *path: str) -> ConfigError:
+    """Name the first fault, in a value that `path` leads to."""
+    fault = error.errors()[0]
+    cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    return ConfigError(f"`{'.'.join([*path, *map(str, fault['loc'])])}` cannot be {fault['input']!r}: {cause}.")
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

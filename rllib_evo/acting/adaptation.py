@@ -13,7 +13,7 @@ from rllib_evo.acting.episodes import EpisodeSummary
 from rllib_evo.acting.task_episodes import Played, play_tasks
 from rllib_evo.envs.meta.copies import TaskCopies
 from rllib_evo.envs.meta.tasks import Task
-from rllib_evo.learning.advantages import discounted_sums, generalised_advantages, linear_baseline
+from rllib_evo.learning.advantages import discounted_sums, generalised_advantages, linear_baseline, standardised
 from rllib_evo.learning.hardware import threads_for, to_numpy
 from rllib_evo.learning.meta_gradient import Figures, inner_steps
 from rllib_evo.learning.policy_gradient import (
@@ -132,7 +132,7 @@ class Adapter:
             rewards, baseline, np.roll(baseline, -1) * continues, continues, gamma=rule.gamma, lambda_=rule.lambda_
         )
         if rule.standardize_advantages and len(times):
-            advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+            advantages = standardised(advantages)
         columns = {"advantages": advantages, "weight": np.full(len(times), 1 / count)}
         if is_learned:
             clip = np.full(len(times), rule.vf_clip_param / unit)

@@ -10,7 +10,6 @@ import numpy as np
 
 from rllib_evo.acting.episodes import EpisodeSummary
 from rllib_evo.acting.pixel_policy import Eyes
-from rllib_evo.acting.policy import NumpyMLP
 from rllib_evo.envs.info import InfoLog
 from rllib_evo.envs.spaces import UnitBox, flattener
 from rllib_evo.envs.time_limits import EndlessEpisodeError, longest_episode
@@ -18,6 +17,7 @@ from rllib_evo.envs.transfer.wrappers import is_pixels, state_in
 from rllib_evo.learning.episode_rows import row_type
 from rllib_evo.learning.gaussian import GaussianLayout
 from rllib_evo.learning.mlp import Vector
+from rllib_evo.learning.numpy_mlp import NumpyMLP
 from rllib_evo.models.pixels import Encoder
 
 Manner = Literal["greedy", "sampling", "random"]
@@ -37,7 +37,7 @@ class Gaussian:
         return mean if rng is None else mean + np.exp(log_std) * rng.standard_normal(len(mean), np.float32)
 
 
-def standardised(x: Vector, centre: Vector, scale: Vector) -> Vector:
+def scaled_inputs(x: Vector, centre: Vector, scale: Vector) -> Vector:
     return ((x - centre) / scale).clip(-INPUT_CLIP, INPUT_CLIP)
 
 
@@ -57,7 +57,7 @@ class ActionTransform:
         self, features: np.ndarray, action: np.ndarray, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the action to apply, and the Gaussian's draw."""
-        inputs = standardised(np.concatenate([features, action]), self.centre, self.scale)
+        inputs = scaled_inputs(np.concatenate([features, action]), self.centre, self.scale)
         draw = self.gaussian.draw(inputs, rng if self.samples else None)
         if self.form == "residual":
             applied = action + self.strength * self.reach * np.tanh(draw)

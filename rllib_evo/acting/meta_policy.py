@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from rllib_evo.acting.adaptation import Adapted, Adapter, Rule
 from rllib_evo.acting.episodes import EpisodeSummary, mean_return
-from rllib_evo.acting.policy import Policy
+from rllib_evo.acting.policy import Policy, draws_from
 from rllib_evo.envs.agent_spaces import action_writer
 from rllib_evo.envs.meta.copies import copies_of
 from rllib_evo.envs.meta.tasks import AS_IT_IS, Task, draw_held_out, has_tasks, layers, set_task
@@ -47,7 +47,7 @@ class MetaPolicy(Policy):
 
     def reset(self, seed: int | None = None) -> None:
         if seed is not None:
-            self._rng = np.random.default_rng([seed, 1])  # not the stream of an env with the same seed
+            self._rng = draws_from(seed)
 
     def act(self, observation: Any, *, greedy: bool = False) -> Any:
         vector = np.asarray(self._flatten(observation), np.float32)

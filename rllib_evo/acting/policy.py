@@ -10,7 +10,7 @@ import numpy as np
 
 from rllib_evo.envs.spaces import UnitBox, flattener
 from rllib_evo.learning.mlp import ActivationName, Layout
-from rllib_evo.learning.stacked import IN_PLACE_ACTIVATIONS
+from rllib_evo.learning.numpy_mlp import NumpyMLP
 
 
 class Policy(ABC):
@@ -35,6 +35,11 @@ class Policy(ABC):
         """Return its `kind`, and the arguments that build it again."""
 
 
+def draws_from(seed: int) -> np.random.Generator:
+    """For a stochastic policy. It is not the stream of an env with the same seed."""
+    return np.random.default_rng([seed, 1])
+
+
 def actor_layout(
     observation_space: gym.Space[Any], action_space: gym.Space[Any], hiddens: list[int], activation: ActivationName
 ) -> Layout:
@@ -43,24 +48,6 @@ def actor_layout(
 
 def _highest(first: int, scores: np.ndarray) -> np.integer[Any]:
     return first + scores.argmax()
-
-
-class NumpyMLP:
-    """For one input at a time, which in numpy costs a fraction of a torch call."""
-
-    def __init__(self, layout: Layout, parameters: np.ndarray) -> None:
-        *self._hidden_layers, self._output_layer = layout.split(parameters)
-        self._activate = IN_PLACE_ACTIVATIONS[layout.activation]
-
-    def forward(self, x: np.ndarray) -> np.ndarray:
-        for weight, bias in self._hidden_layers:
-            x = weight.dot(x)
-            x += bias
-            self._activate(x)
-        weight, bias = self._output_layer
-        x = weight.dot(x)
-        x += bias
-        return x
 
 
 class MLPPolicy(Policy):

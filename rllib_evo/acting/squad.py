@@ -10,8 +10,8 @@ import numpy as np
 
 from rllib_evo.learning.joint_replay import Frame
 from rllib_evo.learning.mlp import ActivationName, Layout
+from rllib_evo.learning.numpy_mlp import StackedMLP
 from rllib_evo.learning.sac import LOG_STD_RANGE
-from rllib_evo.learning.stacked import StackedMLP
 
 Sharing = Literal["none", "trunk", "full"]
 

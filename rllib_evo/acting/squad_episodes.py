@@ -8,6 +8,7 @@ import numpy as np
 
 from rllib_evo.acting.episodes import EpisodeSummary
 from rllib_evo.acting.squad import Exploration, Squad, Teams
+from rllib_evo.acting.wave import Wave
 from rllib_evo.envs.batches import EnvBatch, Step
 from rllib_evo.learning.joint_replay import Frame
 from rllib_evo.learning.replay import columns
@@ -46,31 +47,19 @@ def play_teams(
 def _play_wave(
     envs: EnvBatch, teams: Teams, seeds: list[int], frame: Frame | None
 ) -> tuple[list[EpisodeSummary], list[np.ndarray]]:
-    envs.present[:], size = False, len(seeds)
-    for index, seed in enumerate(seeds):
-        envs.reset(index, seed)
-    team_rewards = np.where(envs.present[:size].any(1), 0, np.nan)  # else the first observation was not finite
-    returns, lengths, tables = np.zeros((size, len(envs.observations))), np.zeros(size, int), []
-    seen = _flat_copies(envs, size)
-    while envs.present.any():
-        actions = teams.act(seen)
-        step = Step(*(part[:size] for part in envs.step(actions)))
+    wave, size = Wave(envs, seeds), len(seeds)
+    team_rewards, tables, seen = np.zeros(size), [], _flat_copies(envs, size)
+    while not wave.is_over:
+        step = wave.step(actions := teams.act(seen))
         next_seen, is_running = _flat_copies(envs, size), np.asarray(step.acted.any(1))
         team_rewards += envs.team_rewards[:size]
-        returns += step.raw_rewards
-        lengths += is_running
         if frame is not None:
             tables.append((np.flatnonzero(is_running), _rows(frame, seen, actions, step, next_seen, is_running)))
         seen = next_seen
-
-    team_rewards[~np.isfinite(returns).all(1)] = np.nan
+    team_rewards[~np.isfinite(wave.returns).all(1)] = np.nan
     for episodes, rows in tables:
         rows[:, -1] = team_rewards[episodes]
-    names, is_valid = [str(agent) for agent in range(returns.shape[1])], np.isfinite(team_rewards)
-    summaries = [
-        EpisodeSummary(float(team_rewards[i]), int(lengths[i]), *envs.info(i), dict(zip(names, own, strict=True)))
-        for i, own in enumerate(returns.tolist())
-    ]
+    summaries, is_valid = wave.summaries(team_rewards, [*map(str, range(len(seen)))]), np.isfinite(team_rewards)
     return summaries, [rows if is_valid.all() else rows[is_valid[episodes]] for episodes, rows in tables]
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rllib_evo.acting.episodes import EpisodeSummary
+from rllib_evo.acting.wave import Wave
 from rllib_evo.envs.batches import EnvBatch
 from rllib_evo.learning.policy_gradient import draw_actions
 from rllib_evo.models.social import BaselineNetwork
@@ -53,23 +54,11 @@ def play_together(
     envs: EnvBatch, networks: Sequence[BaselineNetwork], names: Sequence[str], seeds: Sequence[int]
 ) -> list[EpisodeSummary]:
     """Play an episode for each seed, side by side. `networks` and `names` are in the env's order of agents."""
-    envs.present[:] = False
-    for index, seed in enumerate(seeds):
-        envs.reset(index, seed)
-    rng, players = np.random.default_rng(seeds), [Player(network, envs.size) for network in networks]
-    returns, lengths = np.zeros(envs.present.shape), np.zeros(envs.size, int)
-    returns[~envs.present.any(1)] = np.nan  # the first observation was not finite
-    acted = envs.present.copy()
-    while envs.present.any():
+    wave, rng = Wave(envs, seeds), np.random.default_rng(seeds)
+    players, acted = [Player(network, envs.size) for network in networks], envs.present.copy()
+    while not wave.is_over:
         for player, is_new in zip(players, (envs.present & ~acted).T, strict=True):
             player.forget(is_new)
-        step = envs.step(
-            [each.decide(seen, rng).actions for each, seen in zip(players, envs.observations, strict=True)]
-        )
-        acted = step.acted
-        returns += step.raw_rewards
-        lengths += acted.any(1)
-    return [
-        EpisodeSummary(sum(row), int(lengths[index]), *envs.info(index), dict(zip(names, row, strict=True)))
-        for index, row in enumerate(returns[: len(seeds)].tolist())
-    ]
+        decisions = [player.decide(seen, rng) for player, seen in zip(players, envs.observations, strict=True)]
+        acted[: len(seeds)] = wave.step([decision.actions for decision in decisions]).acted
+    return wave.summaries(wave.returns.sum(1), names)

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from rllib_evo.acting.policy import Policy
+from rllib_evo.acting.policy import Policy, draws_from
 from rllib_evo.acting.team import Player
 from rllib_evo.envs.agent_spaces import (
     LONE_AGENT,
@@ -50,7 +50,7 @@ class TeamPolicy(Policy):
 
     def reset(self, seed: int | None = None) -> None:
         if seed is not None:
-            self._rng = np.random.default_rng([seed, 1])  # not the stream of an env with the same seed
+            self._rng = draws_from(seed)
         agents = zip(self._readers, self._module_ids, strict=True)
         self._players = {agent: Player(self._networks[module_id], 1) for agent, module_id in agents}
 

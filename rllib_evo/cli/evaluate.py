@@ -14,10 +14,9 @@ from rllib_evo.acting.video import FORMATS
 from rllib_evo.cli.outputs import check_output
 from rllib_evo.cli.terminal import note, number, print_table, table_text
 from rllib_evo.core.checkpoint import Folder
+from rllib_evo.envs.social.outcomes import OUTCOMES
 from rllib_evo.experiment.yaml_text import mapping
 from rllib_evo.results.evaluation import Terms, evaluate_all
-
-_SOCIAL = ("efficiency", "equality", "sustainability", "peace")
 
 
 def evaluate(
@@ -60,7 +59,7 @@ def _table(scores: list[dict[str, Any]]) -> tuple[list[str], list[list[str]]]:
     def spread(score: dict[str, Any]) -> str:
         return f"{number(score['return_mean'])} +/- {number(score['return_std'])}"
 
-    headings = ["run", "env", "episodes", "return", "success", "by adaptation step, from 0", *_SOCIAL, "video"]
+    headings = ["run", "env", "episodes", "return", "success", "by adaptation step, from 0", *OUTCOMES, "video"]
     rows = [
         [
             score["run"],
@@ -69,7 +68,7 @@ def _table(scores: list[dict[str, Any]]) -> tuple[list[str], list[list[str]]]:
             spread(score),
             f"{score['success_rate']:.0%}" if "success_rate" in score else "",
             "  ".join(map(number, score.get("return_mean_by_step", []))),
-            *(number(score["social"][key]) if key in score.get("social", {}) else "" for key in _SOCIAL),
+            *(number(score["social"][key]) if key in score.get("social", {}) else "" for key in OUTCOMES),
             score.get("video", ""),
         ]
         for score in scores

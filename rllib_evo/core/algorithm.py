@@ -5,8 +5,9 @@ import logging
 import os
 import pickle
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -22,10 +23,17 @@ from rllib_evo.acting.policy import Policy
 from rllib_evo.core import checkpoint, cluster, gpu_shares, ray_private, resources
 from rllib_evo.core.checkpoint import REPLAY, CheckpointError, Folder
 from rllib_evo.core.config import Config
-from rllib_evo.core.dispatcher import Dispatcher
+from rllib_evo.core.dispatcher import Dispatcher, Result
 from rllib_evo.core.env_runner import EVALUATION_SEED, EnvRunner
 from rllib_evo.core.environments import CheckedEnv, check_env, check_training_and_evaluation_envs
-from rllib_evo.core.episode_metrics import AGENT_RETURNS, episode_metrics
+from rllib_evo.core.episode_metrics import (
+    AGENT_RETURNS,
+    INVALID_EPISODES,
+    OLD_RESULT_KEYS,
+    RETURN,
+    STEPS,
+    episode_metrics,
+)
 from rllib_evo.core.learner import OWN_STATE, Learner, LearnerHandle
 from rllib_evo.core.seeding import draw_seeds, stream
 from rllib_evo.envs.agent_spaces import by_agent
@@ -33,20 +41,9 @@ from rllib_evo.learning.hardware import threads_for
 
 logger = logging.getLogger(__name__)
 
-STEPS = "num_env_steps_sampled_lifetime"
-RETURN = "episode_return_mean"
-INVALID_EPISODES = "num_invalid_episodes_lifetime"
 MOST_DISCARDS_IN_A_ROW = 100
 REPORT_ATTEMPTS = 5
 """A report episode that meets a NaN is replaced, up to this many tries."""
-OLD_RESULT_KEYS = {
-    "episode_reward_mean": RETURN,
-    "episode_reward_min": "episode_return_min",
-    "episode_reward_max": "episode_return_max",
-    "episode_len_mean": "episode_len_mean",
-    "timesteps_total": STEPS,
-}
-"""Top-level keys that repeat one under `env_runners`."""
 
 
 class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
@@ -137,21 +134,32 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
                 "observation or action. Check what the env returns."
             )
 
+    def count_outcomes(self, are_valid: Sequence[bool]) -> None:
+        """Do the two above for training episodes that have ended."""
+        self.count_invalid(are_valid)
+        for is_valid in are_valid:
+            self.note_outcome(usable=is_valid)
+
     def count_episodes(self, episodes: Sequence[EpisodeSummary]) -> None:
-        """Do the three above for whole training episodes."""
+        """Count the steps and the outcomes of whole training episodes."""
         self.count_steps(sum(episode.length for episode in episodes))
-        self.count_invalid(episode.is_valid for episode in episodes)
-        for episode in episodes:
-            self.note_outcome(usable=episode.is_valid)
+        self.count_outcomes([episode.is_valid for episode in episodes])
 
     def shares(self, count: int) -> list[slice]:
         """Divide `count` items evenly among the runners."""
         parts = min(count, max(1, self.config.num_env_runners))
         return [slice(count * index // parts, count * (index + 1) // parts) for index in range(parts)]
 
-    def record(self, name: str, value: float) -> None:
-        """Add a value to a figure that is reported as its mean over the iteration."""
-        self.metrics.log_value((self.result_prefix, name), value, reduce="mean")
+    def spread(self, job: Callable[..., list[Result]], **lists: Sequence[Any]) -> list[Result]:
+        """Give each runner its share of `lists`, as keywords of `job`, and join what they return."""
+        shares = self.shares(min(map(len, lists.values())))
+        jobs = (partial(job, **{name: items[share] for name, items in lists.items()}) for share in shares)
+        return [result for results in self.dispatcher.map(jobs) for result in results]
+
+    def record(self, **figures: float) -> None:
+        """Add values to figures that are reported as their means over the iteration."""
+        for name, value in figures.items():
+            self.metrics.log_value((self.result_prefix, name), value, reduce="mean")
 
     # Set-up
 

@@ -18,6 +18,7 @@ from rllib_evo.core.environments import CheckedEnv
 from rllib_evo.core.episode_metrics import AGENT_RETURNS
 from rllib_evo.core.failures import KeepsFailures
 from rllib_evo.core.seeding import draw_seeds, stream
+from rllib_evo.envs.batches import EnvBatch, TeamReward, batch_of
 from rllib_evo.learning.hardware import Hardware, threads_for
 
 Result = TypeVar("Result")
@@ -77,6 +78,9 @@ class EnvRunner(KeepsFailures, RLlibEnvRunner, Checkpointable):
     def build_env(self, vector_index: int = 0) -> Any:
         self._envs.append(self._env_creator.build(self.worker_index, self.num_workers, vector_index))
         return self._envs[-1]
+
+    def build_batch(self, size: int, team_reward: TeamReward | None = None) -> EnvBatch:
+        return batch_of(self.build_env, size, team_reward)
 
     def run(self, job: Callable[[Any], Result]) -> Result:
         """Do a job in this runner's own process."""

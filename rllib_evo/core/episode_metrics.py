@@ -1,4 +1,4 @@
-"""The figures reported for a set of episodes."""
+"""The result keys that every algorithm has, and their figures for a set of episodes."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,19 @@ import numpy as np
 from rllib_evo.acting.episodes import EpisodeSummary, mean_return
 from rllib_evo.envs.info import mean_by_key
 
+STEPS = "num_env_steps_sampled_lifetime"
+RETURN = "episode_return_mean"
+FLAT_RETURN = f"env_runners/{RETURN}"
+INVALID_EPISODES = "num_invalid_episodes_lifetime"
 AGENT_RETURNS = "agent_episode_returns_mean"
+OLD_RESULT_KEYS = {
+    "episode_reward_mean": RETURN,
+    "episode_reward_min": "episode_return_min",
+    "episode_reward_max": "episode_return_max",
+    "episode_len_mean": "episode_len_mean",
+    "timesteps_total": STEPS,
+}
+"""Top-level keys that repeat one under `env_runners`."""
 
 
 def episode_figures(episodes: Sequence[EpisodeSummary]) -> dict[str, Any]:

@@ -36,12 +36,16 @@ def check_observations_by_agent(observations: Any, agents: Mapping[Agent, Any]) 
         raise ValueError(f"Expected a dict of observations by agent, for any of {list(agents)}. Got {got}.")
 
 
+def check_flat_observations(observation_space: gym.Space[Any]) -> None:
+    if not observation_space.is_np_flattenable:
+        raise ValueError(f"The observation space must flatten to a vector, but it is {observation_space}.")
+
+
 def check_stochastic_control(observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
     is_continuous = isinstance(action_space, Box) and np.issubdtype(action_space.dtype, np.floating)
     if not (is_continuous or isinstance(action_space, Discrete)):
         raise ValueError(f"The action space must be Discrete or a Box of floats, but it is {action_space}.")
-    if not observation_space.is_np_flattenable:
-        raise ValueError(f"The observation space must flatten to a vector, but it is {observation_space}.")
+    check_flat_observations(observation_space)
     if isinstance(observation_space, Dict) and "action_mask" in observation_space.spaces:
         raise ValueError("Its observations have an `action_mask`, and masked actions are not supported.")
 
@@ -104,6 +108,13 @@ def observation_reader(space: gym.Space[Any]) -> Callable[[Any], np.ndarray]:
     return read
 
 
+def centre_and_half_width(box: Box) -> tuple[np.ndarray, np.ndarray]:
+    """What maps [-1, 1] onto each bounded dimension, and leaves the others as they are."""
+    is_bounded = box.bounded_below & box.bounded_above
+    low, high = np.where(is_bounded, box.low, -1), np.where(is_bounded, box.high, 1)
+    return low / 2 + high / 2, high / 2 - low / 2
+
+
 def action_writer(space: gym.Space[Any]) -> Callable[[np.ndarray], Any]:
     """Return a function from a network's draw to an action. A bounded dimension spans [-1, 1] for the network."""
     if isinstance(space, Discrete):
@@ -117,9 +128,7 @@ def batch_action_writer(space: gym.Space[Any]) -> Callable[[np.ndarray], Any]:
     if isinstance(space, Discrete):
         return lambda choices: (choices + space.start).tolist()
     assert isinstance(space, Box)
-    is_bounded = space.bounded_below & space.bounded_above
-    low, high = np.where(is_bounded, space.low, -1), np.where(is_bounded, space.high, 1)
-    centre, half_width = low / 2 + high / 2, high / 2 - low / 2
+    centre, half_width = centre_and_half_width(space)
     return lambda draws: (
         (centre + half_width * draws.reshape(-1, *space.shape)).astype(space.dtype).clip(space.low, space.high)
     )

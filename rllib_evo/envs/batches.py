@@ -71,11 +71,13 @@ class EnvBatch(ABC):
         """Return the mean and the last value of each figure that an env gave in this episode."""
 
 
-def batch_of(build: Callable[[], Any], size: int, team_reward: TeamReward | None = None) -> EnvBatch:
+def batch_of(build: Callable[[int], Any], size: int, team_reward: TeamReward | None = None) -> EnvBatch:
     """Use the env's own batched form if it has one. A wrapper or subclass may change its rules, so theirs is not."""
-    first = as_agents(build())
+    first = as_agents(build(0))
     if team_reward is not None or "batched" not in vars(type(first.env)):
-        return LoopedEnvs([first, *(as_agents(build()) for _ in range(size - 1))], team_reward or default_team_reward)
+        return LoopedEnvs(
+            [first, *(as_agents(build(index)) for index in range(1, size))], team_reward or default_team_reward
+        )
     return first.env.batched(size, first.max_episode_steps)
 
 

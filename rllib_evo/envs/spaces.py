@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rllib_evo.envs.agent_spaces import PerAgent
+from rllib_evo.envs.agent_spaces import PerAgent, centre_and_half_width, check_flat_observations
 
 
 def check_lone_agent(action_space: gym.Space[Any]) -> None:
@@ -28,11 +28,6 @@ def check_continuous_control(observation_space: gym.Space[Any], action_space: gy
     check_flat_observations(observation_space)
 
 
-def check_flat_observations(observation_space: gym.Space[Any]) -> None:
-    if not observation_space.is_np_flattenable:
-        raise ValueError(f"The observation space must flatten to a vector, but it is {observation_space}.")
-
-
 def check_same_spaces(trained: Any, env: Any, name: str) -> None:
     """Refuse an env in which a policy's numbers would mean something else. Both have the two spaces."""
     sizes = [gym.spaces.flatdim(each.observation_space) for each in (trained, env)]
@@ -48,7 +43,7 @@ class UnitBox:
 
     def __init__(self, box: gym.spaces.Box) -> None:
         self._box, self._low, self._high = box, box.low.ravel(), box.high.ravel()
-        self._centre, self._half_width = self._low / 2 + self._high / 2, self._high / 2 - self._low / 2
+        self._centre, self._half_width = map(np.ravel, centre_and_half_width(box))
         self._is_unit = bool(np.all(self._low == -1) and np.all(self._high == 1))
 
     def to_box(self, unit_action: np.ndarray) -> np.ndarray:

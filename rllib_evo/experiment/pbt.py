@@ -16,13 +16,13 @@ from ray.tune.utils import flatten_dict
 
 from rllib_evo.core import checkpoint, nested, ray_private, rllib_keys
 from rllib_evo.core.checkpoint import Folder
+from rllib_evo.core.episode_metrics import FLAT_RETURN
 from rllib_evo.core.nested import Path
 from rllib_evo.experiment.distributions import draw, perturb
 from rllib_evo.experiment.search_space import SearchSpace
 from rllib_evo.registry import tune_name
 from rllib_evo.settings import ConfigError
 
-RETURN = "env_runners/episode_return_mean"
 SCHEDULE_FILE = "pbt_schedule.json"
 SCHEDULE = "pbt_schedule"
 """An attribute of a trial: the values with which its weights were trained, by whom, and from when."""
@@ -50,7 +50,7 @@ class Population(ray_private.PopulationHooks):
 
     def set_search_properties(self, metric: str | None, mode: str | None, **spec: Any) -> bool:
         """What the scheduler or `tune.run` was given goes before our defaults."""
-        metric, mode = metric or self._metric or RETURN, mode or self._mode or "max"
+        metric, mode = metric or self._metric or FLAT_RETURN, mode or self._mode or "max"
         if self._metric not in (None, metric) or self._mode not in (None, mode):
             return False
         return bool(super().set_search_properties(None if self._metric else metric, None if self._mode else mode))

@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, TypeAdapter
 from ray.tune import schedulers
 
+from rllib_evo.core.episode_metrics import FLAT_RETURN
 from rllib_evo.experiment.old_keys import result_key
-from rllib_evo.experiment.pbt import RETURN, pbt
+from rllib_evo.experiment.pbt import pbt
 from rllib_evo.settings import ConfigError, Count, Fraction, NonNegative, Positive, checked, suggestion
 
 _CLASSES = {
@@ -72,7 +73,7 @@ def build(section: Mapping[str, Any], algorithm: str, seed: int) -> schedulers.T
     kind, options = section["type"], {key: value for key, value in section.items() if key != "type"}
     if kind == "fifo":
         return schedulers.FIFOScheduler()
-    options = {"metric": RETURN, "mode": "max", "time_attr": "training_iteration"} | options
+    options = {"metric": FLAT_RETURN, "mode": "max", "time_attr": "training_iteration"} | options
     if kind == "median_stopping_rule" and options["time_attr"] == "training_iteration":
         options.setdefault("grace_period", 1)  # Tune's 60 is meant as seconds
     try:

@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from rllib_evo.learning.adam import Adam
-from rllib_evo.learning.advantages import generalised_advantages
+from rllib_evo.learning.advantages import generalised_advantages, standardised
 from rllib_evo.learning.episode_rows import starts
 from rllib_evo.learning.hardware import Hardware, assign, to_numpy
 from rllib_evo.learning.mlp import MLP, ActivationName, Layout, Vector
@@ -114,7 +114,7 @@ class GaussianPPO:
             gamma=settings.gamma,
             lambda_=settings.lambda_,
         )
-        advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+        advantages = standardised(advantages)
         table = [tensor(column) for column in (inputs[steps], draws[steps], advantages, targets)]
         table.append(self._log_density_and_entropy(self._adam.parameters, *table[:2])[0])
 

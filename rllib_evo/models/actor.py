@@ -9,6 +9,7 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor, nn
 
+from rllib_evo.envs.agent_spaces import centre_and_half_width
 from rllib_evo.learning.mlp import MLP, Layout
 
 
@@ -22,9 +23,8 @@ class Actor(nn.Module):
         super().__init__()
         self.layout = layout
         self.genome = nn.Parameter(torch.from_numpy(layout.initial_parameters(np.random.default_rng())))
-        low, high = (torch.tensor(bound, dtype=torch.float32) for bound in (box.low, box.high))
-        self.register_buffer("centre", low / 2 + high / 2, persistent=False)
-        self.register_buffer("half_width", high / 2 - low / 2, persistent=False)
+        for name, array in zip(("centre", "half_width"), centre_and_half_width(box), strict=True):
+            self.register_buffer(name, torch.tensor(array, dtype=torch.float32), persistent=False)
 
     def forward(self, observations: Tensor) -> Tensor:
         """Map [B, ...] observations to [B, *box.shape] actions."""

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from rllib_evo.learning.mlp import LEAKY_SLOPE, ActivationName, Layout
+from rllib_evo.learning.numpy_mlp import StackedMLP
 from rllib_evo.learning.sac import LOG_STD_RANGE
-from rllib_evo.learning.stacked import StackedMLP
 
 _ACTIVATIONS: dict[ActivationName, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu,

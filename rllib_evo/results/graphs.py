@@ -9,7 +9,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from rllib_evo.acting.policy import Policy, actor_layout
-from rllib_evo.envs.agent_spaces import IMAGE, LONE_AGENT, by_agent, has_key, input_space
+from rllib_evo.envs.agent_spaces import IMAGE, LONE_AGENT, by_agent, centre_and_half_width, has_key, input_space
 from rllib_evo.learning.hardware import load_weights
 from rllib_evo.models.layers import dense
 from rllib_evo.models.meta import MetaArchitecture
@@ -54,11 +54,8 @@ class _Agent(nn.Module):
             outputs = mean + log_std.exp() * noise
         else:
             outputs = outputs.tanh()
-        is_bounded = space.bounded_below & space.bounded_above
-        low, high = np.where(is_bounded, space.low, -1), np.where(is_bounded, space.high, 1)
         centre, half_width, *bounds = (
-            torch.tensor(each, dtype=torch.float32)
-            for each in (low / 2 + high / 2, high / 2 - low / 2, space.low, space.high)
+            torch.tensor(each, dtype=torch.float32) for each in (*centre_and_half_width(space), space.low, space.high)
         )
         return (centre + half_width * outputs.reshape(-1, *space.shape)).clamp(*bounds)
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.distributions import Bernoulli
 from torch.nn.functional import softplus
 
-from rllib_evo.acting.grounded import ActionTransform, Gaussian, standardised
+from rllib_evo.acting.grounded import ActionTransform, Gaussian, scaled_inputs
 from rllib_evo.algorithms.idapt.design import Design
 from rllib_evo.learning.adam import Adam
 from rllib_evo.learning.episode_rows import starts
@@ -66,7 +66,7 @@ class DynamicsGrounding:
         assert self._centre_and_scale is not None
         settings, (centre, scale) = self._settings, self._centre_and_scale
         grounded, target = (
-            self._hardware.tensor(standardised(each, centre, scale))
+            self._hardware.tensor(scaled_inputs(each, centre, scale))
             for each in (self.transitions(rows, features), self._target)
         )
         loss = self._train_discriminator(grounded, target)
@@ -74,7 +74,7 @@ class DynamicsGrounding:
         rewards = np.zeros(len(rows))
         rewards[starts(rows)] = to_numpy(-logits if settings["reward"] == "logit" else softplus(-logits))
         width = self._design.transform.inputs
-        inputs = standardised(np.concatenate([features, rows["action"]], axis=1), centre[:width], scale[:width])
+        inputs = scaled_inputs(np.concatenate([features, rows["action"]], axis=1), centre[:width], scale[:width])
         ppo = PPOSettings(settings["lr"], settings["gamma"], batch_size=settings["batch_size"], **_PPO)  # type: ignore[arg-type]
         self._ppo.learn(rows, inputs, draws, rewards, ppo, self._rng)
         accuracy = ((logits > 0).float().mean() + (target_logits <= 0).float().mean()) / 2

@@ -18,9 +18,10 @@ from rllib_evo.algorithms.idapt.learner import IDAPTLearner
 from rllib_evo.algorithms.idapt.runner import IDAPTRunner, Pair
 from rllib_evo.algorithms.idapt.schedule import schedule
 from rllib_evo.algorithms.idapt.stages import Stages
-from rllib_evo.core.algorithm import RETURN, Algorithm
+from rllib_evo.core.algorithm import Algorithm
 from rllib_evo.core.checkpoint import CheckpointError
 from rllib_evo.core.environments import CheckedEnv, check_env
+from rllib_evo.core.episode_metrics import RETURN
 from rllib_evo.core.seeding import stream
 from rllib_evo.envs.transfer.wrappers import spaces_match
 from rllib_evo.learning.hardware import to_numpy, weights_of
@@ -116,9 +117,7 @@ class IDAPT(Algorithm):
 
     def play_published(self, seeds: list[int]) -> list[EpisodeSummary]:
         """In the grounded source."""
-        job = partial(IDAPTRunner.report, cast=self.learner.call(IDAPTLearner.cast))
-        shares = self.dispatcher.map(partial(job, seeds=seeds[share]) for share in self.shares(len(seeds)))
-        episodes = [episode for share in shares for episode in share]
+        episodes = self.spread(partial(IDAPTRunner.report, cast=self.learner.call(IDAPTLearner.cast)), seeds=seeds)
         self.latest["source_success"] = success_rate(episodes)
         if self.config.baseline == "oracle":
             self.latest["target_evaluation_steps"] += sum(episode.length for episode in episodes)

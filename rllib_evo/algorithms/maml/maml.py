@@ -13,8 +13,8 @@ from rllib_evo.acting.meta_policy import MetaPolicy
 from rllib_evo.algorithms.maml.config import MAMLConfig
 from rllib_evo.algorithms.maml.learner import MAMLLearner
 from rllib_evo.algorithms.maml.runner import MAMLRunner, Weights, start_and_offsets
-from rllib_evo.core.algorithm import RETURN, Algorithm
-from rllib_evo.core.episode_metrics import episode_figures
+from rllib_evo.core.algorithm import Algorithm
+from rllib_evo.core.episode_metrics import RETURN, episode_figures
 from rllib_evo.core.seeding import draw_seeds, stream
 from rllib_evo.envs.meta.tasks import AS_IT_IS
 
@@ -38,15 +38,11 @@ class MAML(Algorithm):
 
     def training_step(self) -> None:
         """Adapt to each task of a meta-batch, then improve the weights from which they all started."""
-        tasks, weights = self._meta_batch(), self._weights()
-        seeds = draw_seeds(self._rng, len(tasks))
-        adapt = partial(MAMLRunner.adapt_to_pickled, weights=weights)
-        jobs = [partial(adapt, tasks=tasks[share], seeds=seeds[share]) for share in self.shares(len(tasks))]
-        adapted = [task for share in self.dispatcher.map(jobs) for task in share]
+        tasks, adapt = self._meta_batch(), partial(MAMLRunner.adapt_to_pickled, weights=self._weights())
+        adapted = self.spread(adapt, tasks=tasks, seeds=draw_seeds(self._rng, len(tasks)))
         self._trained_on += [task.episodes for task in adapted]
         self.count_episodes([episode for task in adapted for stage in task.episodes for episode in stage])
-        for name, value in self.learner.call(MAMLLearner.learn, [task.batches for task in adapted]).items():
-            self.record(name, value)
+        self.record(**self.learner.call(MAMLLearner.learn, [task.batches for task in adapted]))
 
     def _meta_batch(self) -> list[bytes]:
         config = self.config
@@ -84,8 +80,7 @@ class MAML(Algorithm):
     def play_published(self, seeds: list[int]) -> list[EpisodeSummary]:
         """Adapt to a held-out task for each seed, and return all the episodes after the last step."""
         test = partial(MAMLRunner.meta_test, weights=self._weights(), training=set(self._fingerprints))
-        shares = self.dispatcher.map(partial(test, seeds=seeds[share]) for share in self.shares(len(seeds)))
-        tasks = [task.episodes for share in shares for task in share]
+        tasks = [task.episodes for task in self.spread(test, seeds=seeds)]
         self._held_out += tasks
         return [episode for stages in tasks for episode in stages[-1]]
 

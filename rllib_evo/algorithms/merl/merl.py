@@ -15,8 +15,9 @@ from rllib_evo.algorithms.merl.config import MERLConfig
 from rllib_evo.algorithms.merl.learner import MERLLearner
 from rllib_evo.algorithms.merl.rules import new_genome
 from rllib_evo.algorithms.merl.runner import MERLRunner
-from rllib_evo.core.algorithm import RETURN, Algorithm
+from rllib_evo.core.algorithm import Algorithm
 from rllib_evo.core.dispatcher import Job
+from rllib_evo.core.episode_metrics import RETURN
 from rllib_evo.core.seeding import draw_seeds, stream
 from rllib_evo.envs.agent_spaces import by_agent
 from rllib_evo.learning.hardware import to_numpy
@@ -49,25 +50,27 @@ class MERL(Algorithm):
         """Play the population and the learners, learn from all of it, and evolve."""
         config = self.config
         members = form_teams(len(self.populations), config.population_size, config.teams_per_individual, self._rng)
-        team_jobs, learner_jobs = self._team_jobs(members), self._learner_jobs()
-        # Remote runners play while the Learner makes the updates of the generation before.
-        meanwhile = partial(self.learner.call, MERLLearner.train, _ROUNDS_BETWEEN_POLLS)
-        rollouts = self.dispatcher.map([*team_jobs, *learner_jobs], meanwhile)
-        self.learner.call(MERLLearner.train)
-
-        evolved, explored = rollouts[: len(team_jobs)], rollouts[len(team_jobs) :]
-        self.count_episodes([episode for each in rollouts for team in each.episodes for episode in team])
-        self.learner.call(
-            MERLLearner.remember, *([r for each in part for r in each.rows] for part in (evolved, explored))
-        )
-        if not config.num_env_runners:
-            self.learner.call(MERLLearner.train)
-
+        evolved, explored = self._play(self._team_jobs(members), self._learner_jobs())
+        self._learn(evolved, explored)
         if config.population_size:
             self._evolve(members, np.array([mean_return(team) for each in evolved for team in each.episodes]))
         else:
             self.champions = self.learner.call(MERLLearner.team)
         self._generations += 1
+
+    def _play(self, teams: list[Job[Rollouts]], learners: list[Job[Rollouts]]) -> tuple[list[Rollouts], list[Rollouts]]:
+        """Remote runners play while the Learner makes the updates of the generation before."""
+        meanwhile = partial(self.learner.call, MERLLearner.train, _ROUNDS_BETWEEN_POLLS)
+        rollouts = self.dispatcher.map([*teams, *learners], meanwhile)
+        self.learner.call(MERLLearner.train)
+        self.count_episodes([episode for each in rollouts for team in each.episodes for episode in team])
+        return rollouts[: len(teams)], rollouts[len(teams) :]
+
+    def _learn(self, evolved: list[Rollouts], explored: list[Rollouts]) -> None:
+        tables = ([rows for each in part for rows in each.rows] for part in (evolved, explored))
+        self.learner.call(MERLLearner.remember, *tables)
+        if not self.config.num_env_runners:
+            self.learner.call(MERLLearner.train)
 
     def _team_jobs(self, members: np.ndarray) -> list[Job[Rollouts]]:
         """All teams meet the same episodes, so that luck decides less."""
@@ -99,11 +102,12 @@ class MERL(Algorithm):
                 generation = multipoint_step(old, fitness, behaviours[index], migrant, rule, self._rng)
             self.champions[index], self.populations[index] = old.genomes[generation.champion], generation.population
             if old.migrant is not None:
-                self.record("migrant_selection_rate", float(old.migrant in generation.selected))
-                self.record("migrant_champion_rate", float(old.migrant == generation.champion))
+                self.record(
+                    migrant_selection_rate=float(old.migrant in generation.selected),
+                    migrant_champion_rate=float(old.migrant == generation.champion),
+                )
         if len(valid := scores[np.isfinite(scores)]):
-            self.record("population_team_reward_mean", float(valid.mean()))
-            self.record("population_team_reward_max", float(valid.max()))
+            self.record(population_team_reward_mean=float(valid.mean()), population_team_reward_max=float(valid.max()))
 
     def _behaviours(self) -> list[np.ndarray]:
         """Return each population's actions [M, K] on the same stored observations."""

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from rllib_evo.acting.squad_episodes import Rollouts, play_teams
 from rllib_evo.algorithms.merl.config import MERLConfig
 from rllib_evo.core.env_runner import EnvRunner
 from rllib_evo.envs.agent_spaces import by_agent
-from rllib_evo.envs.batches import EnvBatch, TeamReward, batch_of
+from rllib_evo.envs.batches import EnvBatch, TeamReward
 from rllib_evo.learning.hardware import to_numpy
 
 MOST_ENVS = 256
@@ -40,11 +39,11 @@ class MERLRunner(EnvRunner):
 
     @cached_property
     def _batch(self) -> EnvBatch:
-        config, indices, source = self.config, count(), self.config.team_reward()
+        config, source = self.config, self.config.team_reward()
         teams = -(-config.population_size * config.teams_per_individual // max(1, config.num_env_runners))
         size = max(teams * config.episodes_per_team, config.num_learner_episodes, config.num_report_episodes)
         team_reward = partial(_checked_team_reward, source.load()) if source else None
-        return batch_of(lambda: self.build_env(next(indices)), min(size, MOST_ENVS), team_reward)
+        return self.build_batch(min(size, MOST_ENVS), team_reward)
 
 
 def _checked_team_reward(function: TeamReward, rewards: Mapping[Any, Any], infos: Mapping[Any, Any]) -> float:

@@ -63,7 +63,9 @@ class AESRL(AsynchronousSearch[AESState]):
             negative_step_ratio=config.negative_step_ratio,
             variance_window=config.variance_window,
         )
-        self.record("mean_fitness", mean_fitness)
-        self.record("step_size", rule.step_size(self.search, fitness, mean_fitness))
-        self.record("return_scale", rule.scale((*self.search.recent_fitness, fitness, mean_fitness)))
+        self.record(
+            mean_fitness=mean_fitness,
+            step_size=rule.step_size(self.search, fitness, mean_fitness),
+            return_scale=rule.scale((*self.search.recent_fitness, fitness, mean_fitness)),
+        )
         return rule.tell(self.search, genome, fitness, mean_fitness)

@@ -90,7 +90,7 @@ class CEMRL(PopulationSearch[CEMState]):
             reused = [self._reusable[index] for index in kept]
         else:
             genomes = list(self.search.sample(config.population_size, self.rng, mirrored=config.mirrored_sampling))
-        self.record("reused_individuals", len(reused))
+        self.record(reused_individuals=len(reused))
         return genomes, reused
 
     def _training_jobs(self, genomes: list[np.ndarray]) -> Iterator[Job[np.ndarray]]:

@@ -11,7 +11,8 @@ from rllib_evo.algorithms.policy_search.base import Counts, PolicySearch
 from rllib_evo.algorithms.policy_search.config import PolicySearchConfig
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner
 from rllib_evo.core.seeding import draw_seeds
-from rllib_evo.envs.spaces import check_continuous_control, check_flat_observations, check_lone_agent
+from rllib_evo.envs.agent_spaces import check_flat_observations
+from rllib_evo.envs.spaces import check_continuous_control, check_lone_agent
 from rllib_evo.search.finite_differences import combine
 from rllib_evo.settings import Count, Number, Positive, PositiveCount
 
@@ -84,7 +85,7 @@ class MirroredSearch(PolicySearch):
                 self.counts.individual_steps += sum(episode.length for episode in episodes)
                 if all(episode.is_valid for episode in episodes):
                     self.observe(moments)
-                    self.record("plain_fitness", mean_return(episodes))
+                    self.record(plain_fitness=mean_return(episodes))
                     seeds.append(seed)
                     fitness.append([each.total_reward - config.survival_bonus * each.length for each in episodes])
             if self.counts.individual_steps - first_step >= config.train_batch_size:

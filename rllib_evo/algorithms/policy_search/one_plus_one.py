@@ -32,6 +32,5 @@ class OnePlusOneES(AsynchronousSearch[OnePlusOneState]):
     def tell(self, genome: np.ndarray, fitness: float, mean_fitness: float) -> OnePlusOneState:
         rule = OnePlusOne(self.config.target_success_rate, self.config.variance_factor, self.config.variance_floor)
         search = rule.tell(self.search, genome, fitness, mean_fitness)
-        self.record("mean_fitness", mean_fitness)
-        self.record("success_rate", float(search.recent_successes[-1]))
+        self.record(mean_fitness=mean_fitness, success_rate=float(search.recent_successes[-1]))
         return search

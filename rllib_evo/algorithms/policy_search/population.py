@@ -90,14 +90,14 @@ class PopulationSearch(ActorCritic, Generic[State]):
         self.counts.gradient_individuals += usable and is_gradient
         self.counts.discarded_individuals += not usable
         if usable:
-            self.record("gradient_fitness" if is_gradient else "plain_fitness", fitness)
+            self.record(**{"gradient_fitness" if is_gradient else "plain_fitness": fitness})
         self.note_outcome(usable=usable)
 
     # The critic
 
     def train_critic(self, updates: int) -> None:
         if updates > 0:
-            self.record("critic_loss", self.learner.call(CriticLearner.train_critics, updates))
+            self.record(critic_loss=self.learner.call(CriticLearner.train_critics, updates))
             self.counts.critic_updates += updates
             self._critic_backlog -= updates
 

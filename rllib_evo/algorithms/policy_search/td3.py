@@ -105,10 +105,9 @@ class TD3(ActorCritic):
             self._learn(sum(stretch.steps for stretch in stretches))
             if ended := [stretch.ended for stretch in stretches if stretch.ended is not None]:
                 break
-        self.count_invalid(episode.is_valid for episode in ended)
+        self.count_outcomes([episode.is_valid for episode in ended])
         for episode in ended:
-            self.note_outcome(usable=episode.is_valid)
-            self.record("exploration_return", episode.total_reward)
+            self.record(exploration_return=episode.total_reward)
 
     def _explore(self) -> list[Stretch]:
         config = self.config
@@ -131,7 +130,7 @@ class TD3(ActorCritic):
             self._updates_owed -= updates
             counts.critic_updates += updates
             counts.actor_updates += actor_updates
-            self.record("critic_loss", loss)
+            self.record(critic_loss=loss)
 
     @property
     def genome(self) -> np.ndarray:

@@ -15,7 +15,7 @@ from rllib_evo.algorithms.social.rules import A3CRule
 from rllib_evo.algorithms.social.sampler import Fragment, Sampler
 from rllib_evo.core.env_runner import EnvRunner
 from rllib_evo.envs.agent_spaces import Agent, by_agent
-from rllib_evo.envs.batches import EnvBatch, batch_of
+from rllib_evo.envs.batches import EnvBatch
 from rllib_evo.envs.info import mean_by_key
 from rllib_evo.learning.hardware import to_numpy
 from rllib_evo.learning.sequences import joined
@@ -46,7 +46,7 @@ class ActorCriticRunner(EnvRunner):
         config = self.config
         self.modules.set_state(weights)
         if self._sampler is None:
-            envs = self._batch(config.num_envs_per_env_runner)
+            envs = self.build_batch(config.num_envs_per_env_runner)
             self._sampler = Sampler(envs, self._networks, config.incentives(), config.model_config["max_seq_len"])
         if self._saved_episodes is not None:
             saved, self._saved_episodes = self._saved_episodes, None
@@ -96,8 +96,4 @@ class ActorCriticRunner(EnvRunner):
 
     @cached_property
     def _scoring_envs(self) -> EnvBatch:
-        return self._batch(self.config.num_report_episodes)
-
-    def _batch(self, size: int) -> EnvBatch:
-        indices = iter(range(size))
-        return batch_of(lambda: self.build_env(vector_index=next(indices)), size)
+        return self.build_batch(self.config.num_report_episodes)

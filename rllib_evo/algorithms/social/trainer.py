@@ -39,7 +39,7 @@ class ActorCritic(Algorithm):
     def _a3c_step(self) -> None:
         """Apply the gradient of whichever runner is ready first, however old its weights are."""
         fragment, gradients = self._next_result(ActorCriticRunner.compute_gradients)
-        self._record_all(self.learner.call(ActorCriticLearner.apply_a3c_gradients, gradients, self._lr))
+        self.record(**self.learner.call(ActorCriticLearner.apply_a3c_gradients, gradients, self._lr))
         self._count(fragment)
 
     def _impala_step(self) -> None:
@@ -53,7 +53,7 @@ class ActorCritic(Algorithm):
         batches = by_module(fragments, self.config.module_ids(self.env_creator.action_space))
         for fragment in fragments:
             fragment.sequences = []  # a large batch should not be held twice
-        self._record_all(self.learner.call(method, batches, self._lr))
+        self.record(**self.learner.call(method, batches, self._lr))
         for fragment in fragments:
             self._count(fragment)
 
@@ -73,14 +73,8 @@ class ActorCritic(Algorithm):
     def _count(self, fragment: Fragment) -> None:
         self._steps += fragment.env_steps
         self.count_steps(fragment.env_steps)
-        self._record_all(fragment.figures)
-        self.count_invalid(fragment.episodes_were_valid)
-        for is_valid in fragment.episodes_were_valid:
-            self.note_outcome(usable=is_valid)
-
-    def _record_all(self, figures: dict[str, float]) -> None:
-        for name, value in figures.items():
-            self.record(name, value)
+        self.record(**fragment.figures)
+        self.count_outcomes(fragment.episodes_were_valid)
 
     def _weights(self) -> Weights:
         return self.learner.call(ActorCriticLearner.get_weights)

@@ -14,7 +14,7 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
-from rllib_evo.acting.policy import Policy
+from rllib_evo.acting.policy import Policy, draws_from
 from rllib_evo.core import ray_private
 from rllib_evo.envs.agent_spaces import PerAgent, check_observations_by_agent
 from rllib_evo.learning.hardware import threads_for
@@ -50,7 +50,7 @@ class RLlibPolicy(Policy):
 
     def reset(self, seed: int | None = None) -> None:
         if seed is not None:
-            self._rng = np.random.default_rng([seed, 1])  # not the stream of an env with the same seed
+            self._rng = draws_from(seed)
         spaces = {"observation_space": self.observation_space, "action_space": self.action_space}
         if self._is_team:
             by_agent = {name: dict(space.items()) for name, space in spaces.items()}  # type: ignore[attr-defined]

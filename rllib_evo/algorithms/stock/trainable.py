@@ -15,9 +15,9 @@ from ray.rllib.env.env_context import EnvContext
 from rllib_evo.algorithms.stock.config import StockConfig
 from rllib_evo.algorithms.stock.policy import policy_state
 from rllib_evo.core import checkpoint, cluster, gpu_shares, ray_private, resources
-from rllib_evo.core.algorithm import OLD_RESULT_KEYS, RETURN, STEPS
 from rllib_evo.core.checkpoint import Folder
 from rllib_evo.core.environments import shared_source, spaces_of
+from rllib_evo.core.episode_metrics import OLD_RESULT_KEYS, RETURN, STEPS
 from rllib_evo.envs.sources import EnvFactory, EnvSource, GymnasiumEntry
 from rllib_evo.settings import ConfigError
 

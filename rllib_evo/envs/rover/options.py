@@ -5,18 +5,16 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, TypeAdapter
 
-from rllib_evo.settings import ConfigError, Number, Positive, PositiveCount, checked, suggestion
+from rllib_evo.envs.options import Section
+from rllib_evo.settings import ConfigError, Number, Positive, PositiveCount
 
 Points = list[tuple[Number, Number]]
 _SMALLEST_FIELD = 9
 """In a smaller one, no point lies outside the rovers' square."""
 
 
-class Options(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class Options(Section):
     num_rovers: PositiveCount = 8
     coupling: PositiveCount = 4
     num_pois: PositiveCount = 4
@@ -42,10 +40,7 @@ class Options(BaseModel):
 
 
 def options_from(given: Mapping[str, Any]) -> Options:
-    for key in given:
-        if key not in Options.model_fields:
-            raise ConfigError(f"The rover domain has no option `{key}`.{suggestion(str(key), Options.model_fields)}")
-    options: Options = checked("env_config", dict(given), TypeAdapter(Options))
+    options = Options.given(dict(given))
     for count, name in (("num_rovers", "rover_positions"), ("num_pois", "poi_positions")):
         if (points := getattr(options, name)) is not None:
             if not points or given.get(count, len(points)) != len(points):

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import Field, TypeAdapter
 
+from rllib_evo.envs.options import Section
 from rllib_evo.envs.social import maps
 from rllib_evo.settings import (
     ConfigError,
@@ -14,13 +15,10 @@ from rllib_evo.settings import (
     PositiveCount,
     checked,
     notify,
-    suggestion,
 )
 
 
-class Options(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class Options(Section):
     world: ClassVar[str]
     symbols: ClassVar[str]
     num_actions: ClassVar[int] = 8
@@ -95,16 +93,13 @@ WORLDS: dict[str, type[Options]] = {kind.world: kind for kind in (CleanupOptions
 
 def options_for(world: str, given: Mapping[str, Any]) -> Options:
     kind = WORLDS[world]
-    for key in given:
-        if key not in kind.model_fields:
-            raise ConfigError(f"The {kind.world} world has no option `{key}`.{suggestion(str(key), kind.model_fields)}")
     drawing = given.get("map", "")
     if drawing is None or (isinstance(drawing, list) and None in drawing):
         raise ConfigError(
             "`map` is empty, or has an empty row. In YAML `#` starts a comment: write `map: |`, or quote the rows. "
             "For the published map, leave the key out."
         )
-    options: Options = checked("env_config", dict(given), TypeAdapter(kind))
+    options = kind.given(dict(given))
     if options.inequity_averse_reward and options.num_agents < 2:
         raise ConfigError("`inequity_averse_reward` needs at least 2 agents.")
     for key in ("alpha", "beta", "inequity_trace_decay"):

@@ -4,10 +4,13 @@ import math
 
 import numpy as np
 
-SOCIAL_METRICS = (
-    *("efficiency", "equality", "sustainability", "peace"),
-    *("apples_eaten", "waste_cleaned", "fire_beams", "clean_beams", "hits"),
-)
+OUTCOMES = {
+    "efficiency": "collective reward a step",
+    "equality": "1 - Gini index of apples",
+    "sustainability": "mean time of eating",
+    "peace": "agents not being hit",
+}
+SOCIAL_METRICS = (*OUTCOMES, "apples_eaten", "waste_cleaned", "fire_beams", "clean_beams", "hits")
 
 
 def social_metrics(tallies: np.ndarray, steps: int) -> dict[str, float]:

@@ -10,7 +10,8 @@ from pydantic import model_validator
 
 from rllib_evo.envs.camera import Camera, usual_view
 from rllib_evo.envs.mujoco_warnings import mujoco_warnings_logged
-from rllib_evo.envs.transfer.overrides import Colour, Section, ids_of
+from rllib_evo.envs.options import Section
+from rllib_evo.envs.transfer.overrides import Colour, ids_of
 from rllib_evo.settings import ConfigError, Fraction, Number, Positive
 
 Vector = tuple[Number, Number, Number]

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import gymnasium as gym
 
 from rllib_evo.envs.filming import VIDEO_SIZE
-from rllib_evo.envs.transfer.overrides import Section
+from rllib_evo.envs.options import Section
 from rllib_evo.envs.transfer.wrappers import Disturbed, Filmed
 from rllib_evo.settings import ConfigError, NonNegative, Number, PositiveCount
 

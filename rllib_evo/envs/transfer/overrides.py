@@ -1,34 +1,17 @@
-"""What overrides of a model share: values that are drawn anew at each reset, and names that must exist."""
+"""What overrides of a model share: values that are drawn anew at each reset, and names that must exist.
+
+A field that is None keeps the model's own value.
+"""
 
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ValidationError
+from pydantic import BeforeValidator
 
+from rllib_evo.envs.options import Section
 from rllib_evo.settings import ConfigError, Fraction
-
-
-class Section(BaseModel, extra="forbid"):
-    """A field that is None keeps the model's own value."""
-
-    @classmethod
-    def given(cls, values: Any, *path: str) -> Self:
-        try:
-            return cls.model_validate(values)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            name = ".".join([*path, *map(str, fault["loc"])])
-            if fault["type"] == "extra_forbidden":
-                cause = f"There is no option `{name}`. There are {', '.join(_fields_at(cls, fault['loc']))}."
-            elif fault["type"] == "missing":
-                cause = f"`{name}` is missing."
-            else:
-                reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-                cause = f"`{name}` cannot be {fault['input']!r}: {reason}."
-            raise ConfigError(cause) from None
-
 
 Colour = Annotated[
     tuple[Fraction, Fraction, Fraction], BeforeValidator(lambda x: [x] * 3 if isinstance(x, (int, float)) else x)
@@ -101,11 +84,3 @@ def ids_of(pattern: str, kind: str, model: Any) -> list[int]:
 
 
 _COUNTS = {"body": "nbody", "joint": "njnt", "geom": "ngeom", "actuator": "nu", "camera": "ncam"}
-
-
-def _fields_at(kind: type[Section], location: tuple[int | str, ...]) -> list[str]:
-    """Return the fields of the section in which `location` ends. No section nests deeper than one other."""
-    if len(location) > 1:
-        annotation: Any = kind.model_fields[str(location[0])].annotation
-        kind = next(each for each in annotation.__args__ if isinstance(each, type) and issubclass(each, Section))
-    return list(kind.model_fields)

@@ -2,7 +2,8 @@
 
 import mujoco
 
-from rllib_evo.envs.transfer.overrides import Section, ids_of
+from rllib_evo.envs.options import Section
+from rllib_evo.envs.transfer.overrides import ids_of
 from rllib_evo.settings import NonNegative, Number, Positive
 
 

@@ -5,8 +5,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from rllib_evo.envs.options import Section
 from rllib_evo.envs.transfer.options import Options
-from rllib_evo.envs.transfer.overrides import Colour, Section, extremes, read
+from rllib_evo.envs.transfer.overrides import Colour, extremes, read
 from rllib_evo.envs.transfer.wrappers import Step
 from rllib_evo.settings import Number
 

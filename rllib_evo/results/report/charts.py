@@ -8,20 +8,16 @@ from typing import Literal
 import numpy as np
 
 from rllib_evo.core import nested
+from rllib_evo.core.episode_metrics import FLAT_RETURN, STEPS
+from rllib_evo.envs.social.outcomes import OUTCOMES
 from rllib_evo.results.report.groups import Group
-from rllib_evo.results.report.logs import RETURN, SECONDS, STAGE, STEPS
+from rllib_evo.results.report.logs import SECONDS, STAGE
 from rllib_evo.results.report.statistics import Estimate, on_one_grid
 
 MOST_COLOURED = 8
 """The other groups are grey, and have no charts of their own."""
 _POINTS, _GREY_POINTS = 200, 40
 _STEPS_LABEL = "env steps"
-_SOCIAL = {
-    "efficiency": "collective reward a step",
-    "equality": "1 - Gini index of apples",
-    "sustainability": "mean time of eating",
-    "peace": "agents not being hit",
-}
 _HALVES = {
     "Gradient against plain individuals": {"search/gradient_fitness": "gradient", "search/plain_fitness": "plain"},
     "Evolution against the learners": {
@@ -60,9 +56,13 @@ def learning_curves(groups: Sequence[Group]) -> list[Chart]:
     longest = max(seconds[-1] for group in groups for seconds in group.column(SECONDS))
     unit, size = ("hours", 3600) if longest > 3 * 3600 else ("minutes", 60) if longest > 180 else ("seconds", 1)
     return [
-        Chart("Return against steps", "", _STEPS_LABEL, "return", _by_group(groups, STEPS, RETURN)),
+        Chart("Return against steps", "", _STEPS_LABEL, "return", _by_group(groups, STEPS, FLAT_RETURN)),
         Chart(
-            "Return against wall time", "", f"{unit} of training", "return", _by_group(groups, SECONDS, RETURN, size)
+            "Return against wall time",
+            "",
+            f"{unit} of training",
+            "return",
+            _by_group(groups, SECONDS, FLAT_RETURN, size),
         ),
     ]
 
@@ -71,7 +71,7 @@ def family_charts(groups: Sequence[Group]) -> list[Chart]:
     best = groups[:MOST_COLOURED]
     charts = [
         Chart(name.capitalize(), "", _STEPS_LABEL, meaning, _by_group(best, STEPS, f"social/{name}"))
-        for name, meaning in _SOCIAL.items()
+        for name, meaning in OUTCOMES.items()
     ]
     for group in best:
         for title, keys in _HALVES.items():

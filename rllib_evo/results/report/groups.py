@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from rllib_evo.core import nested
-from rllib_evo.results.report.logs import RETURN, Trial
+from rllib_evo.core.episode_metrics import FLAT_RETURN
+from rllib_evo.results.report.logs import Trial
 from rllib_evo.results.report.statistics import Estimate, estimate
 
 _LONGEST_LABEL = 64
@@ -42,7 +43,7 @@ class Group:
 
     @cached_property
     def final_returns(self) -> np.ndarray:
-        return np.array([returns[np.isfinite(returns)][-1] for returns in self.column(RETURN)])
+        return np.array([returns[np.isfinite(returns)][-1] for returns in self.column(FLAT_RETURN)])
 
     @cached_property
     def final(self) -> Estimate:

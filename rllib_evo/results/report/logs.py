@@ -17,14 +17,15 @@ from ray.tune.utils import flatten_dict
 
 from rllib_evo.core import nested
 from rllib_evo.core.checkpoint import CheckpointError, Folder, checkpoint_number
+from rllib_evo.core.episode_metrics import FLAT_RETURN, STEPS
 from rllib_evo.core.redaction import redacted
+from rllib_evo.envs.social.outcomes import OUTCOMES
 from rllib_evo.results.runs import reading
 
-STEPS, SECONDS, RETURN = "num_env_steps_sampled_lifetime", "time_total_s", "env_runners/episode_return_mean"
+SECONDS = "time_total_s"
 STAGE = "transfer/stage"
-_SOCIAL = ("efficiency", "equality", "sustainability", "peace")
-_OTHER_NAMES = {"timesteps_total": STEPS, "episode_reward_mean": RETURN}
-_OTHER_NAMES |= {f"a3c/{name}": f"social/{name}" for name in _SOCIAL}
+_OTHER_NAMES = {"timesteps_total": STEPS, "episode_reward_mean": FLAT_RETURN}
+_OTHER_NAMES |= {f"a3c/{name}": f"social/{name}" for name in OUTCOMES}
 _WANTED = re.compile(
     "|".join([SECONDS, *_OTHER_NAMES, *_OTHER_NAMES.values()])
     + r"|search/(gradient|plain)_fitness"
@@ -59,7 +60,7 @@ def read_trials(runs: Sequence[str]) -> list[Trial]:
     for folder in folders.values():
         with reading(folder.path):
             columns = _columns(folder)
-            if np.isfinite(columns.get(RETURN, [])).any() and columns.keys() >= {STEPS, SECONDS}:
+            if np.isfinite(columns.get(FLAT_RETURN, [])).any() and columns.keys() >= {STEPS, SECONDS}:
                 trials.append(_trial(folder, columns))
             else:
                 warnings.warn(f"{folder.path} has reported no return yet, and is left out.", stacklevel=1)
@@ -108,7 +109,7 @@ def _json(folder: Folder, name: str) -> dict[str, Any]:
 def _columns(folder: Folder) -> dict[str, np.ndarray]:
     """Tune's CSV file has only the columns of the first result, which may have come before any episode ended."""
     logs = (_columns_in(folder, name) for name in _LOGS if folder.has(name))
-    return next((columns for columns in logs if RETURN in columns), {})
+    return next((columns for columns in logs if FLAT_RETURN in columns), {})
 
 
 def _columns_in(folder: Folder, name: str) -> dict[str, np.ndarray]:

@@ -13,6 +13,7 @@ import jinja2
 import numpy as np
 from markupsafe import Markup
 
+from rllib_evo.core.episode_metrics import STEPS
 from rllib_evo.results.report.charts import MOST_COLOURED, Chart, family_charts, learning_curves
 from rllib_evo.results.report.drawing import colour_of, picture
 from rllib_evo.results.report.groups import Group, differing, grouped, text_of

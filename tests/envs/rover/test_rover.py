@@ -91,7 +91,10 @@ def test_the_batched_form_equals_separate_envs():
     def build():
         return rllib_evo.parallel_env("rover", num_rovers=3, coupling=1, num_pois=1, radius=6)
 
-    batches, rng = (batch_of(build, 8), LoopedEnvs([as_agents(build()) for _ in range(8)])), np.random.default_rng(0)
+    batches, rng = (
+        (batch_of(lambda _: build(), 8), LoopedEnvs([as_agents(build()) for _ in range(8)])),
+        np.random.default_rng(0),
+    )
     for batch in batches:
         for index in range(8):
             batch.reset(index, seed=index)
