@@ -5,8 +5,8 @@ rover-merl:
   stop:
     timesteps_total: 2.9e6
   config:
-    env_config: {num_rovers: 8, coupling: 4}
-    sharing: trunk
+    env_config: {num_agents: 8, coupling: 4}
+    share_parameters: trunk
     gamma: 0.5  # the local reward says at once whether a step was good
     critic_update_ratio: 0.005
     episodes_per_team: 20

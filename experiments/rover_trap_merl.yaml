@@ -10,8 +10,8 @@ rover-trap-merl:
       poi_positions: [[1, 1], [1, 18]]
       coupling: 1
       radius: 2
-      horizon: 40
-    sharing: trunk
+      episode_length: 40
+    share_parameters: trunk
     population_size: 20
     episodes_per_team: 1  # every episode starts alike
     num_learner_episodes: 5

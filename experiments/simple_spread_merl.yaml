@@ -6,7 +6,7 @@ simple-spread-merl:
     time_total_s: 300
   config:
     env_config: {continuous_actions: true}
-    sharing: full
+    share_parameters: true
     episodes_per_team: 5
     critic_update_ratio: 0.1
     num_report_episodes: 20

@@ -80,7 +80,7 @@ TINY_IDAPT = {
     "initial_steps": 140,
     "steps_per_round": 60,
     "target_steps_per_round": 60,
-    "dynamics": {"iterations": 2, "rollout_steps": 40, "batch_size": 16, "discriminator_batches": 2},
+    "dynamics": {"iterations": 2, "train_batch_size": 40, "minibatch_size": 16, "discriminator_batches": 2},
     "num_target_episodes": 2,
     "min_sample_timesteps_per_iteration": 60,
     "train_batch_size": 16,
@@ -110,7 +110,7 @@ def tiny_config(case, **settings):
     tiny, rule = TINY_BY_FAMILY[algorithm_of(case).result_prefix], case.partition("/")[2]
     tiny = TINY_MIRRORED if case in MIRRORED else tiny
     chosen = {"rl_algorithm": rule, **TINY_BY_RULE.get(rule, {})} if rule else {}
-    chosen |= {"rollout_steps": 30} if case == "IDAPT/PPO" else {}
+    chosen |= {"train_batch_size": 30, "minibatch_size": 16} if case == "IDAPT/PPO" else {}
     return algorithm_of(case).get_default_config().update_from_dict(tiny | chosen).update_from_dict(settings)
 
 

@@ -13,7 +13,7 @@ PIXELS = {
     "initial_steps": 40,
     "steps_per_round": 30,
     "target_steps_per_round": 20,
-    "dynamics": {"iterations": 1, "rollout_steps": 20, "discriminator_hiddens": [8]},
+    "dynamics": {"iterations": 1, "train_batch_size": 20, "discriminator_hiddens": [8]},
     "visual": {
         **{"pretraining_steps": 20, "pretraining_epochs": 2, "finetuning_epochs": 1},
         **{"width": 2, "blocks": 1, "discriminator_width": 2, "discriminator_downsamplings": 2},

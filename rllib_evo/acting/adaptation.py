@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from rllib_evo.acting.episodes import EpisodeSummary
-from rllib_evo.acting.task_episodes import Played, play_tasks
+from rllib_evo.acting.task_episodes import TaskEpisode, play_tasks
 from rllib_evo.envs.meta.copies import TaskCopies
 from rllib_evo.envs.meta.tasks import Task
 from rllib_evo.learning.advantages import discounted_sums, generalised_advantages, linear_baseline, standardised
@@ -33,7 +33,7 @@ _LARGEST_LOG_RATIO = 20.0
 
 
 @dataclass(frozen=True)
-class Rule:
+class AdaptationRule:
     """The settings of adaptation, by their names in the config."""
 
     inner_adaptation_steps: int
@@ -61,7 +61,7 @@ class Adapted(NamedTuple):
 @dataclass(frozen=True)
 class Adapter:
     architecture: MetaArchitecture
-    rule: Rule
+    rule: AdaptationRule
     device: str = "cpu"
 
     @threads_for(1)  # sums would otherwise depend on the number of threads
@@ -108,7 +108,7 @@ class Adapter:
         )
         return to_numpy(after.parameters[0])
 
-    def batch(self, parameters: np.ndarray, episodes: Sequence[Played]) -> Batch:
+    def batch(self, parameters: np.ndarray, episodes: Sequence[TaskEpisode]) -> Batch:
         """An episode's value ends at 0 even at a time limit: tasks are defined by their horizon."""
         rule = self.rule
         observations, draws, rewards = map(np.concatenate, list(zip(*episodes, strict=True))[1:])

@@ -24,7 +24,7 @@ Manner = Literal["greedy", "sampling", "random"]
 INPUT_CLIP = 5
 
 
-class Gaussian:
+class GaussianActor:
     """For one input at a time."""
 
     def __init__(self, layout: GaussianLayout, parameters: np.ndarray) -> None:
@@ -45,7 +45,7 @@ def scaled_inputs(x: Vector, centre: Vector, scale: Vector) -> Vector:
 class ActionTransform:
     """T: the action that makes the source move as the target would."""
 
-    gaussian: Gaussian
+    gaussian: GaussianActor
     centre: np.ndarray
     scale: np.ndarray
     form: Literal["residual", "direct"]
@@ -70,7 +70,7 @@ Transform = Callable[[np.ndarray, np.ndarray, np.random.Generator | None], tuple
 
 
 @dataclass(frozen=True)
-class Played:
+class GroundedEpisode:
     """An episode. Each array has an entry for each row, and none if the episode met a NaN."""
 
     summary: EpisodeSummary
@@ -82,10 +82,10 @@ class Played:
 
 
 @dataclass(frozen=True)
-class Player:
+class GroundedPlayer:
     """A policy, bare or with the two maps that ground the source."""
 
-    actor: Gaussian
+    actor: GaussianActor
     encoder: Encoder | None = None
     device: str = "cpu"
     redraw: Callable[[np.ndarray], np.ndarray] | None = None
@@ -100,7 +100,7 @@ class Player:
         manner: Manner,
         max_steps: float = math.inf,
         watch: Callable[[Any, float, dict[str, Any]], None] | None = None,
-    ) -> Played:
+    ) -> GroundedEpisode:
         """`watch` gets the env's own observation, reward and `info` after the reset and after each step."""
         box: Any = env.action_space
         rng = np.random.default_rng([seed, 3])  # apart from the streams of the env and its wrappers
@@ -127,7 +127,7 @@ class Player:
                 observation, paid, terminated, truncated, info = env.step(to_box(applied))
                 reward = float(paid)
                 log.add(info)
-        return _played(table, log, terminated=bool(terminated))
+        return _episode(table, log, terminated=bool(terminated))
 
     def _reader(self, space: gym.Space[Any]) -> Callable[[Any], np.ndarray]:
         """Its results are copies, since envs may reuse their arrays."""
@@ -135,11 +135,11 @@ class Player:
         return (self.redraw or np.array) if is_pixels(space) else lambda x: np.array(flatten(x), np.float32)
 
 
-def _played(table: list[tuple[Any, ...]], log: InfoLog, *, terminated: bool) -> Played:
+def _episode(table: list[tuple[Any, ...]], log: InfoLog, *, terminated: bool) -> GroundedEpisode:
     seen, states, actions, rewards, *arrays = map(np.array, zip(*table, strict=True))
     rows = np.zeros(len(table), row_type(seen.shape[1:], seen.dtype, states.shape[1], actions.shape[1]))
     rows["observation"], rows["state"], rows["action"], rows["step"] = seen, states, actions, range(len(rows))
     rows["reward"][:-1], rows["is_last"][-1], rows["terminated"][-1] = rewards[1:], True, terminated
     is_valid = all(np.isfinite(each).all() for each in (states, rewards, *arrays))
     summary = EpisodeSummary(float(rewards.sum()) if is_valid else math.nan, len(rows) - 1, log.means(), log.finals())
-    return Played(summary, *(each[: None if is_valid else 0] for each in (rows, *arrays)))
+    return GroundedEpisode(summary, *(each[: None if is_valid else 0] for each in (rows, *arrays)))

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 from pydantic import TypeAdapter
 
-from rllib_evo.acting.adaptation import Adapted, Adapter, Rule
+from rllib_evo.acting.adaptation import AdaptationRule, Adapted, Adapter
 from rllib_evo.acting.episodes import EpisodeSummary, mean_return
 from rllib_evo.acting.policy import Policy, draws_from
 from rllib_evo.envs.agent_spaces import action_writer
@@ -38,7 +38,7 @@ class MetaPolicy(Policy):
     ) -> None:
         """`training_tasks` are fingerprints, or None if training left the env's task alone."""
         self._max_episode_steps = max_episode_steps
-        self._architecture, self._rule = MetaArchitecture(**architecture), Rule(**rule)
+        self._architecture, self._rule = MetaArchitecture(**architecture), AdaptationRule(**rule)
         self._parameters, self._rate_offsets, self._training_tasks = parameters, rate_offsets, training_tasks
         self.observation_space, self.action_space = architecture["observation_space"], architecture["action_space"]
         self._flatten, self._write = flattener(self.observation_space), action_writer(self.action_space)

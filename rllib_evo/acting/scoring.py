@@ -9,7 +9,7 @@ from typing import Any
 from rllib_evo.acting.episodes import SUCCESS_KEYS, EpisodeSummary, mean_return, success_rate
 from rllib_evo.acting.meta_policy import MetaPolicy, meta_test
 from rllib_evo.acting.policy import Policy
-from rllib_evo.acting.squad_policy import SquadPolicy
+from rllib_evo.acting.team_policy import TeamPolicy
 from rllib_evo.envs.agent_spaces import LONE_AGENT, Agent, PerAgent
 from rllib_evo.envs.batches import UNTRANSFORMED_REWARD, TeamReward, default_team_reward
 from rllib_evo.envs.multi_agent import AgentsEnv, as_agents
@@ -71,7 +71,7 @@ def _play(env: AgentsEnv, policy: Policy, seed: int, greedy: bool, watch: Callab
 
 def _step_reward(policy: Policy) -> TeamReward:
     """The return is the one that the policy's algorithm reports."""
-    if not isinstance(policy, SquadPolicy):
+    if not isinstance(policy, TeamPolicy):
         return _summed_before_any_transform
     source = policy.get_state()["team_reward"]
     return default_team_reward if source is None else source.load()

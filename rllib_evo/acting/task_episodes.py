@@ -16,7 +16,7 @@ _NOISE_BLOCK = 50
 """Steps for which a task's noise is drawn at once."""
 
 
-class Played(NamedTuple):
+class TaskEpisode(NamedTuple):
     """An episode. One that met a NaN has no steps."""
 
     summary: EpisodeSummary
@@ -35,9 +35,9 @@ def play_tasks(
     *,
     episodes: int,
     log_info: bool = False,
-) -> list[list[Played]]:
+) -> list[list[TaskEpisode]]:
     """Return each task's episodes. They depend on its row of `parameters` and its generator, not on the other tasks."""
-    played: list[list[Played]] = [[] for _ in tasks]
+    played: list[list[TaskEpisode]] = [[] for _ in tasks]
     width = min(episodes, envs.capacity)
     for first in range(0, len(tasks), at_once := envs.capacity // width):
         group = slice(first, first + at_once)
@@ -58,7 +58,7 @@ def _play_wave(
     rngs: Sequence[np.random.Generator],
     count: int,
     log_info: bool,
-) -> list[Played]:
+) -> list[TaskEpisode]:
     actor, size = architecture.actor(parameters), len(tasks) * count
     seeds = [seed for rng in rngs for seed in rng.integers(2**31, size=count).tolist()]
     # Generators of their own, since a task may have to draw on while the others finish.
@@ -87,5 +87,5 @@ def _play_wave(
     for index, (length, valid) in enumerate(zip(lengths.tolist(), is_valid.tolist(), strict=True)):
         observations, draws, rewards = (column[index, : length * valid] for column in columns)
         summary = EpisodeSummary(float(rewards.sum()) if valid else math.nan, length, *envs.info(index))
-        wave.append(Played(summary, observations, draws, rewards))
+        wave.append(TaskEpisode(summary, observations, draws, rewards))
     return wave

@@ -76,7 +76,7 @@ class PPOSettings:
     clip_param: float
     entropy_coeff: float
     num_epochs: int
-    batch_size: int
+    minibatch_size: int
 
 
 class GaussianPPO:
@@ -129,7 +129,7 @@ class GaussianPPO:
             value_error = (self._values(parameters, x) - target).square()
             return (surrogate + VALUE_WEIGHT * value_error - settings.entropy_coeff * entropy).mean()
 
-        count = math.ceil(len(steps) / settings.batch_size)
+        count = math.ceil(len(steps) / settings.minibatch_size)
         epochs = (np.array_split(rng.permutation(len(steps)), count) for _ in range(settings.num_epochs))
         for batch in chain.from_iterable(epochs):
             losses.append(self._adam.descend(partial(loss, batch), settings.lr))

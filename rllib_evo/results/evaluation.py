@@ -20,11 +20,10 @@ from rllib_evo.core import checkpoint
 from rllib_evo.core.checkpoint import CheckpointError, Folder
 from rllib_evo.core.redaction import redact
 from rllib_evo.envs.agent_spaces import by_agent
-from rllib_evo.envs.catalogue import PAIRED
+from rllib_evo.envs.catalogue import MULTI_AGENT, PAIRED
 from rllib_evo.envs.filming import filming
 from rllib_evo.envs.info import mean_by_key
 from rllib_evo.envs.multi_agent import AgentsEnv, as_agents
-from rllib_evo.envs.social.options import WORLDS
 from rllib_evo.envs.sources import EnvFactory, find_source
 from rllib_evo.envs.spaces import check_same_spaces
 from rllib_evo.envs.time_limits import EndlessEpisodeError
@@ -176,7 +175,7 @@ def _own_factory(folder: Folder) -> EnvFactory:
 def _named_factory(name: str, policy: Policy) -> EnvFactory:
     """Our own envs get the option that makes their spaces the policy's."""
     options: dict[str, Any] = {}
-    if name.removesuffix("_env") in WORLDS:
+    if name.removesuffix("_env") in MULTI_AGENT:
         options["num_agents"] = len(by_agent(policy.action_space))
     elif name in PAIRED and isinstance(policy, PixelPolicy):
         options["pixels"] = policy.sight.frame[0]

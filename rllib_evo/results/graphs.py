@@ -151,13 +151,13 @@ def _agents(state: dict[str, Any]) -> list[_Agent]:
     match state["kind"]:
         case "mlp":
             return [_Deterministic(state)]
-        case "squad":
+        case "team":
             return [_Deterministic(state["actors"][agent]) for agent in by_agent(state["action_space"])]
         case "pixels":
             return [_Pixels(state)]
         case "meta":
             return [_Meta(state)]
-        case "team":
+        case "agents":
             own_spaces = (by_agent(state[f"{kind}_space"]).values() for kind in ("observation", "action"))
             agents = zip(*own_spaces, state["module_ids"], strict=True)
             return [_Recurrent(seen, acts, state["settings"], state["weights"][key]) for seen, acts, key in agents]

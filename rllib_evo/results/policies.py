@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
+from rllib_evo.acting.agents_policy import AgentsPolicy
 from rllib_evo.acting.meta_policy import MetaPolicy
 from rllib_evo.acting.pixel_policy import PixelPolicy
 from rllib_evo.acting.policy import MLPPolicy, Policy
-from rllib_evo.acting.squad_policy import SquadPolicy
 from rllib_evo.acting.team_policy import TeamPolicy
 from rllib_evo.algorithms.stock.policy import RLlibPolicy
 from rllib_evo.core import checkpoint
@@ -16,9 +16,9 @@ _KINDS: dict[str, Callable[..., Policy]] = {
     "mlp": MLPPolicy,
     "pixels": PixelPolicy,
     "rllib": RLlibPolicy,
-    "team": TeamPolicy,
+    "agents": AgentsPolicy,
     "meta": MetaPolicy,
-    "squad": SquadPolicy,
+    "team": TeamPolicy,
 }
 
 

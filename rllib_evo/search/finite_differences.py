@@ -31,7 +31,7 @@ def rank_weights(fitness: np.ndarray) -> np.ndarray:
     return (ranks[:, 0] - ranks[:, 1]) / fitness.size
 
 
-def elite_weights(fitness: np.ndarray, num_best: int) -> np.ndarray:
+def top_weights(fitness: np.ndarray, num_best: int) -> np.ndarray:
     """Each direction's weight in ARS (Mania, Guy & Recht 2018, arXiv 1803.07055).
 
     Only the `num_best` directions with the fittest individuals count, in units of their returns' spread.

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from rllib_evo.search.finite_differences import combine, direction, elite_weights, rank_weights
+from rllib_evo.search.finite_differences import combine, direction, rank_weights, top_weights
 
-RULES = [rank_weights, lambda fitness: elite_weights(fitness, len(fitness) // 2)]
+RULES = [rank_weights, lambda fitness: top_weights(fitness, len(fitness) // 2)]
 
 
 def test_rank_weights_by_hand():
@@ -13,7 +13,7 @@ def test_rank_weights_by_hand():
 
 def test_elite_weights_by_hand():
     # The best two directions have the returns 4, 0, 0 and 4, whose standard deviation is 2.
-    np.testing.assert_allclose(elite_weights(np.array([[4.0, 0.0], [3.0, -50.0], [0.0, 4.0]]), 2), [1, 0, -1])
+    np.testing.assert_allclose(top_weights(np.array([[4.0, 0.0], [3.0, -50.0], [0.0, 4.0]]), 2), [1, 0, -1])
 
 
 @pytest.mark.parametrize("rule", RULES)

@@ -38,7 +38,7 @@ _SAC_ONLY = (
     *("tau", "policy_delay", "initial_alpha", "alpha_lr", "critic_update_ratio", "replay_buffer_config"),
     "num_steps_sampled_before_learning_starts",
 )
-_PPO_ONLY = ("rollout_steps", "num_epochs", "clip_param", "lambda_", "entropy_coeff")
+_PPO_ONLY = ("minibatch_size", "num_epochs", "clip_param", "lambda_", "entropy_coeff")
 _PIXELS_ONLY = (
     *("visual", "source_data"),
     *(f"model_config.{key}" for key in ("frame_stack", "crop", "conv_width", "feature_size")),
@@ -90,7 +90,7 @@ class IDAPTConfig(Config):
     model_config: ModelSettings = MODEL
     gamma: Fraction = 0.99
     lr: NonNegative = 3e-4
-    train_batch_size: PositiveCount = 256
+    train_batch_size: PositiveCount | None = None
 
     tau: PositiveFraction = 0.01
     policy_delay: PositiveCount = 2
@@ -101,7 +101,7 @@ class IDAPTConfig(Config):
     num_steps_sampled_before_learning_starts: Count = 1000
     replay_buffer_config: ReplaySettings = {"capacity": 100_000}
 
-    rollout_steps: PositiveCount = 2000
+    minibatch_size: PositiveCount = 256
     num_epochs: PositiveCount = 10
     clip_param: Positive = 0.2
     lambda_: Fraction = 0.95
@@ -109,6 +109,10 @@ class IDAPTConfig(Config):
 
     dynamics: DynamicsSettings = DYNAMICS
     visual: VisualSettings = VISUAL
+
+    @property
+    def steps_per_batch(self) -> int:
+        return self.train_batch_size or (256 if self.rl_algorithm == "SAC" else 2000)
 
     def validate(self) -> None:
         super().validate()
@@ -119,7 +123,7 @@ class IDAPTConfig(Config):
                 )
         capacity, needed = (
             self.replay_buffer_config["capacity"],
-            max(self.train_batch_size, self.model_config["frame_stack"] + 2),
+            max(self.steps_per_batch, self.model_config["frame_stack"] + 2),
         )
         if self.rl_algorithm == "SAC" and capacity < needed:
             raise ConfigError(f"`replay_buffer_config.capacity` cannot be {capacity}: a batch needs at least {needed}.")

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.distributions import Bernoulli
 from torch.nn.functional import softplus
 
-from rllib_evo.acting.grounded import ActionTransform, Gaussian, scaled_inputs
+from rllib_evo.acting.grounded import ActionTransform, GaussianActor, scaled_inputs
 from rllib_evo.algorithms.idapt.design import Design
 from rllib_evo.learning.adam import Adam
 from rllib_evo.learning.episode_rows import starts
@@ -56,7 +56,7 @@ class DynamicsGrounding:
         settings, layout = self._settings, self._design.transform
         centre, scale = self._centre_and_scale[:, : layout.inputs]
         samples = in_training or settings["samples_after_grounding"]
-        gaussian = Gaussian(layout, to_numpy(self._ppo.parameters))
+        gaussian = GaussianActor(layout, to_numpy(self._ppo.parameters))
         return ActionTransform(
             gaussian, centre, scale, settings["form"], settings["strength"], settings["reach"], samples
         )
@@ -75,14 +75,14 @@ class DynamicsGrounding:
         rewards[starts(rows)] = to_numpy(-logits if settings["reward"] == "logit" else softplus(-logits))
         width = self._design.transform.inputs
         inputs = scaled_inputs(np.concatenate([features, rows["action"]], axis=1), centre[:width], scale[:width])
-        ppo = PPOSettings(settings["lr"], settings["gamma"], batch_size=settings["batch_size"], **_PPO)  # type: ignore[arg-type]
+        ppo = PPOSettings(settings["lr"], settings["gamma"], minibatch_size=settings["minibatch_size"], **_PPO)  # type: ignore[arg-type]
         self._ppo.learn(rows, inputs, draws, rewards, ppo, self._rng)
         accuracy = ((logits > 0).float().mean() + (target_logits <= 0).float().mean()) / 2
         return {"dynamics_discriminator_loss": loss, "dynamics_discriminator_accuracy": float(accuracy)}
 
     def _train_discriminator(self, grounded: Tensor, target: Tensor) -> float:
         settings, rng = self._settings, self._rng
-        size, count = settings["batch_size"], settings["discriminator_batches"]
+        size, count = settings["minibatch_size"], settings["discriminator_batches"]
         if count == "one_pass":
             batches = np.array_split(rng.permutation(len(grounded)), math.ceil(len(grounded) / size))
         else:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from ray.rllib.core import DEFAULT_MODULE_ID
 
-from rllib_evo.acting.grounded import Played
+from rllib_evo.acting.grounded import GroundedEpisode
 from rllib_evo.algorithms.idapt.config import IDAPTConfig
 from rllib_evo.algorithms.idapt.design import design_of
 from rllib_evo.algorithms.idapt.dynamics import DynamicsGrounding
@@ -75,7 +75,7 @@ class IDAPTLearner(Learner):
     def begin_grounding(self) -> None:
         self.dynamics.take_target_data(self._data["target"], self._features(self._data["target"]))
 
-    def train_transform(self, episodes: Sequence[Played]) -> dict[str, float]:
+    def train_transform(self, episodes: Sequence[GroundedEpisode]) -> dict[str, float]:
         return self.dynamics.learn(*joined(episodes, "rows", "features", "transform_draws"))
 
     def begin_policy_training(self) -> None:
@@ -83,7 +83,9 @@ class IDAPTLearner(Learner):
         self._data = {}
         self.clear_replay()
 
-    def train_policy(self, episodes: Sequence[Played], *, updates: int, trains_encoder: bool) -> dict[str, float]:
+    def train_policy(
+        self, episodes: Sequence[GroundedEpisode], *, updates: int, trains_encoder: bool
+    ) -> dict[str, float]:
         return self.rule.learn(episodes, updates=updates, trains_encoder=trains_encoder)
 
     @torch.no_grad()

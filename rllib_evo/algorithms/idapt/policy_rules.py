@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rllib_evo.acting.grounded import Played
+from rllib_evo.acting.grounded import GroundedEpisode
 from rllib_evo.algorithms.idapt.config import IDAPTConfig
 from rllib_evo.algorithms.idapt.design import Design
 from rllib_evo.learning import sac
@@ -21,7 +21,7 @@ from rllib_evo.learning.td3 import ActorTrainer, Critics
 from rllib_evo.models.pixels import Encoder, pictures, random_crops
 
 
-def joined(episodes: Sequence[Played], *names: str) -> list[np.ndarray]:
+def joined(episodes: Sequence[GroundedEpisode], *names: str) -> list[np.ndarray]:
     return [np.concatenate([getattr(episode, name) for episode in episodes]) for name in names]
 
 
@@ -33,11 +33,9 @@ class PPORule:
         self._ppo = GaussianPPO(design.actor, rng, hardware.device)
         self.parameters, self.get_state, self.set_state = self._ppo.parameters, self._ppo.get_state, self._ppo.set_state
 
-    def learn(self, episodes: Sequence[Played], *, updates: int, trains_encoder: bool) -> dict[str, float]:
+    def learn(self, episodes: Sequence[GroundedEpisode], *, updates: int, trains_encoder: bool) -> dict[str, float]:
         c = self._config
-        settings = PPOSettings(
-            c.lr, c.gamma, c.lambda_, c.clip_param, c.entropy_coeff, c.num_epochs, c.train_batch_size
-        )
+        settings = PPOSettings(c.lr, c.gamma, c.lambda_, c.clip_param, c.entropy_coeff, c.num_epochs, c.minibatch_size)
         rows, features, draws = joined(episodes, "rows", "features", "policy_draws")
         return {"policy_loss": self._ppo.learn(rows, features, draws, rows["reward"], settings, self._rng)}
 
@@ -65,12 +63,12 @@ class SACRule:
         self._encoder, self._encoder_adam = encoder, NetworkAdam(encoder) if encoder else None
         self._updates = 0
 
-    def learn(self, episodes: Sequence[Played], *, updates: int, trains_encoder: bool) -> dict[str, float]:
+    def learn(self, episodes: Sequence[GroundedEpisode], *, updates: int, trains_encoder: bool) -> dict[str, float]:
         config, losses = self._config, []
         self.replay.add(*joined(episodes, "rows"))
         depth = self._encoder.sight.depth if self._encoder else 1
-        for _ in range(updates if len(self.replay) >= config.train_batch_size else 0):
-            batch = self.replay.sample(config.train_batch_size, depth, self._rng)
+        for _ in range(updates if len(self.replay) >= config.steps_per_batch else 0):
+            batch = self.replay.sample(config.steps_per_batch, depth, self._rng)
             alpha = math.exp(self._temperature.parameters)
             losses.append(self._update_critics(batch, alpha))
             self._updates += 1

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from rllib_evo.acting.episodes import EpisodeSummary
-from rllib_evo.acting.grounded import Gaussian, Manner, Played, Player, Transform
+from rllib_evo.acting.grounded import GaussianActor, GroundedEpisode, GroundedPlayer, Manner, Transform
 from rllib_evo.algorithms.idapt.config import IDAPTConfig
 from rllib_evo.algorithms.idapt.design import Design, design_of
 from rllib_evo.algorithms.idapt.watching import Watched, grounding_error, paired_frames, watch
@@ -47,10 +47,12 @@ class IDAPTRunner(EnvRunner):
     def state_size(self) -> int:
         return np.size(self.env.reset(seed=0)[1][STATE]) if self._design.sight else 0
 
-    def gather(self, cast: Cast, domain: Domain, manner: Manner, steps: int, seed: int, *, once: bool) -> list[Played]:
+    def gather(
+        self, cast: Cast, domain: Domain, manner: Manner, steps: int, seed: int, *, once: bool
+    ) -> list[GroundedEpisode]:
         """Play exactly `steps`, or with `once` a single episode of no more."""
         env = self._blindfolded_target if domain == "target" else self._source
-        player, rng, episodes = self._player(cast, domain), np.random.default_rng(seed), list[Played]()
+        player, rng, episodes = self._player(cast, domain), np.random.default_rng(seed), list[GroundedEpisode]()
         while steps > 0 and not (once and episodes):
             episodes.append(player.play(env, draw_seeds(rng, 1)[0], manner, steps))
             steps -= max(1, episodes[-1].summary.length)  # a NaN at the reset must not make this spin
@@ -86,18 +88,18 @@ class IDAPTRunner(EnvRunner):
         player = self._player(Cast(self.module.get_state()), "target")  # bare, in whichever env
         return [player.play(self.env, seed, "greedy").summary for seed in seeds]
 
-    def _player(self, cast: Cast, domain: Domain) -> Player:
+    def _player(self, cast: Cast, domain: Domain) -> GroundedPlayer:
         device, is_grounded = self.hardware.device, domain == "grounded"
         load_weights(self.module.to(device), cast.policy)
         if is_grounded and cast.generator:
             load_weights(self._generator, cast.generator)
         redraw = self._redraw if is_grounded and cast.generator else None
-        actor = Gaussian(self._design.actor, cast.policy["actor"])
+        actor = GaussianActor(self._design.actor, cast.policy["actor"])
         transform, reads_state = (
             cast.transform if is_grounded else None,
             bool(self._design.sight) and domain != "target",
         )
-        return Player(actor, self.module.encoder, device, redraw, transform, reads_state)
+        return GroundedPlayer(actor, self.module.encoder, device, redraw, transform, reads_state)
 
     @torch.inference_mode()
     def _redraw(self, frame: np.ndarray) -> np.ndarray:

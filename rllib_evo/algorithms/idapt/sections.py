@@ -33,7 +33,7 @@ class DynamicsSettings(TypedDict):
 
     preset: Literal["auto", "stable", "original"]
     iterations: PositiveCount
-    rollout_steps: PositiveCount
+    train_batch_size: PositiveCount
     form: Literal["residual", "direct"]
     strength: Fraction
     reach: Positive | None
@@ -42,7 +42,7 @@ class DynamicsSettings(TypedDict):
     samples_after_grounding: bool | None
     gamma: Fraction | None
     lr: NonNegative | None
-    batch_size: PositiveCount | None
+    minibatch_size: PositiveCount | None
     reward: Literal["logit", "log_sigmoid"] | None
     sees_change: bool | None
     discriminator_hiddens: list[PositiveCount] | None
@@ -62,7 +62,7 @@ _STABLE_AND_ORIGINAL: dict[str, tuple[Any, Any]] = {
     "samples_after_grounding": (False, True),
     "gamma": (0.0, 0.99),
     "lr": (1e-3, 3e-5),
-    "batch_size": (256, 256),
+    "minibatch_size": (256, 256),
     "reward": ("logit", "log_sigmoid"),
     "sees_change": (True, False),
     "discriminator_hiddens": ([64, 64], [256, 256]),
@@ -74,9 +74,9 @@ _STABLE_AND_ORIGINAL: dict[str, tuple[Any, Any]] = {
     "penalty_slope": (0.0, 1.0),
     "target_rounds": ("latest", "all"),
 }
-_ORIGINAL_FOR_PIXELS = {"batch_size": 128, "discriminator_hiddens": [1024, 1024]}
+_ORIGINAL_FOR_PIXELS = {"minibatch_size": 128, "discriminator_hiddens": [1024, 1024]}
 DYNAMICS: Any = {
-    **{"preset": "auto", "iterations": 25, "rollout_steps": 2000, "form": "residual", "strength": 0.95},
+    **{"preset": "auto", "iterations": 25, "train_batch_size": 2000, "form": "residual", "strength": 0.95},
     **dict.fromkeys(_STABLE_AND_ORIGINAL),
 }
 

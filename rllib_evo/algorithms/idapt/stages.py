@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rllib_evo.acting.grounded import Manner, Played
+from rllib_evo.acting.grounded import GroundedEpisode, Manner
 from rllib_evo.algorithms.idapt import demonstrations
 from rllib_evo.algorithms.idapt.learner import IDAPTLearner
 from rllib_evo.algorithms.idapt.runner import Domain, IDAPTRunner
@@ -59,7 +59,7 @@ class Stages:
         if not done:
             self._call(IDAPTLearner.begin_grounding)
         if episodes := self._gather(
-            "grounded", "sampling", self._config.dynamics["rollout_steps"], trains_transform=True
+            "grounded", "sampling", self._config.dynamics["train_batch_size"], trains_transform=True
         ):
             self._run.latest |= self._call(IDAPTLearner.train_transform, episodes)
         return 1
@@ -73,7 +73,7 @@ class Stages:
         is_sac, before = config.rl_algorithm == "SAC", run.latest[counter]
         warm_up = config.num_steps_sampled_before_learning_starts if is_sac and not stage.round else 0
         manner: Manner = "random" if done < warm_up else "sampling"
-        steps = min(stage.budget - done, math.inf if is_sac else config.rollout_steps)
+        steps = min(stage.budget - done, math.inf if is_sac else config.steps_per_batch)
         episodes = self._gather("grounded", manner, int(steps), counter=counter, once=is_sac)
         played = int(run.latest[counter] - before)
         owed, paid = (int(max(0, at - warm_up) * config.critic_update_ratio) for at in (done + played, done))
@@ -99,7 +99,7 @@ class Stages:
         counter: str = "source_steps",
         once: bool = False,
         trains_transform: bool = False,
-    ) -> list[Played]:
+    ) -> list[GroundedEpisode]:
         """Spread `steps` over the runners, count them, and return the episodes that met no NaN."""
         run, cast = self._run, self._call(IDAPTLearner.cast, trains_transform=trains_transform)
         job = partial(IDAPTRunner.gather, cast=cast, domain=domain, manner=manner, once=once)

@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from rllib_evo.acting.episodes import EpisodeSummary
-from rllib_evo.acting.grounded import Player, Transform
+from rllib_evo.acting.grounded import GroundedPlayer, Transform
 from rllib_evo.acting.video import captioned, enlarged, mp4
 from rllib_evo.envs.filming import filming
 from rllib_evo.envs.info import NUMBERS
@@ -29,7 +29,9 @@ class Watched:
     video: bytes | None
 
 
-def watch(env: gym.Env[Any, Any], player: Player, seed: int, *, films: bool, captions: bool, keeps: bool) -> Watched:
+def watch(
+    env: gym.Env[Any, Any], player: GroundedPlayer, seed: int, *, films: bool, captions: bool, keeps: bool
+) -> Watched:
     """Play a greedy episode."""
     observations, rewards, frames = list[np.ndarray](), list[float](), list[np.ndarray]()
     pixels = is_pixels(env.observation_space)

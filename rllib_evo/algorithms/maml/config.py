@@ -9,7 +9,7 @@ import gymnasium as gym
 from pydantic import Field
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
-from rllib_evo.acting.adaptation import Rule
+from rllib_evo.acting.adaptation import AdaptationRule
 from rllib_evo.core.config import Config
 from rllib_evo.core.sections import MLPSettings
 from rllib_evo.core.translation import record_rename
@@ -157,11 +157,11 @@ class MAMLConfig(Config):
     def env_check(self) -> Callable[[Any], None] | None:
         return check_has_tasks if self.use_meta_env else None
 
-    def rule(self) -> Rule:
-        settings = {each.name: getattr(self, each.name) for each in fields(Rule)}
+    def rule(self) -> AdaptationRule:
+        settings = {each.name: getattr(self, each.name) for each in fields(AdaptationRule)}
         if self.rollout_fragment_length != "auto" and self.max_episode_steps is not None:
             settings["episodes_per_task"] *= math.ceil(self.rollout_fragment_length / self.max_episode_steps)
-        return Rule(**settings)
+        return AdaptationRule(**settings)
 
     def network_shape(self) -> dict[str, Any]:
         sizes = {f"model_config.{key}": value for key, value in self.model_config.items() if key in SHAPE}

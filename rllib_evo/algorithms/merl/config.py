@@ -13,8 +13,8 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env import INPUT_ENV_SPACES
 
-from rllib_evo.acting.squad import Sharing, Squad
-from rllib_evo.algorithms.merl.module import SquadModule
+from rllib_evo.acting.teams import Sharing, Squad
+from rllib_evo.algorithms.merl.module import TeamModule
 from rllib_evo.core.config import Config
 from rllib_evo.core.critic_config import CriticConfig
 from rllib_evo.core.environments import shared_source
@@ -54,7 +54,7 @@ _FLAGS = {
     "policy_ups_freq": "policy_delay",
     "popsize": "population_size",
     "pr": "prioritization",
-    "ps": "sharing",
+    "ps": "share_parameters",
     "rollsize": "num_learner_episodes",
     "test_gap": "generations_per_iteration",
     "use_gpu": "num_gpus_per_learner",
@@ -64,6 +64,7 @@ _FLAG_VALUES: dict[str, Callable[[Any], Any]] = {
     "hidden_size": lambda value: value if isinstance(value, list) else [value, value],
     "mut_distribution": lambda value: {"1": "gaussian", "2": "laplace", "3": "uniform"}.get(str(value), value),
     "policy_noise": lambda value: 0.2 * value if isinstance(value, bool) else value,
+    "ps": lambda value: {"none": False, "full": True}.get(str(value), value),
     "use_gpu": lambda value: int(value) if isinstance(value, bool) else value,
 }
 _OF_LEARNERS = (
@@ -98,7 +99,7 @@ class MERLConfig(CriticConfig):
     first_values = (*Config.first_values, "kaiming_init")
 
     model_config: MLPSettings = {"fcnet_hiddens": [64, 64], "fcnet_activation": "tanh"}
-    sharing: Sharing = "none"
+    share_parameters: Sharing = False
     """Agents that share an actor also share a critic, which can tell them apart only by their observations."""
     team_reward_fn: Callable[..., Any] | str | None = None
     """From a step's `rewards` and `infos`, both by agent, to the team's reward. It may be an import path."""
@@ -188,9 +189,9 @@ class MERLConfig(CriticConfig):
             )
         if size and self.teams_per_individual == 1 and self.credit != "leniency":
             notify("`credit` has no effect: `teams_per_individual` is 1.")
-        if size and self.teams_per_individual > 1 and self.sharing != "none":
+        if size and self.teams_per_individual > 1 and self.share_parameters:
             notify(
-                f"`teams_per_individual` only repeats the same episodes: with `sharing` {self.sharing}, an individual "
+                "`teams_per_individual` only repeats the same episodes: with `share_parameters`, an individual "
                 "is a whole team. Raise `episodes_per_team` instead."
             )
         if source := self.team_reward():
@@ -246,20 +247,26 @@ class MERLConfig(CriticConfig):
             tuple(map(gym.spaces.flatdim, by_agent(each).values())) for each in (observation_space, action_space)
         )
         are_alike = len(set(seen)) == len(set(done)) == 1
-        if self.sharing != "none" and not are_alike:
-            raise ValueError(f"`sharing` must be none, since its agents see {seen} numbers and act with {done}.")
+        if self.share_parameters and not are_alike:
+            raise ValueError(
+                f"`share_parameters` must be false, since its agents see {seen} numbers and act with {done}."
+            )
         return Squad(
-            seen, done, self.sharing, tuple(self.model_config["fcnet_hiddens"]), self.model_config["fcnet_activation"]
+            seen,
+            done,
+            self.share_parameters,
+            tuple(self.model_config["fcnet_hiddens"]),
+            self.model_config["fcnet_activation"],
         )
 
     def network_shape(self) -> dict[str, Any]:
-        names = ("model_config", "sharing", "population_size", "rl_algorithm", "actualize")
+        names = ("model_config", "share_parameters", "population_size", "rl_algorithm", "actualize")
         return {name: getattr(self, name) for name in (*names, "critic_activation", "critic_layer_norm")}
 
     def get_default_rl_module_spec(self) -> RLModuleSpec:
-        return RLModuleSpec(SquadModule)
+        return RLModuleSpec(TeamModule)
 
     def get_multi_rl_module_spec(self, *, spaces: Mapping[str, Any], **details: Any) -> MultiRLModuleSpec:
         both = spaces[INPUT_ENV_SPACES]
-        spec = RLModuleSpec(SquadModule, *both, model_config={"squad": asdict(self.squad(*both))})
+        spec = RLModuleSpec(TeamModule, *both, model_config={"squad": asdict(self.squad(*both))})
         return MultiRLModuleSpec(rl_module_specs={DEFAULT_MODULE_ID: spec})

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from ray.rllib.core import DEFAULT_MODULE_ID
 
-from rllib_evo.acting.squad import Squad
+from rllib_evo.acting.teams import Squad
 from rllib_evo.algorithms.merl.config import WARM_UP_BATCHES, MERLConfig
 from rllib_evo.algorithms.merl.rules import RULES
 from rllib_evo.core.learner import Learner

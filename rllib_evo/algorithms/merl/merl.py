@@ -8,9 +8,9 @@ import numpy as np
 from ray.rllib.core import DEFAULT_MODULE_ID
 
 from rllib_evo.acting.episodes import EpisodeSummary, mean_return
-from rllib_evo.acting.squad import Exploration, Role, Squad, Teams
-from rllib_evo.acting.squad_episodes import Rollouts
-from rllib_evo.acting.squad_policy import SquadPolicy
+from rllib_evo.acting.team_episodes import Rollouts
+from rllib_evo.acting.team_policy import TeamPolicy
+from rllib_evo.acting.teams import Exploration, Role, Squad, Teams
 from rllib_evo.algorithms.merl.config import MERLConfig
 from rllib_evo.algorithms.merl.learner import MERLLearner
 from rllib_evo.algorithms.merl.rules import new_genome
@@ -150,7 +150,7 @@ class MERL(Algorithm):
         self._learner_episodes += scored[-1] if self.config.num_learner_episodes else []
         return scored[0]
 
-    def published_policy(self) -> SquadPolicy:
+    def published_policy(self) -> TeamPolicy:
         env, squad, actors = self.env_creator, self._squad, {}
         names, spaces = list(by_agent(env.action_space)), (by_agent(env.observation_space), by_agent(env.action_space))
         for role, genome in zip(squad.roles, self._published(), strict=True):
@@ -162,7 +162,7 @@ class MERL(Algorithm):
                     "activation": squad.activation,
                     "genome": genome[role.layout.with_outputs(head)],
                 }
-        return SquadPolicy(env.observation_space, env.action_space, actors, self.config.team_reward())
+        return TeamPolicy(env.observation_space, env.action_space, actors, self.config.team_reward())
 
     def adopt_weights(self) -> None:
         self.champions, size = self._published(), self.config.population_size

@@ -6,13 +6,13 @@ import torch
 from ray.rllib.core.columns import Columns
 from torch import nn
 
-from rllib_evo.acting.squad import Squad
+from rllib_evo.acting.teams import Squad
 from rllib_evo.envs.agent_spaces import by_agent
 from rllib_evo.learning.mlp import MLP
 from rllib_evo.models.module import Module
 
 
-class SquadModule(Module):
+class TeamModule(Module):
     """Maps a dict of flat observations by agent to their actions, in [-1, 1]."""
 
     def setup(self) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rllib_evo.acting.squad import Role, Squad
+from rllib_evo.acting.teams import Role, Squad
 from rllib_evo.algorithms.merl.config import MERLConfig
 from rllib_evo.learning import sac
 from rllib_evo.learning.hardware import Hardware, assign, to_numpy

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from rllib_evo.acting.episodes import EpisodeSummary
-from rllib_evo.acting.squad import Exploration
-from rllib_evo.acting.squad_episodes import Rollouts, play_teams
+from rllib_evo.acting.team_episodes import Rollouts, play_teams
+from rllib_evo.acting.teams import Exploration
 from rllib_evo.algorithms.merl.config import MERLConfig
 from rllib_evo.core.env_runner import EnvRunner
 from rllib_evo.envs.agent_spaces import by_agent

@@ -7,7 +7,7 @@ import numpy as np
 
 from rllib_evo.algorithms.policy_search.mirrored import MirroredConfig, MirroredSearch
 from rllib_evo.core.sections import MLPSettings
-from rllib_evo.search.finite_differences import elite_weights
+from rllib_evo.search.finite_differences import top_weights
 from rllib_evo.settings import NonNegative, Positive, PositiveCount
 
 
@@ -38,7 +38,7 @@ class ARS(MirroredSearch):
 
     def weigh(self, fitness: np.ndarray) -> np.ndarray:
         size = self.config.population_size
-        return elite_weights(fitness, math.ceil(len(fitness) * (self.config.num_elites or size / 2) / size))
+        return top_weights(fitness, math.ceil(len(fitness) * (self.config.num_elites or size / 2) / size))
 
     def ascend(self, direction: np.ndarray) -> None:
         self._genome = self._genome + self.config.lr * direction

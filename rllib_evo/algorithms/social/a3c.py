@@ -2,19 +2,19 @@
 
 from typing import Literal
 
-from rllib_evo.algorithms.social.config import ActorCriticConfig, ModelSettings
-from rllib_evo.algorithms.social.trainer import ActorCritic
+from rllib_evo.algorithms.social.config import ModelSettings, PolicyGradientConfig
+from rllib_evo.algorithms.social.trainer import PolicyGradient
 from rllib_evo.settings import NonNegative
 
 
-class A3CConfig(ActorCriticConfig):
+class A3CConfig(PolicyGradientConfig):
     """Settings for `A3C`."""
 
     algorithm_name = "A3C"
-    without_effect = ActorCriticConfig.without_effect | {"train_batch_size": "each fragment gives one gradient"}
+    without_effect = PolicyGradientConfig.without_effect | {"train_batch_size": "each fragment gives one gradient"}
 
     model_config: ModelSettings = {
-        **ActorCriticConfig.model_config,
+        **PolicyGradientConfig.model_config,
         "fcnet_hiddens": [64, 64],
         "use_lstm": False,
         "vf_share_layers": False,
@@ -23,7 +23,7 @@ class A3CConfig(ActorCriticConfig):
     lr: NonNegative = 1e-3
 
 
-class A3C(ActorCritic):
+class A3C(PolicyGradient):
     """Runners send policy gradients, which are applied as they come."""
 
     config_class = A3CConfig

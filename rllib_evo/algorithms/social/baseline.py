@@ -3,8 +3,8 @@
 import math
 from typing import Any, ClassVar
 
-from rllib_evo.algorithms.social.config import ActorCriticConfig
-from rllib_evo.algorithms.social.trainer import ActorCritic
+from rllib_evo.algorithms.social.config import PolicyGradientConfig
+from rllib_evo.algorithms.social.trainer import PolicyGradient
 from rllib_evo.envs.social.outcomes import SOCIAL_METRICS
 from rllib_evo.settings import ConfigError, Count, NonNegative, Positive, PositiveCount
 
@@ -16,11 +16,11 @@ _USED_BY = {
 }
 
 
-class SocialBaselineConfig(ActorCriticConfig):
+class SocialBaselineConfig(PolicyGradientConfig):
     """Settings for `SocialBaseline`."""
 
     algorithm_name = "SocialBaseline"
-    aliases = ActorCriticConfig.aliases | {"algorithm": "rl_algorithm", "ppo_sgd_minibatch_size": "minibatch_size"}
+    aliases = PolicyGradientConfig.aliases | {"algorithm": "rl_algorithm", "ppo_sgd_minibatch_size": "minibatch_size"}
 
     train_batch_size: PositiveCount | None = None
     """In env steps, rounded up to whole fragments. None is one fragment from each runner."""
@@ -71,12 +71,12 @@ class SocialBaselineConfig(ActorCriticConfig):
         return super().settings_unused() | dict.fromkeys(unused, f"`rl_algorithm` is {self.rl_algorithm}")
 
 
-class SocialBaseline(ActorCritic):
+class SocialBaseline(PolicyGradient):
     """Each agent learns from its own reward alone, by PPO, A3C or IMPALA."""
 
     config_class = SocialBaselineConfig
     result_prefix = "social"
-    figure_names: ClassVar[tuple[str, ...]] = (*SOCIAL_METRICS, *ActorCritic.figure_names, "kl", "kl_coeff")
+    figure_names: ClassVar[tuple[str, ...]] = (*SOCIAL_METRICS, *PolicyGradient.figure_names, "kl", "kl_coeff")
 
     def figures(self, result: dict[str, Any]) -> dict[str, float]:
         outcomes = result["env_runners"]["info_final"]

@@ -58,7 +58,7 @@ class ModelSettings(MLPSettings):
     vf_share_layers: bool
 
 
-class ActorCriticConfig(Config):
+class PolicyGradientConfig(Config):
     module_class: ClassVar[type[BaselineModule]] = BaselineModule
     schedules: ClassVar[tuple[str, ...]] = ("lr",)
     """Each has the settings NAME_schedule_steps and NAME_schedule_weights."""
@@ -209,7 +209,7 @@ class ActorCriticConfig(Config):
         return settings
 
     def network_shape(self) -> dict[str, Any]:
-        settings = ActorCriticConfig.model_settings(self, gym.Space())
+        settings = PolicyGradientConfig.model_settings(self, gym.Space())
         given = self.model_config["custom_model"]
         encoder = getattr(given, "__name__", given) if settings["encoder"] else None
         sizes = {f"model_config.{key}": settings[key] for key in PUBLISHED}

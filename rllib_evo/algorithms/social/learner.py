@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Figures = dict[str, float]
 
 
-class ActorCriticLearner(Learner):
+class PolicyGradientLearner(Learner):
     """Each method takes its data by module id, and returns its figures' means over the networks."""
 
     config: "SocialBaselineConfig"  # or, for `apply_a3c_gradients`, any of the family's

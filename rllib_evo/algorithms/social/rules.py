@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 from torch.distributions import kl_divergence
 
-from rllib_evo.algorithms.social.config import ActorCriticConfig
+from rllib_evo.algorithms.social.config import PolicyGradientConfig
 from rllib_evo.learning.advantages import generalised_advantages, vtrace
 from rllib_evo.learning.policy_gradient import action_distribution, clipped_policy_loss, clipped_value_loss
 
@@ -39,7 +39,7 @@ class A3CRule:
 
     sums_over_steps: ClassVar[bool] = True
 
-    def __init__(self, config: ActorCriticConfig) -> None:
+    def __init__(self, config: PolicyGradientConfig) -> None:
         self.config = config
 
     def targets(self, steps: Steps, log_ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from rllib_evo.acting.agents import play_together
 from rllib_evo.acting.episodes import EpisodeSummary
-from rllib_evo.acting.team import play_together
-from rllib_evo.algorithms.social.config import ActorCriticConfig
+from rllib_evo.algorithms.social.config import PolicyGradientConfig
 from rllib_evo.algorithms.social.objective import Objective
 from rllib_evo.algorithms.social.rules import A3CRule
 from rllib_evo.algorithms.social.sampler import Fragment, Sampler
@@ -35,10 +35,10 @@ def by_module(fragments: Sequence[Fragment], module_ids: Sequence[str]) -> dict[
     return {module_id: each[0] if len(each) == 1 else joined(each) for module_id, each in parts.items()}
 
 
-class ActorCriticRunner(EnvRunner):
+class PolicyGradientRunner(EnvRunner):
     """Its open episodes carry on between jobs. A runner that is restarted begins new ones."""
 
-    config: ActorCriticConfig
+    config: PolicyGradientConfig
     _saved_episodes: dict[str, Any] | None = None
     _sampler: Sampler | None = None
 

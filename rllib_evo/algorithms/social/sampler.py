@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from rllib_evo.acting.team import Decision, Player
+from rllib_evo.acting.agents import Decision, Player
 from rllib_evo.algorithms.social.incentives import ABSENT, Incentive
 from rllib_evo.core.seeding import draw_seeds
 from rllib_evo.envs.agent_spaces import Agent

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
+from rllib_evo.acting.agents_policy import AgentsPolicy
 from rllib_evo.acting.episodes import EpisodeSummary
-from rllib_evo.acting.team_policy import TeamPolicy
-from rllib_evo.algorithms.social.config import ActorCriticConfig
-from rllib_evo.algorithms.social.learner import ActorCriticLearner
-from rllib_evo.algorithms.social.runner import ActorCriticRunner, Weights, by_module
+from rllib_evo.algorithms.social.config import PolicyGradientConfig
+from rllib_evo.algorithms.social.learner import PolicyGradientLearner
+from rllib_evo.algorithms.social.runner import PolicyGradientRunner, Weights, by_module
 from rllib_evo.algorithms.social.sampler import Fragment
 from rllib_evo.core.algorithm import Algorithm
 from rllib_evo.core.dispatcher import Job
@@ -21,33 +21,33 @@ if TYPE_CHECKING:
 _REPORT = "report"
 
 
-class ActorCritic(Algorithm):
-    runner_class = ActorCriticRunner
-    learner_class = ActorCriticLearner
+class PolicyGradient(Algorithm):
+    runner_class = PolicyGradientRunner
+    learner_class = PolicyGradientLearner
     figure_names: ClassVar[tuple[str, ...]] = ("policy_loss", "vf_loss", "entropy", "grad_norm", "lr")
 
-    config: ActorCriticConfig
+    config: PolicyGradientConfig
 
     def training_step(self) -> None:
         {"PPO": self._ppo_step, "A3C": self._a3c_step, "IMPALA": self._impala_step}[self.config.rl_algorithm]()
 
     def _ppo_step(self) -> None:
         """Sample a whole batch with the current weights, then make several passes over it."""
-        jobs = [self._job(ActorCriticRunner.collect) for _ in range(self._fragments_per_batch)]
-        self._learn(ActorCriticLearner.learn_by_ppo, self.dispatcher.map(jobs))
+        jobs = [self._job(PolicyGradientRunner.collect) for _ in range(self._fragments_per_batch)]
+        self._learn(PolicyGradientLearner.learn_by_ppo, self.dispatcher.map(jobs))
 
     def _a3c_step(self) -> None:
         """Apply the gradient of whichever runner is ready first, however old its weights are."""
-        fragment, gradients = self._next_result(ActorCriticRunner.compute_gradients)
-        self.record(**self.learner.call(ActorCriticLearner.apply_a3c_gradients, gradients, self._lr))
+        fragment, gradients = self._next_result(PolicyGradientRunner.compute_gradients)
+        self.record(**self.learner.call(PolicyGradientLearner.apply_a3c_gradients, gradients, self._lr))
         self._count(fragment)
 
     def _impala_step(self) -> None:
         """Make one pass over the fragments that come first, while the runners sample on."""
-        fragments = [self._next_result(ActorCriticRunner.collect) for _ in range(self._fragments_per_batch)]
+        fragments = [self._next_result(PolicyGradientRunner.collect) for _ in range(self._fragments_per_batch)]
         if self.config.num_env_runners:
-            self._fill_runners(ActorCriticRunner.collect)
-        self._learn(ActorCriticLearner.learn_by_impala, fragments)
+            self._fill_runners(PolicyGradientRunner.collect)
+        self._learn(PolicyGradientLearner.learn_by_impala, fragments)
 
     def _learn(self, method: Callable[..., dict[str, float]], fragments: list[Fragment]) -> None:
         batches = by_module(fragments, self.config.module_ids(self.env_creator.action_space))
@@ -77,7 +77,7 @@ class ActorCritic(Algorithm):
         self.count_outcomes(fragment.episodes_were_valid)
 
     def _weights(self) -> Weights:
-        return self.learner.call(ActorCriticLearner.get_weights)
+        return self.learner.call(PolicyGradientLearner.get_weights)
 
     @property
     def _lr(self) -> float:
@@ -100,21 +100,21 @@ class ActorCritic(Algorithm):
 
     def play_published(self, seeds: list[int]) -> list[EpisodeSummary]:
         """Training results that arrive meanwhile are kept for the next iteration."""
-        self.dispatcher.submit(partial(ActorCriticRunner.score, weights=self._weights(), seeds=seeds), _REPORT)
+        self.dispatcher.submit(partial(PolicyGradientRunner.score, weights=self._weights(), seeds=seeds), _REPORT)
         while True:
             for tag, result in self.dispatcher.collect(wait=True):
                 if tag == _REPORT:
                     return cast(list[EpisodeSummary], result)
                 self._arrived.append(result)
 
-    def published_policy(self) -> TeamPolicy:
+    def published_policy(self) -> AgentsPolicy:
         config, env = self.config, self.env_creator
         weights = {
             module_id: {name.removeprefix("network."): array for name, array in arrays.items()}
             for module_id, arrays in self._weights().items()
         }
         settings, module_ids = config.model_settings(env.action_space), config.module_ids(env.action_space)
-        return TeamPolicy(env.observation_space, env.action_space, settings, module_ids, weights)
+        return AgentsPolicy(env.observation_space, env.action_space, settings, module_ids, weights)
 
     def adopt_weights(self) -> None:
         self.dispatcher.forget()

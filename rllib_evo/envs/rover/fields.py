@@ -11,7 +11,10 @@ from rllib_evo.envs.rover.options import Options
 
 class Fields(EnvBatch):
     def __init__(self, options: Options, size: int, max_episode_steps: int | None = None) -> None:
-        self._options, self._horizon = options, min(options.horizon, max_episode_steps or options.horizon)
+        self._options, self._episode_length = (
+            options,
+            min(options.episode_length, max_episode_steps or options.episode_length),
+        )
         self.rules = kernels.Rules(
             options.coupling,
             float(options.radius),
@@ -20,7 +23,7 @@ class Fields(EnvBatch):
             local_weight=float(options.reward != "global"),
             global_weight=kernels.GLOBAL_PAYMENT * (options.reward != "local"),
         )
-        rovers, pois = (size, options.num_rovers), (size, options.num_pois)
+        rovers, pois = (size, options.num_agents), (size, options.num_pois)
         observations = np.zeros((*rovers, kernels.OBSERVATION_SIZE), np.float32)
         places = np.zeros((*rovers, 2)), np.zeros(rovers), np.zeros(rovers), np.zeros((*pois, 2))
         self.state = kernels.State(*places, np.zeros(pois, bool), observations)
@@ -43,7 +46,7 @@ class Fields(EnvBatch):
         kernels.step(self.state, self.rules, np.flatnonzero(is_running), joint, rewards)
         self._times += is_running
         all_observed = is_running & ~self.state.remaining.any(1)
-        is_over = all_observed | (is_running & (self._times >= self._horizon))
+        is_over = all_observed | (is_running & (self._times >= self._episode_length))
         self.present[is_over] = False
         self.team_rewards[:] = before - self.state.remaining.mean(1)
         return Step(acted, rewards, rewards, acted & all_observed[:, None])

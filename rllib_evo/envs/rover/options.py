@@ -15,12 +15,12 @@ _SMALLEST_FIELD = 9
 
 
 class Options(Section):
-    num_rovers: PositiveCount = 8
+    num_agents: PositiveCount = 8
     coupling: PositiveCount = 4
     num_pois: PositiveCount = 4
     field_size: PositiveCount = 20
     radius: Positive = 3.0
-    horizon: PositiveCount = 50
+    episode_length: PositiveCount = 50
     sensor: Literal["closest", "density"] = "closest"
     reward: Literal["local", "global", "mixed"] = "local"
     rover_positions: Points | None = None
@@ -30,7 +30,7 @@ class Options(Section):
     def start(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Return the rovers, about the middle, and the points of interest: left, right, above or below, and so on."""
         size, spread = self.field_size, int(self.field_size / (2 * math.sqrt(10)))
-        rovers = size // 2 + rng.integers(-spread, spread + 1, (self.num_rovers, 2))
+        rovers = size // 2 + rng.integers(-spread, spread + 1, (self.num_agents, 2))
         low, high = (size - 1) // 2 - spread - 2, (size - 1) // 2 + spread + 2
         before, within, after = (0, low), (low, high + 1), (high + 1, size)
         sides = [[(before, (0, size))], [(after, (0, size))], [(within, before), (within, after)]]
@@ -41,13 +41,13 @@ class Options(Section):
 
 def options_from(given: Mapping[str, Any]) -> Options:
     options = Options.given(dict(given))
-    for count, name in (("num_rovers", "rover_positions"), ("num_pois", "poi_positions")):
+    for count, name in (("num_agents", "rover_positions"), ("num_pois", "poi_positions")):
         if (points := getattr(options, name)) is not None:
             if not points or given.get(count, len(points)) != len(points):
                 raise ConfigError(f"`{name}` has {len(points)} points, but `{count}` is {getattr(options, count)}.")
             options = options.model_copy(update={count: len(points)})
-    if options.coupling > options.num_rovers:
-        raise ConfigError(f"`coupling` ({options.coupling}) cannot be above `num_rovers` ({options.num_rovers}).")
+    if options.coupling > options.num_agents:
+        raise ConfigError(f"`coupling` ({options.coupling}) cannot be above `num_agents` ({options.num_agents}).")
     if options.poi_positions is None and options.field_size < _SMALLEST_FIELD:
         raise ConfigError(f"`field_size` cannot be {options.field_size}: it should be at least {_SMALLEST_FIELD}.")
     return options

@@ -22,9 +22,9 @@ class RoverDomain(ParallelEnv):
 
     def __init__(self, options: Options) -> None:
         self._options, self.field, self.render_mode = options, Fields(options, size=1), options.render_mode
-        self.possible_agents = [f"rover-{index}" for index in range(options.num_rovers)]
+        self.possible_agents = [f"rover-{index}" for index in range(options.num_agents)]
         self.agents: list[str] = []
-        high = np.array([options.num_rovers, *[1] * (OBSERVATION_SIZE - 1)], np.float32)
+        high = np.array([options.num_agents, *[1] * (OBSERVATION_SIZE - 1)], np.float32)
         self.observation_spaces = {agent: Box(-1, high) for agent in self.possible_agents}
         self.action_spaces = {agent: Box(-1, 1, (2,), np.float32) for agent in self.possible_agents}
         self._rng = np.random.default_rng()

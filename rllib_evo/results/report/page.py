@@ -17,7 +17,7 @@ from rllib_evo.core.episode_metrics import STEPS
 from rllib_evo.results.report.charts import MOST_COLOURED, Chart, family_charts, learning_curves
 from rllib_evo.results.report.drawing import colour_of, picture
 from rllib_evo.results.report.groups import Group, differing, grouped, text_of
-from rllib_evo.results.report.logs import SECONDS, STEPS, read_trials
+from rllib_evo.results.report.logs import SECONDS, read_trials
 from rllib_evo.results.report.statistics import FEWEST_SEEDS, RESAMPLES
 from rllib_evo.version import VERSION
 

@@ -10,7 +10,7 @@ import torch
 from support import learner_of, tiny_config
 from toy_pairs import PIXELS
 
-from rllib_evo.acting.grounded import ActionTransform, Gaussian, Player
+from rllib_evo.acting.grounded import ActionTransform, GaussianActor, GroundedPlayer
 from rllib_evo.algorithms.idapt.design import design_of
 from rllib_evo.algorithms.idapt.dynamics import DynamicsGrounding
 from rllib_evo.algorithms.idapt.watching import grounding_error
@@ -23,7 +23,7 @@ from rllib_evo.learning.mlp import MLP
 
 def any_gaussian(inputs):
     layout = GaussianLayout(inputs, (8,), 2)
-    return Gaussian(layout, 3 * layout.initial_parameters(np.random.default_rng(inputs)))
+    return GaussianActor(layout, 3 * layout.initial_parameters(np.random.default_rng(inputs)))
 
 
 def any_transform(form="residual", strength=0.95):
@@ -34,7 +34,7 @@ def rotate(features, action, rng):
     return np.array([-action[1], action[0]]), np.zeros(2)
 
 
-BARE = Player(any_gaussian(4))
+BARE = GroundedPlayer(any_gaussian(4))
 
 
 @pytest.mark.parametrize("form", ["residual", "direct"])
@@ -58,13 +58,21 @@ def test_with_the_true_transform_it_is_the_target_and_holds_the_policys_own_acti
 
 def test_the_grounding_error_of_a_mujoco_model_with_itself_is_only_rounding():
     env, layout = gym.make("HalfCheetahHard", max_episode_steps=20), GaussianLayout(17, (8,), 6)
-    rows = Player(Gaussian(layout, layout.initial_parameters(np.random.default_rng(0)))).play(env, 0, "random").rows
+    rows = (
+        GroundedPlayer(GaussianActor(layout, layout.initial_parameters(np.random.default_rng(0))))
+        .play(env, 0, "random")
+        .rows
+    )
     assert grounding_error(env, lambda f, a, rng: (0.9 * a, ()), rows) > 100
 
 
 def test_a_mujoco_model_whose_observations_a_wrapper_extends_has_no_grounding_error():
     env, layout = gym.wrappers.TimeAwareObservation(gym.make("InvertedPendulum-v5")), GaussianLayout(5, (8,), 1)
-    rows = Player(Gaussian(layout, layout.initial_parameters(np.random.default_rng(0)))).play(env, 0, "random").rows
+    rows = (
+        GroundedPlayer(GaussianActor(layout, layout.initial_parameters(np.random.default_rng(0))))
+        .play(env, 0, "random")
+        .rows
+    )
     assert np.isnan(grounding_error(env, lambda f, a, rng: (a, ()), rows))
 
 

@@ -268,7 +268,7 @@ def test_collection_is_spread_over_runners_and_still_exact(build):
 @pytest.mark.slow
 def test_ppo_learns_within_an_action_box_that_is_not_the_unit_one(build):
     pair = {"source_env": "toy_pairs.OneStep", "target_env": "toy_pairs.OneStep", "baseline": "no_transfer"}
-    algorithm = build("IDAPT/PPO", **pair, initial_steps=3000, rollout_steps=100)
+    algorithm = build("IDAPT/PPO", **pair, initial_steps=3000, train_batch_size=100)
     *_, last = stages(algorithm)
     assert last["target_return"] > -0.2  # from -1.5
 

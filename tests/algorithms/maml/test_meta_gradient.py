@@ -11,7 +11,7 @@ from toy_tasks import Levers
 
 from rllib_evo import MAMLConfig
 from rllib_evo.acting.adaptation import Adapter
-from rllib_evo.acting.task_episodes import Played
+from rllib_evo.acting.task_episodes import TaskEpisode
 from rllib_evo.algorithms.maml.learner import MetaObjective
 from rllib_evo.envs.meta.copies import copies_of
 from rllib_evo.envs.meta.tasks import draw_tasks
@@ -151,7 +151,9 @@ def test_advantages_stop_at_the_end_of_each_episode():
     problem = Problem(baseline="learned", gamma=0.5, lambda_=0.5, standardize_advantages=False)
     parameters = np.zeros(len(problem.start))
     parameters[-3] = 1  # the value's last bias: every state is worth one unit
-    episodes = [Played(None, np.zeros((len(r), 2)), np.zeros((len(r), 2)), np.array(r)) for r in ([1.0, 2.0], [4.0])]
+    episodes = [
+        TaskEpisode(None, np.zeros((len(r), 2)), np.zeros((len(r), 2)), np.array(r)) for r in ([1.0, 2.0], [4.0])
+    ]
     value = np.sqrt((2**2 + 2**2 + 4**2) / 3)  # the root mean square of the discounted returns
     expected = [(1 + 0.5 * value - value) + 0.25 * (2 - value), 2 - value, 4 - value]
     np.testing.assert_allclose(problem.adapter.batch(parameters, episodes)["advantages"], expected, rtol=1e-6)

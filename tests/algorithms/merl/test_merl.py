@@ -33,7 +33,11 @@ def test_the_authors_flags_keep_their_meaning():
     expected |= {"experience_filter": None, "target_noise": 0.2, "mutation_noise": "laplace", "credit": "min"}
     expected |= {"model_config": {"fcnet_hiddens": [256, 256], "fcnet_activation": "tanh"}, "num_report_episodes": 7}
     expected |= {"critic_update_ratio": 1, "prioritization": 0.1, "train_batch_size": 512, "kaiming_init": True}
-    expected |= {"replay_buffer_config": {"capacity": 100_000}, "generations_per_iteration": 4, "sharing": "trunk"}
+    expected |= {
+        "replay_buffer_config": {"capacity": 100_000},
+        "generations_per_iteration": 4,
+        "share_parameters": "trunk",
+    }
     expected |= {"target_noise_clip": 0.4, "policy_delay": 3, "population_size": 12, "frames": 2}
     settings = MERLConfig.resolved(flags).settings()
     assert {key: settings[key] for key in expected} == expected
@@ -54,7 +58,7 @@ def test_the_authors_flags_keep_their_meaning():
         ({"team_reward_fn": lambda rewards: 0}, "`team_reward_fn` should take two arguments"),
         ({"observation_space": Dict(curr_obs=Box(0, 1), speed=Box(0, 1)), "action_space": Box(0, 1)}, "`curr_obs`"),
         ({"env": "toy_teams.Meeting"}, "For `a`: The action space must be a Box"),
-        ({"env_config": {"sizes": [1, 2]}, "sharing": "trunk"}, "`sharing` must be none"),
+        ({"env_config": {"sizes": [1, 2]}, "share_parameters": "trunk"}, "`share_parameters` must be false"),
     ],
 )
 def test_settings_that_cannot_work_together_are_refused_by_name(settings, message):
@@ -153,7 +157,9 @@ def test_the_filter_spares_the_learners_frames(build):
 @pytest.mark.parametrize("migration", [True, False])
 def test_an_optimal_learner_is_champion_within_two_generations_only_if_it_migrates(build, scheme, migration):
     settings = {"model_config": {"fcnet_hiddens": []}, "critic_update_ratio": 0, "generations_per_iteration": 2}
-    algorithm = build("MERL", **settings, sharing="trunk", scheme=scheme, migration=migration, episodes_per_team=10)
+    algorithm = build(
+        "MERL", **settings, share_parameters="trunk", scheme=scheme, migration=migration, episodes_per_team=10
+    )
     optimal = np.array([0.95, -0.95, 0, 0], np.float32)  # a head for each agent
     learner_of(algorithm).set_team([optimal])
     figures = algorithm.train()["merl"]
@@ -177,17 +183,28 @@ def test_each_population_credits_its_own_member_of_a_team(build):
     "settings",
     [
         {"teams_per_individual": 2, "credit": "mean", "scheme": "multipoint", "num_blends": 1},
-        {"sharing": "full", "actualize": True, "prioritization": 0.25, "experience_filter": 1, "kaiming_init": True},
+        {
+            "share_parameters": True,
+            "actualize": True,
+            "prioritization": 0.25,
+            "experience_filter": 1,
+            "kaiming_init": True,
+        },
         {
             "rl_algorithm": "SAC",
-            "sharing": "trunk",
+            "share_parameters": "trunk",
             "team_reward_fn": "toy_teams.worst_reward",
             "num_gpus_per_learner": 1,
         },
         {"rl_algorithm": "MADDPG", "env_config": {"sizes": [1, 2], "leaves_at": 2, "poisoned_share": 0.2}},
         {"num_learner_episodes": 0, "lr": 1e-3, "train_batch_size": 128, "critic_update_ratio": 0.02},
         {"env": "Pendulum-v1", "max_episode_steps": 5, "population_size": 0, "episodes_per_team": 10},
-        {"env": "rover_env", "sharing": "trunk", "env_config": {"coupling": 1, "radius": 5}, "max_episode_steps": 8},
+        {
+            "env": "rover_env",
+            "share_parameters": "trunk",
+            "env_config": {"coupling": 1, "radius": 5},
+            "max_episode_steps": 8,
+        },
     ],
 )
 @pytest.mark.filterwarnings("ignore:The Learner was given a GPU")

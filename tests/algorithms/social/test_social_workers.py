@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import ray
 
-from rllib_evo.algorithms.social.learner import ActorCriticLearner
+from rllib_evo.algorithms.social.learner import PolicyGradientLearner
 from rllib_evo.core import ray_private
 
 pytestmark = pytest.mark.slow
@@ -28,8 +28,8 @@ def test_ppo_trains_the_same_with_a_remote_runner_and_learner(build, tmp_path):
 def test_a_slow_runner_holds_nobody_up(rule, method, build, monkeypatch):
     """The slow runner needs 3.6 s for a fragment. In lockstep, 40 updates would take over a minute."""
     algorithm = build(f"MOA/{rule}", env="toy_teams.RLlibMeeting", env_config={"delays": {2: 0.2}}, num_env_runners=2)
-    times, update = [], getattr(ActorCriticLearner, method)
-    monkeypatch.setattr(ActorCriticLearner, method, lambda *given: times.append(time.monotonic()) or update(*given))
+    times, update = [], getattr(PolicyGradientLearner, method)
+    monkeypatch.setattr(PolicyGradientLearner, method, lambda *given: times.append(time.monotonic()) or update(*given))
     while len(times) < 40:
         algorithm.training_step()
     assert times[-1] - times[0] < 25

@@ -31,7 +31,7 @@ def test_it_is_a_parallel_env_that_keeps_to_its_spaces_and_renders():
 
 @pytest.mark.parametrize(("near", "share"), [(2, 0), (3, 0.5)])
 def test_a_point_counts_only_with_enough_rovers_near_it_and_is_paid_once(near, share):
-    env, _ = scene([[0, 3]] * near + [[0, 3.01]] * (4 - near), [[0, 0], [19, 19]], coupling=3, horizon=3)
+    env, _ = scene([[0, 3]] * near + [[0, 3.01]] * (4 - near), [[0, 0], [19, 19]], coupling=3, episode_length=3)
     steps = [act(env, STAY) for _ in range(3)]
     assert [infos[0]["team_reward"] for *_, infos in steps] == [share, 0, 0]
     assert (steps[-1][2], steps[-1][3]) == ([False] * 4, [True] * 4)
@@ -89,7 +89,7 @@ def test_rovers_start_in_the_middle_and_points_around_them():
 
 def test_the_batched_form_equals_separate_envs():
     def build():
-        return rllib_evo.parallel_env("rover", num_rovers=3, coupling=1, num_pois=1, radius=6)
+        return rllib_evo.parallel_env("rover", num_agents=3, coupling=1, num_pois=1, radius=6)
 
     batches, rng = (
         (batch_of(lambda _: build(), 8), LoopedEnvs([as_agents(build()) for _ in range(8)])),
@@ -109,7 +109,7 @@ def test_the_batched_form_equals_separate_envs():
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"num_rover": 2}, "`num_rovers`"), ({"num_rovers": 3}, "`coupling`"), ({"field_size": 8}, "at least 9")],
+    [({"num_agent": 2}, "`num_agents`"), ({"num_agents": 3}, "`coupling`"), ({"field_size": 8}, "at least 9")],
 )
 def test_bad_options_are_refused_by_name(options, message):
     with pytest.raises(ValueError, match=message):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rllib_evo.acting.episodes import EpisodeSummary
-from rllib_evo.acting.squad import Exploration, Squad, Teams
+from rllib_evo.acting.teams import Exploration, Squad, Teams
 from rllib_evo.acting.wave import Wave
 from rllib_evo.envs.batches import EnvBatch, Step
 from rllib_evo.learning.joint_replay import Frame

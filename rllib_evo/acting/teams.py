@@ -13,7 +13,7 @@ from rllib_evo.learning.mlp import ActivationName, Layout
 from rllib_evo.learning.numpy_mlp import StackedMLP
 from rllib_evo.learning.sac import LOG_STD_RANGE
 
-Sharing = Literal["none", "trunk", "full"]
+Sharing = bool | Literal["trunk"]
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Squad:
     def roles(self) -> list[Role]:
         agents = list(range(len(self.action_sizes)))
         roles = []
-        for group in [[agent] for agent in agents] if self.sharing == "none" else [agents]:
+        for group in [agents] if self.sharing else [[agent] for agent in agents]:
             size = self.action_sizes[group[0]]
             starts = [size * index * (self.sharing == "trunk") for index in range(len(group))]
             layout = Layout((self.observation_sizes[group[0]], *self.hiddens, starts[-1] + size), self.activation)
