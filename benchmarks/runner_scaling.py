@@ -1,6 +1,7 @@
 """Rollouts against the number of runners, on a simulator that sleeps, so that 2 cores can hold many."""
 
 import argparse
+import json
 import time
 from collections.abc import Callable
 from functools import partial
@@ -68,8 +69,8 @@ class Stopwatches:
         }
 
 
-def measure(name: str, runners: int, seconds: float) -> dict[str, float]:
-    algorithm = ALGORITHMS[name](config={"env": Sleeper, "seed": 0, "num_env_runners": runners})
+def measure(name: str, runners: int, seconds: float, config: dict[str, Any]) -> dict[str, float]:
+    algorithm = ALGORITHMS[name](config={"env": Sleeper, "seed": 0, "num_env_runners": runners} | config)
     stopwatches = Stopwatches(algorithm)
     while not algorithm.counts.gradient_individuals:
         algorithm.train()
@@ -85,11 +86,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runners", type=int, nargs="+", default=[1, 8])
     parser.add_argument("--seconds", type=float, default=60, help="Of each measurement, after the warm-up.")
+    parser.add_argument("--only", nargs="+", default=["AES-RL", "P-CEM-RL"], help="The algorithms.")
+    parser.add_argument("--config", type=json.loads, default={}, help="JSON, in place of some defaults.")
     arguments = parser.parse_args()
     rows = []
     with quiet_ray(num_cpus=max(arguments.runners) + 1):
-        for name in ("AES-RL", "P-CEM-RL"):
-            spent = {runners: measure(name, runners, arguments.seconds) for runners in arguments.runners}
+        for name in arguments.only:
+            spent = {
+                runners: measure(name, runners, arguments.seconds, arguments.config) for runners in arguments.runners
+            }
             speeds = {runners: each["steps"] / each["wall"] for runners, each in spent.items()}
             for runners, each in spent.items():
                 speed = [f"{speeds[runners]:,.0f}", f"{speeds[runners] / speeds[min(speeds)]:.2f}"]

@@ -1,5 +1,9 @@
-"""What RLlib lacks or dropped. Importing this registers every algorithm, model and environment."""
+"""What RLlib lacks or dropped. Importing this registers every algorithm, model and environment.
 
+The names in `__all__` are public. Every submodule is private.
+"""
+
+from rllib_evo import registry
 from rllib_evo.acting.policy import Policy
 from rllib_evo.algorithms.idapt.config import IDAPTConfig
 from rllib_evo.algorithms.maml.config import MAMLConfig
@@ -20,8 +24,8 @@ from rllib_evo.envs.catalogue import parallel_env
 from rllib_evo.experiment.pbt import pbt
 from rllib_evo.models.meta_modules import MAMLModule
 from rllib_evo.models.social_modules import BaselineModule, MOAModule, SCMModule
-from rllib_evo.registry import register
 from rllib_evo.results.policies import load_policy
+from rllib_evo.version import VERSION
 
 __all__ = [
     "A3CConfig",
@@ -48,8 +52,9 @@ __all__ = [
     "load_policy",
     "parallel_env",
     "pbt",
-    "register",
     "run",
 ]
 
-register()
+__version__ = VERSION
+
+registry.register()

@@ -1,9 +1,12 @@
-"""The docs' experiment files and links."""
+"""The docs' experiment files, links and generated page."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
+
+import rllib_evo
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -30,3 +33,19 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_the_page_of_settings_is_what_the_code_says():
+    script = runpy.run_path(str(ROOT / "docs" / "write_settings.py"))
+    assert script["PAGE"].read_text("utf-8") == script["page"](), "Run `make docs`."
+
+
+def test_the_example_algorithm_learns_and_its_checkpoint_loads(ray_address, tmp_path):
+    (source,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/adding-an-algorithm.md").read_text(), re.DOTALL)
+    (tmp_path / "climber.py").write_text(source)
+    config = runpy.run_path(str(tmp_path / "climber.py"))["ClimberConfig"]().environment("InvertedPendulum-v5")
+    algorithm = config.training(seed=0, max_episode_steps=100, min_sample_timesteps_per_iteration=5000).build_algo()
+    assert algorithm.train()["episode_reward_mean"] > 50  # untrained, the pole falls within 30 steps
+    algorithm.save(tmp_path / "saved")
+    assert rllib_evo.load_policy(tmp_path / "saved").act([0.1] * 4) == algorithm.get_policy().act([0.1] * 4)
+    algorithm.stop()

@@ -12,8 +12,9 @@ from rllib_evo.acting.episodes import EpisodeSummary, mean_return
 from rllib_evo.acting.policy import Policy, draws_from
 from rllib_evo.envs.agent_spaces import action_writer
 from rllib_evo.envs.meta.copies import copies_of
-from rllib_evo.envs.meta.tasks import AS_IT_IS, Task, draw_held_out, has_tasks, layers, set_task
+from rllib_evo.envs.meta.tasks import AS_IT_IS, Task, draw_held_out, has_tasks, set_task
 from rllib_evo.envs.spaces import check_same_spaces, flattener
+from rllib_evo.envs.time_limits import time_limits
 from rllib_evo.models.meta import MetaArchitecture
 from rllib_evo.settings import Count, PositiveCount, checked
 
@@ -87,7 +88,7 @@ class MetaPolicy(Policy):
             rule = replace(rule, episodes_per_task=checked("episodes", episodes, TypeAdapter(PositiveCount)))
         steps = rule.inner_adaptation_steps if steps is None else checked("steps", steps, TypeAdapter(Count))
         seed = checked("seed", seed, TypeAdapter(Count))
-        if self._max_episode_steps and not any(isinstance(each, gym.wrappers.TimeLimit) for each in layers(env)):
+        if self._max_episode_steps and not time_limits(env):
             env = gym.wrappers.TimeLimit(env, self._max_episode_steps)
         weights = self._parameters, self._rate_offsets
         return Adapter(self._architecture, rule).adapt(copies_of(env), *weights, [task], [seed], steps=steps)[0]

@@ -18,7 +18,7 @@ class Policy(ABC):
 
     observation_space: gym.Space[Any]
     action_space: gym.Space[Any]
-    has_memory = False
+    has_memory: bool = False
 
     @abstractmethod
     def act(self, observation: Any, *, greedy: bool = False) -> Any:
@@ -32,7 +32,7 @@ class Policy(ABC):
 
     @abstractmethod
     def get_state(self) -> dict[str, Any]:
-        """Return its `kind`, and the arguments that build it again."""
+        """For checkpoints, not for users: return its `kind`, and the arguments that build it again."""
 
 
 def draws_from(seed: int) -> np.random.Generator:

@@ -9,6 +9,7 @@ import typer
 
 from rllib_evo.algorithms.stock.trainable import STOCK
 from rllib_evo.cli.evaluate import evaluate
+from rllib_evo.cli.experiments import experiments
 from rllib_evo.cli.export import export
 from rllib_evo.cli.report import report
 from rllib_evo.cli.terminal import err, print_table, warnings_as_notes
@@ -31,6 +32,7 @@ app.command()(train)
 app.command()(evaluate)
 app.command()(export)
 app.command()(report)
+app.command()(experiments)
 
 
 @app.command("list")

@@ -1,4 +1,4 @@
-"""Our files in a checkpoint folder, beside RLlib's. `docs/architecture.md` describes the format."""
+"""Our files in a checkpoint folder, beside RLlib's. `docs/compatibility.md` describes the format."""
 
 import json
 import os

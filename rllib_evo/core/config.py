@@ -48,45 +48,69 @@ class Config(AlgorithmConfig):
     """Settings that only say how training starts, so that a restore overrides them."""
 
     env_config: dict[str, Any] = {}
+    """The env's options."""
     max_episode_steps: PositiveCount | None = None
     """Cut episodes off after this many steps. The env's own time limit still holds."""
     seed: Annotated[Count, Field(lt=2**31)] | None = None
+    """Without remote workers, a seed repeats exactly."""
     precision: Precision = "auto"
-    """Of hidden layers in gradient updates. "auto" is bfloat16 where the hardware has it and it is faster."""
+    """Of hidden layers in gradient updates. `auto` is bfloat16 where the hardware has it and it is faster."""
 
     num_report_episodes: Annotated[Count, Field(ge=5)] = 5
     """Episodes that score the policy after each iteration. They steer nothing and are not counted."""
     min_sample_timesteps_per_iteration: Count = 10_000
+    """Env steps between results. Stop rules are checked this often, so lower it for a slow env."""
     min_time_s_per_iteration: NonNegative | None = None
+    """An iteration also lasts at least this long."""
     log_level: Literal["DEBUG", "INFO", "WARN", "WARNING", "ERROR"] | None = "WARN"
+    """Of RLlib's logging."""
 
     evaluation_interval: Count | None = None
+    """Iterations between RLlib's evaluations, which play whole episodes as the loaded policy would."""
     evaluation_duration: PositiveCount = 10
+    """The length of an evaluation."""
     evaluation_duration_unit: Literal["episodes", "timesteps"] = "episodes"
+    """The unit of that length."""
     evaluation_num_env_runners: Count = 0
+    """Remote runners for evaluation."""
     evaluation_parallel_to_training: bool = False
+    """Evaluate on them while the next iteration trains."""
 
     num_env_runners: Count = 0
+    """Remote runners. With 0, a trial needs one CPU."""
     num_cpus_per_env_runner: Positive = 1
+    """Reserved for each runner, which uses as many threads."""
     num_gpus_per_env_runner: NonNegative = 0
+    """Each runner's share of a GPU."""
     custom_resources_per_env_runner: dict[str, NonNegative] = {}
+    """Ray's custom resources, for each runner."""
     num_learners: Count = 0
+    """1 gives the Learner its own process. More are refused."""
     num_cpus_per_learner: NonNegative | Literal["auto"] = "auto"
+    """Reserved for the Learner, which uses as many threads. `auto` is 1."""
     num_gpus_per_learner: NonNegative = 0
+    """The Learner's share of a GPU."""
     custom_resources_per_learner: dict[str, NonNegative] = {}
+    """Ray's custom resources, for the Learner."""
     num_gpus_per_trial: NonNegative = 0
-    """Divided among the Learner and the runners by `validate`, which leaves the shares in its place."""
+    """Divided among the Learner and the runners, in place of their own shares."""
     num_cpus_for_main_process: Positive = 1
+    """Reserved for the trial's own process."""
     custom_resources_for_main_process: dict[str, NonNegative] = {}
+    """Ray's custom resources, for that process."""
     placement_strategy: Literal["PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD"] = "PACK"
+    """Of the trial's placement group."""
 
     restart_failed_env_runners: bool = True
+    """Restart a runner that dies."""
     ignore_env_runner_failures: bool = False
     """Carry on with the other runners when one cannot be restarted."""
     max_num_env_runner_restarts: Count = 1000
+    """For each runner."""
     num_consecutive_env_runner_failures_tolerance: Count = 3
     """How many runners may die on one job before that job is taken to be the cause."""
     env_runner_restore_timeout_s: Positive = 1800
+    """How long a runner may take to come back."""
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class=algo_class or self.algorithm_class)

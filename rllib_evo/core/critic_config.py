@@ -26,7 +26,7 @@ class CriticConfig(Config):
     target_noise: NonNegative = 0.2
     """The standard deviation of the noise on target actions, in half-widths of the action box."""
     target_noise_clip: NonNegative = 0.5
-    """The bound on that noise."""
+    """The bound on the noise on target actions."""
     train_batch_size: PositiveCount = 128
     """Transitions in each update."""
     replay_buffer_config: ReplaySettings = {"capacity": 200_000}

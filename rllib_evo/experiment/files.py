@@ -31,12 +31,21 @@ def look_for_modules_in(folder: str) -> None:
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*paths, folder]))
 
 
+def shipped() -> dict[Path, Path]:
+    """Return the shipped experiment files, by their paths within `experiments/`."""
+    package = Path(__file__).parents[1]
+    folder = package / "shipped" if (package / "shipped").is_dir() else package.parent / "experiments"  # in a clone
+    return {path.relative_to(folder): path for path in sorted(folder.rglob("*.yaml"))}
+
+
 def from_file(path: Path) -> list[Experiment]:
     try:
         with path.open("rb") as file:
             content = file.read(MOST_BYTES + 1)
     except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+        is_shipped = not os.path.exists(path) and path.name in {each.name for each in shipped()}
+        hint = " `rllib experiments` copies the shipped files to this folder." if is_shipped else ""
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.{hint}") from None
     if len(content) > MOST_BYTES:
         raise ConfigError(f"{path} is larger than 1 MiB, which no experiment file is.")
     look_for_modules_in(folder := str(path.resolve().parent))  # the user's env may lie beside the file

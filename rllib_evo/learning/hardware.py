@@ -12,6 +12,7 @@ from threadpoolctl import ThreadpoolController
 from torch import Tensor, nn
 
 Precision = Literal["auto", "float32", "bfloat16"]
+Weights = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def assign(tensor: Tensor, array: np.ndarray) -> None:
     tensor.copy_(torch.tensor(array))
 
 
-def weights_of(network: nn.Module) -> dict[str, np.ndarray]:
+def weights_of(network: nn.Module) -> Weights:
     return {name: to_numpy(tensor) for name, tensor in network.state_dict().items()}
 
 

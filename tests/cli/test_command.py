@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 import yaml
@@ -21,6 +22,20 @@ class Mine(toy_envs.Toy):
 def test_list_names_every_algorithm(rllib):
     status, output, _ = rllib("list")
     assert (status, [line.split()[0] for line in output.splitlines()[1:]]) == (0, [*ALGORITHMS, *STOCK])
+
+
+def test_a_user_without_a_clone_is_led_to_the_shipped_files_and_keeps_any_edits(rllib, tmp_path):
+    status, _, errors = rllib("train", "-f", "experiments/quickstart.yaml")
+    assert (status, "`rllib experiments`" in errors) == (2, True)
+    assert rllib("experiments")[0] == 0
+    originals = Path(__file__).parents[2] / "experiments"
+    for original in originals.rglob("*.yaml"):
+        assert (tmp_path / "experiments" / original.relative_to(originals)).read_bytes() == original.read_bytes()
+
+    (edited := tmp_path / "experiments" / "quickstart.yaml").write_text("mine")
+    status, _, errors = rllib("experiments")
+    assert (status, edited.read_text(), errors.count("left as it is")) == (0, "mine", 1)
+    assert rllib("experiments", "tiny.yaml")[0] == 2
 
 
 def test_a_dry_run_prints_the_resolved_experiment_and_writes_nothing(rllib, tmp_path):

@@ -59,53 +59,77 @@ class IDAPTConfig(Config):
     first_values = (*Config.first_values, "initial_alpha")
 
     target_env: Any = None
+    """The target, given as `env` is."""
     target_env_config: dict[str, Any] = {}
+    """The target's options."""
     mode: Literal["auto", "both", "dynamics", "visual"] = "auto"
-    """Which gaps to ground. "auto" is both for pixels, and dynamics for states."""
+    """Which gaps to ground. `auto` is both for pixels, and dynamics for states."""
     baseline: Baseline | None = None
-    """Train only the first policy, in this way."""
+    """Train only the first policy: plainly, with noise, with the source's option `randomise`, or as an `oracle` in the
+    target with its reward.
+    """
     action_noise: Positive = 0.3
-    """Of that baseline, in half-widths of the action box."""
+    """Of the baseline `action_noise`, in half-widths of the action box."""
 
     rounds: Count = 5
+    """Of collecting, grounding and training, after the first policy."""
     initial_steps: PositiveCount = 100_000
+    """Env steps for the first policy."""
     steps_per_round: PositiveCount = 10_000
+    """Env steps for the policy in each round."""
     target_steps_per_round: PositiveCount = 1000
+    """Steps that each round collects in the target."""
     held_out_share: Fraction = 0.1
-    """Each collection takes this much more, for the figures alone."""
+    """Each collection takes this share more, for the figures alone."""
     target_data: str | None = None
     """A demonstration file that takes the place of the first collection in the target."""
     source_data: str | None = None
     """The same for the source's frames and states."""
 
     num_target_episodes: Count = 10
-    """Score the policy in the target after each iteration that trains it. They steer nothing."""
+    """Greedy episodes in the target, with the seeds 0, 1, ..., after each iteration of a `policy` stage."""
     min_sample_timesteps_per_iteration: Count = 5000
     video_interval: Count = 0
     """Film every so many of those evaluations. 0 films none."""
     video_captions: bool = True
+    """Add the step, the return and the `info` to each frame."""
     save_demos: bool = False
+    """End each `policy` stage by saving its evaluation as demonstrations."""
 
     rl_algorithm: Literal["SAC", "PPO"] = "SAC"
+    """How the policy learns. PPO is for states. For pixels, SAC's critics see the state."""
     model_config: ModelSettings = MODEL
     gamma: Fraction = 0.99
+    """The policy's discount."""
     lr: NonNegative = 3e-4
+    """Adam's rate for the policy."""
     train_batch_size: PositiveCount | None = None
+    """For SAC: transitions in each update, by default 256. For PPO: env steps in each batch, by default 2,000."""
 
     tau: PositiveFraction = 0.01
+    """For SAC: how far the targets move at each update of the actor."""
     policy_delay: PositiveCount = 2
+    """For SAC: critic updates for each update of the actor."""
     initial_alpha: Positive = 0.1
+    """For SAC: the first temperature."""
     alpha_lr: NonNegative | None = 1e-4
-    """None is `lr`."""
+    """For SAC: the temperature's rate. `null` takes `lr`."""
     critic_update_ratio: Positive = 1.0
+    """For SAC: critic updates for each env step. They follow each episode."""
     num_steps_sampled_before_learning_starts: Count = 1000
+    """For SAC: random steps of the first policy."""
     replay_buffer_config: ReplaySettings = {"capacity": 100_000}
 
     minibatch_size: PositiveCount = 256
+    """For PPO: env steps in each update."""
     num_epochs: PositiveCount = 10
+    """For PPO: passes over each batch. They end early at a KL of 0.2."""
     clip_param: Positive = 0.2
+    """For PPO: the clip on the probability ratio."""
     lambda_: Fraction = 0.95
+    """For PPO: of generalised advantage estimation."""
     entropy_coeff: NonNegative = 1e-4
+    """For PPO: the weight of the entropy bonus."""
 
     dynamics: DynamicsSettings = DYNAMICS
     visual: VisualSettings = VISUAL

@@ -19,12 +19,11 @@ from rllib_evo.core.env_runner import EnvRunner
 from rllib_evo.core.environments import CheckedEnv
 from rllib_evo.core.seeding import draw_seeds
 from rllib_evo.envs.transfer.wrappers import STATE, Blindfolded, Disturbed
-from rllib_evo.learning.hardware import load_weights
+from rllib_evo.learning.hardware import Weights, load_weights
 from rllib_evo.models.pixels import frames, pictures
 from rllib_evo.models.translation import Generator
 
 Domain = Literal["source", "grounded", "target"]
-Weights = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,17 @@ from rllib_evo.settings import Count, Fraction, NonNegative, Number, Positive, P
 
 class ModelSettings(TypedDict):
     fcnet_hiddens: list[PositiveCount] | None
+    """The widths of the policy's hidden layers. By default 64-64, or 1024-1024 for pixels."""
     fcnet_activation: ActivationName
+    """Their activation."""
     frame_stack: PositiveCount
+    """For pixels: the frames that the policy sees."""
     crop: PositiveFraction
+    """For pixels: the share of each side that it sees. The place is random in training."""
     conv_width: PositiveCount
+    """For pixels: the encoder's channels."""
     feature_size: PositiveCount
+    """For pixels: the encoder's outputs."""
 
 
 MODEL: ModelSettings = {
@@ -32,27 +38,50 @@ class DynamicsSettings(TypedDict):
     """None takes the preset's value."""
 
     preset: Literal["auto", "stable", "original"]
+    """Supplies the keys left at `null`. `auto` is `stable` for states, and the authors' `original` for pixels."""
     iterations: PositiveCount
+    """Of each `dynamics` stage."""
     train_batch_size: PositiveCount
+    """Grounded steps in each iteration."""
     form: Literal["residual", "direct"]
+    """`residual` gives clip(a + `strength` `reach` tanh z), and `direct` clip(`strength` tanh z + (1 - `strength`) a).
+    """
     strength: Fraction
+    """How much of the transform is applied."""
     reach: Positive | None
+    """How far it can move an action."""
     hiddens: list[PositiveCount] | None
+    """The widths of its hidden layers."""
     log_std: Number | Literal["output"] | None
+    """The first log deviation of its Gaussian z, or `output` to have the network give it."""
     samples_after_grounding: bool | None
+    """Otherwise it uses its mean while the policy trains."""
     gamma: Fraction | None
+    """The discount of the PPO that trains it."""
     lr: NonNegative | None
+    """That PPO's rate. Its passes end early at a KL of 0.2."""
     minibatch_size: PositiveCount | None
+    """Steps in each update of the transform and of the discriminator."""
     reward: Literal["logit", "log_sigmoid"] | None
+    """The transform earns minus this of the discriminator's output."""
     sees_change: bool | None
+    """The discriminator gets the next features less the current ones."""
     discriminator_hiddens: list[PositiveCount] | None
+    """The widths of its hidden layers."""
     discriminator_lr: NonNegative | None
+    """Its rate."""
     discriminator_weight_decay: NonNegative | None
+    """Its weight decay."""
     discriminator_batches: PositiveCount | Literal["one_pass"] | None
+    """Its updates in each iteration."""
     discriminator_entropy_coeff: NonNegative | None
+    """The weight of its entropy bonus."""
     penalty_coeff: NonNegative | None
+    """The weight of the penalty on how far the norm of its gradient is from `penalty_slope`."""
     penalty_slope: NonNegative | None
+    """The norm that the penalty aims at."""
     target_rounds: Literal["latest", "all"] | None
+    """The rounds whose target data it sees."""
 
 
 _STABLE_AND_ORIGINAL: dict[str, tuple[Any, Any]] = {
@@ -100,24 +129,43 @@ Kernel = Annotated[PositiveCount, AfterValidator(_odd)]
 
 class VisualSettings(TypedDict):
     pretraining_steps: PositiveCount
+    """Random steps in each env, before the first policy."""
     pretraining_epochs: PositiveCount
+    """On them, for the estimator and for the CycleGAN."""
     finetuning_epochs: Count
+    """The same in each round."""
     finetuning_lr_factor: NonNegative
+    """On the CycleGAN's two rates after the pre-training."""
     estimator_lr: NonNegative
+    """It halves every 5 epochs, and starts anew in each round."""
     estimator_batch_size: PositiveCount
+    """Stacks in each update of the state estimator."""
     batch_size: PositiveCount
+    """Stacks in each update of the CycleGAN."""
     generator_lr: NonNegative
+    """It falls to a tenth over 72 epochs."""
     discriminator_lr: NonNegative
+    """It falls in the same way."""
     cycle_coeff: NonNegative
+    """The weight of the cycle loss."""
     state_coeff: NonNegative
+    """The weight of the loss that keeps the state readable in a redrawn frame."""
     width: PositiveCount
+    """The generators' channels at full size."""
     downsamplings: Count
+    """How often they halve a frame."""
     blocks: Count
+    """Their residual blocks."""
     outer_kernel: Kernel
+    """Of their first and last convolutions. It must be odd."""
     block_kernel: Kernel
+    """Of those in the blocks. It must be odd."""
     instance_norm: bool
+    """In generators and discriminators."""
     discriminator_width: PositiveCount
+    """The discriminators' first channels. They see stacks, and each patch has its own loss."""
     discriminator_downsamplings: Count
+    """How often they halve a stack."""
 
 
 VISUAL: VisualSettings = {

@@ -33,8 +33,11 @@ _WORKERS = ("num_workers", "num_rollout_workers")
 
 class ModelSettings(MLPSettings):
     custom_model: Literal["maml_mlp"] | None
+    """Other models are refused."""
     free_log_std: bool
+    """The actions' spread is a parameter, not an output."""
     vf_share_layers: bool
+    """A learned baseline shares the policy's hidden layers."""
 
 
 class MAMLConfig(Config):
@@ -70,43 +73,58 @@ class MAMLConfig(Config):
     """Held-out tasks to which the policy is adapted after each iteration."""
 
     use_meta_env: bool = True
-    """False leaves the env's task alone."""
+    """False leaves the env's task alone, in `rllib evaluate` too."""
     num_tasks: PositiveCount | None = 500
-    """The pool of training tasks, which is drawn once. None draws new ones for each meta-batch."""
+    """The pool of training tasks, which is drawn once. `null` draws new ones for each meta-batch."""
     meta_batch_size: PositiveCount = 20
     """Tasks in each update."""
     episodes_per_task: PositiveCount = 10
-    """Before each inner step, and after the last."""
+    """Whole episodes before each inner step, and after the last."""
     rollout_fragment_length: PositiveCount | Literal["auto"] = "auto"
     """Multiplies `episodes_per_task` by the episodes of `max_episode_steps` that it takes to reach this many steps."""
 
     inner_adaptation_steps: Count = 1
+    """Gradient steps on each task."""
     inner_lr: NonNegative = 0.1
+    """The rate of those steps, which are plain SGD."""
     learn_inner_lr: bool = False
     """Meta-SGD: each weight learns what to add to `inner_lr`."""
     later_inner_lr_factor: NonNegative = 0.5
-    """On the inner rate, when a policy is adapted for more steps than it was trained for."""
+    """On `inner_lr`, when a policy is adapted for more steps than it was trained for."""
     inner_grad_clip: Positive | None = None
+    """The largest norm of an inner gradient. The meta-gradient flows through the clipping."""
     inner_loss: Literal["ratio", "log_likelihood"] = "ratio"
+    """`log_likelihood` gives no credit for how the policy explores."""
 
     meta_gradient: Literal["second_order", "first_order", "frozen"] = "second_order"
-    """Both others treat the inner gradients as constants. "frozen" also computes them only once for each meta-batch."""
+    """`first_order` takes the inner gradients as constants. `frozen` also computes them only once."""
     lr: NonNegative = 1e-3
+    """Adam's rate in the outer steps."""
     maml_optimizer_steps: PositiveCount = 5
+    """Outer steps on each meta-batch."""
     clip_param: Positive = 0.3
+    """The clip on the outer probability ratio."""
     grad_clip: Positive | None = None
+    """The largest norm of the outer gradient."""
     kl_coeff: NonNegative = 5e-4
     """ProMP's penalty on moving away from the policies that played before the last step."""
     kl_target: Positive | None = None
     """With a target, the penalty halves or doubles to meet it."""
     entropy_coeff: NonNegative = 0.0
+    """The weight of the entropy bonus."""
 
     baseline: Literal["linear", "learned"] = "linear"
+    """`linear` is fitted to each batch. `learned` is adapted with the policy."""
     gamma: Fraction = 0.99
+    """The discount. The value after an episode's last step is 0, even at a time limit."""
     lambda_: Fraction = 1.0
+    """Of generalised advantage estimation."""
     standardize_advantages: bool = True
+    """Within each task's batch."""
     vf_loss_coeff: NonNegative = 0.5
+    """The weight of a learned baseline's loss. It is in units of its batch's returns."""
     vf_clip_param: Positive = 10.0
+    """How far a learned value may move on one batch."""
 
     @classmethod
     def translate(cls, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,11 +12,12 @@ from rllib_evo.acting.episodes import EpisodeSummary
 from rllib_evo.acting.meta_policy import MetaPolicy
 from rllib_evo.algorithms.maml.config import MAMLConfig
 from rllib_evo.algorithms.maml.learner import MAMLLearner
-from rllib_evo.algorithms.maml.runner import MAMLRunner, Weights, start_and_offsets
+from rllib_evo.algorithms.maml.runner import MAMLRunner, start_and_offsets
 from rllib_evo.core.algorithm import Algorithm
 from rllib_evo.core.episode_metrics import RETURN, episode_figures
 from rllib_evo.core.seeding import draw_seeds, stream
 from rllib_evo.envs.meta.tasks import AS_IT_IS
+from rllib_evo.learning.hardware import Weights
 
 _OLD_GAIN, _OLD_RETURN = "adaptation_delta", "episode_reward_mean_adapt_"
 

@@ -12,8 +12,7 @@ from rllib_evo.algorithms.maml.config import MAMLConfig
 from rllib_evo.core.env_runner import EnvRunner
 from rllib_evo.envs.meta.copies import TaskCopies, copies_of
 from rllib_evo.envs.meta.tasks import AS_IT_IS, Task, draw_held_out, draw_tasks, fingerprint
-
-Weights = dict[str, np.ndarray]
+from rllib_evo.learning.hardware import Weights
 
 
 def start_and_offsets(weights: Weights) -> tuple[np.ndarray, np.ndarray]:

@@ -100,51 +100,77 @@ class MERLConfig(CriticConfig):
 
     model_config: MLPSettings = {"fcnet_hiddens": [64, 64], "fcnet_activation": "tanh"}
     share_parameters: Sharing = False
-    """Agents that share an actor also share a critic, which can tell them apart only by their observations."""
+    """False gives each agent its own population and learner. `trunk` is one genome with an output for each agent, and
+    true one actor for all.
+    """
     team_reward_fn: Callable[..., Any] | str | None = None
     """From a step's `rewards` and `infos`, both by agent, to the team's reward. It may be an import path."""
     generations_per_iteration: PositiveCount = 5
+    """Generations between tests of the champion."""
     min_sample_timesteps_per_iteration: Count = 0
     num_report_episodes: Annotated[Count, Field(ge=5)] = 10
     frames: Positive | None = None
     """Millions of steps after which the trial ends."""
 
     population_size: Count = 10
-    """0 leaves only the gradient learners."""
+    """At least 3. 0 leaves only the gradient learners."""
     episodes_per_team: PositiveCount = 10
+    """All teams of a generation meet the same episodes."""
     teams_per_individual: PositiveCount = 1
+    """The teams in which each individual plays, without `share_parameters`."""
     credit: Credit = "leniency"
+    """An individual's fitness is that of its best team (`leniency`), its mean or its worst."""
     scheme: Literal["standard", "multipoint"] = "standard"
+    """Elites and tournaments, or mutated probes around anchors that are good and far apart."""
     num_elites: PositiveCount | Literal["auto"] = "auto"
+    """Kept by fitness, and as many by lineage. `auto` is a fifth. Two slots always stay free."""
     num_anchors: PositiveCount | Literal["auto"] = "auto"
+    """For `multipoint`. `auto` is half the population, up to 5."""
     num_blends: Count | Literal["auto"] = "auto"
+    """For `multipoint`: crosses of two anchors. `auto` is 15% of the population."""
     lineage_depth: PositiveCount = 10
+    """Fitnesses that a lineage remembers."""
     crossover_prob: Fraction = 0.1
+    """For `standard`: of each pair of winners."""
     mutation_prob: Fraction = 0.9
+    """For `standard`: of each unprotected individual."""
     mutation_noise: Noise = "gaussian"
+    """The distribution of mutations."""
     weight_clamp: Positive = 1e6
+    """The bound on a mutated weight."""
     extinction_prob: Fraction = 0.005
+    """The chance in each generation that unprotected individuals start anew."""
     extinction_magnitude: Fraction = 0.5
+    """The share of them that then do."""
     migration: bool = True
+    """Copy the learners' actors into the population, protected until they have been scored."""
 
     num_learner_episodes: Count = 10
     """Played with noise in each generation. 0 leaves only evolution."""
     rl_algorithm: Literal["TD3", "DDPG", "SAC", "MATD3", "MADDPG"] = "TD3"
+    """How each agent learns. The critics of MATD3 and MADDPG see all agents."""
     gamma: Fraction = 0.95
     replay_buffer_config: ReplaySettings = {"capacity": 50_000}
-    """In frames."""
     critic_update_ratio: NonNegative = 0.02
-    """Each agent's updates for each of its transitions."""
+    """Each agent's updates for each of its transitions, once it has 10 batches or the replay is full."""
     reward_scaling: Positive = 1.0
+    """A factor on the agents' own rewards."""
     kaiming_init: bool = False
+    """Kaiming's first weights, instead of Xavier's."""
     exploration_noise: NonNegative = 0.4
+    """The standard deviation of the learners' action noise, in half-widths of the box."""
     policy_delay: PositiveCount = 2
+    """Critic updates for each update of the actor."""
     alpha: NonNegative = 0.2
     """SAC's weight on entropy."""
     target_update_interval: PositiveCount = 1
+    """For SAC: updates between moves of the target."""
     prioritization: Annotated[Fraction, Field(le=0.5)] = 0.0
+    """This share of a batch comes from the top tenth by own reward, and as much from that by team reward."""
     experience_filter: Positive | None = None
+    """Keep the population's steps with this chance, times their team reward's place in the replay's range."""
     actualize: bool = False
+    """The actor also follows a network that predicts the team reward."""
 
     @classmethod
     def translate(cls, given: Mapping[str, Any]) -> dict[str, Any]:

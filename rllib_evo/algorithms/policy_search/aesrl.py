@@ -22,10 +22,11 @@ class AESRLConfig(MeanComparisonConfig):
     mean_rule: MeanRule = "baseline-relative"
     """How an individual's fitness, against the mean's, sets the mean's step towards it."""
     variance_rule: VarianceRule = "adaptive"
+    """`adaptive` moves the variance the more, the further the mean moves."""
     return_scale: Positive | None = None
-    """The difference in return that counts as large. None finds it from the returns seen."""
+    """The paper's r: the difference in return that counts as large. By default, the spread of the last 100."""
     return_baseline: Number | None = None
-    """For `baseline-absolute`: a return below any of interest. None finds it from the returns seen."""
+    """For `baseline-absolute`: a return below any of interest. By default, found from the returns seen."""
     negative_step_ratio: Fraction = 0.0
     """For `fixed-linear`: how strongly the mean moves away from worse individuals."""
     variance_window: Annotated[Number, Field(ge=1)] = 10

@@ -23,9 +23,10 @@ class ARSConfig(MirroredConfig):
 
     model_config: MLPSettings = {"fcnet_hiddens": [], "fcnet_activation": "tanh"}
     lr: NonNegative = 0.05
+    """The size of the mean's step."""
     weight_noise: Positive = 0.15
     num_elites: PositiveCount | None = None
-    """Of each `population_size` episodes, this many count, in pairs. None takes half."""
+    """Of each `population_size` episodes, this many count, in pairs. By default, half."""
 
 
 class ARS(MirroredSearch):

@@ -41,10 +41,11 @@ class MeanComparisonConfig(AsynchronousConfig):
     num_mean_episodes: PositiveCount = 1
     """Episodes that estimate the mean's fitness, for each individual."""
     pair_mean_episodes: bool = False
-    """Give the first of them the individual's start and action noise, so that luck cancels. Ties are then likelier."""
+    """The mean's first episode gets the individual's start and action noise, so that luck cancels."""
     replay_mean_episodes: bool = True
-    """Let the critics learn from them too."""
+    """Let the critics learn from the mean's episodes too."""
     variance_floor: Positive = 1e-5
+    """No weight's variance falls below this."""
     critic_update_ratio: Positive = 1.0
     min_sample_timesteps_per_iteration: Count = 20_000
 

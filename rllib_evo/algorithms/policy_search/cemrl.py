@@ -28,7 +28,7 @@ class CEMRLConfig(CrossEntropyConfig):
     algorithm_name = "CEM-RL"
 
     mirrored_sampling: bool = True
-    """Draw individuals in pairs, on opposite sides of the mean."""
+    """Draw individuals in pairs, on opposite sides of the mean. It needs an even population."""
     importance_mixing: bool = False
     """Reuse plain individuals of the last generation. Expect little reuse with large networks."""
 

@@ -31,13 +31,12 @@ class PolicySearchConfig(Config):
     advice = Config.advice | {"model.custom_model": _ONLY_MLPS, "_rl_module_spec": _ONLY_MLPS}
 
     model_config: MLPSettings = {"fcnet_hiddens": [96, 96], "fcnet_activation": "relu"}
-    """The actor's hidden layers."""
     normalize_observations: bool = True
-    """Train on observations scaled by their running mean and spread. The policy carries the scaling."""
+    """Train on observations scaled by their running mean and spread. Without it, keep them near a scale of 1."""
     exploration_noise: NonNegative = 0
     """The standard deviation of action noise in training, in half-widths of the box, or of discrete actions' scores."""
     exploration_correlation: Fraction = 0
-    """That of one step's action noise with the next. Noise that lasts moves a body further."""
+    """Of one step's action noise with the next. Noise that lasts gets a hopper out of standing still."""
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class)
@@ -75,18 +74,19 @@ class ActorCriticConfig(PolicySearchConfig, CriticConfig):
     search_space = {"lr": {"loguniform": [3e-4, 5e-3]}, "tau": {"loguniform": [2e-3, 0.05]}}
 
     critic_hiddens: Annotated[list[PositiveCount], Field(min_length=1)] | None = None
-    """None gives the critics the actor's sizes, or 96-96 if the actor is linear."""
+    """By default the actor's widths, or 96-96 if the actor is linear."""
     normalize_rewards: bool = True
     """Let the critics learn in units of the rewards seen, so that the env's own unit does not matter."""
 
     gamma: Fraction = 0.997
+    """The discount. At 0.99, Swimmer's critics reward a stroke that gets nowhere."""
     n_step: PositiveCount = 2
-    """Rewards in a critic's target, before it bootstraps."""
+    """Rewards in a critic's target before it bootstraps, with no off-policy correction."""
     tau: PositiveFraction = 0.01
     num_steps_sampled_before_learning_starts: Count = 10_000
-    """The warm-up, in steps of individuals or of TD3's exploration."""
+    """The warm-up without gradient updates, in `individual_steps`."""
     critic_update_ratio: Positive = 0.5
-    """Critic updates for each such step. Most of the time goes here."""
+    """Critic updates for each of the `individual_steps`. Most of the time goes here. Raise it when steps are dear."""
 
     def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
         check_continuous_control(observation_space, action_space)
@@ -113,21 +113,23 @@ class PopulationConfig(ActorCriticConfig):
     gradient_share: Fraction = 0.5
     """The share of individuals that are trained by gradient. 0 is pure evolution; 1 trains them all."""
     initial_variance: Positive = 1e-3
+    """Of each weight in the search distribution."""
     actor_update_ratio: Positive = 0.05
     """A gradient individual's updates for each step of the last 10 episodes, or the last generation."""
     critic_updates_per_snapshot: PositiveCount = 100
-    """The background critic takes the current mean as its target policy, and publishes, this often."""
+    """How often a background critic takes the current mean as its target policy, and publishes."""
     max_critic_lag: Count = 10_000
-    """No individual starts while the background critic is more than this many steps behind."""
+    """No individual starts while a background critic is more than this many steps behind."""
 
 
 class CrossEntropyConfig(PopulationConfig):
     """What the three variants of CEM-RL have."""
 
     population_size: Annotated[Count, Field(ge=2)] = 10
-    """The fitter half are the elites."""
+    """Individuals in a generation, or ACEM-RL's window. The fitter half are the elites."""
     initial_extra_variance: Positive = 1e-3
     """Added to the elites' variance, so that the search does not collapse."""
     final_extra_variance: Positive = 1e-5
+    """What the extra variance decays to."""
     extra_variance_decay: Fraction = 0.95
-    """For each generation, or each `population_size` individuals."""
+    """The factor of that decay, for each `population_size` individuals."""

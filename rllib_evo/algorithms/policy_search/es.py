@@ -26,6 +26,7 @@ class ESConfig(MirroredConfig):
     model_config: MLPSettings = {"fcnet_hiddens": [32], "fcnet_activation": "tanh"}
     population_size: PositiveCount = 32
     lr: NonNegative = 0.02
+    """Adam's rate."""
     weight_decay: NonNegative = 0.005
     """Times the weights, it is taken off the direction that Adam follows."""
 

@@ -39,7 +39,7 @@ class MirroredConfig(PolicySearchConfig):
     weight_noise: Positive = 0.05
     """The standard deviation of an individual's weights about the mean's."""
     survival_bonus: Number = 0
-    """Taken off each step's reward in the fitness, so that standing still is no optimum."""
+    """Taken off each step's reward in the fitness, so that standing still is no optimum. Try 1 for Hopper."""
     min_sample_timesteps_per_iteration: Count = 50_000
 
     def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:

@@ -66,7 +66,7 @@ class TD3Config(ActorCriticConfig):
     policy_delay: PositiveCount = 2
     """Critic updates for each update of the actor and the targets."""
     rollout_fragment_length: PositiveCount = 50
-    """Steps that each runner takes between rounds of updates. The paper has 1."""
+    """Steps that each runner takes between rounds of updates."""
 
     @classmethod
     def translate(cls, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -23,18 +23,23 @@ class SocialBaselineConfig(PolicyGradientConfig):
     aliases = PolicyGradientConfig.aliases | {"algorithm": "rl_algorithm", "ppo_sgd_minibatch_size": "minibatch_size"}
 
     train_batch_size: PositiveCount | None = None
-    """In env steps, rounded up to whole fragments. None is one fragment from each runner."""
+    """For PPO and IMPALA: env steps, rounded up to whole fragments. By default, a fragment from each runner."""
     minibatch_size: PositiveCount | None = None
-    """In env steps. None is a quarter of the batch."""
+    """For PPO: env steps in each update. By default, a quarter of the batch."""
     num_epochs: PositiveCount = 10
+    """For PPO: passes over each batch."""
     clip_param: Positive = 0.3
+    """For PPO: the clip on the probability ratio."""
     vf_clip_param: Positive = 10.0
-    """How far a value may move on one batch."""
+    """For PPO: how far a value may move on one batch. In today's RLlib it caps the squared error instead."""
     kl_coeff: NonNegative = 0.2
-    """The first weight of the KL penalty, which then adapts to `kl_target`."""
+    """For PPO: the first weight of the KL penalty, which adapts within a factor of a million."""
     kl_target: Positive = 0.01
+    """For PPO: the KL that the penalty aims at."""
     vtrace_clip_rho_threshold: Positive = 1.0
+    """For IMPALA: the clip on ratios in the value's targets."""
     vtrace_clip_pg_rho_threshold: Positive = 1.0
+    """For IMPALA: the clip on ratios in the advantages."""
     min_sample_timesteps_per_iteration: Count = 8_000
 
     @property

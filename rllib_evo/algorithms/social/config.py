@@ -50,12 +50,19 @@ def as_model_options(*names: str) -> dict[str, str]:
 
 class ModelSettings(MLPSettings):
     custom_model: str | type | None
+    """The algorithm's own model by name, or your encoder: a class, a `ModelCatalog` name or an import path."""
     custom_model_config: dict[str, Any]
+    """Options for your encoder."""
     conv_filters: Annotated[list[_Filter], Field(min_length=1)]
+    """Channels, kernel and stride of each convolution, without padding."""
     use_lstm: bool
+    """Naming a `*_lstm` model always gives the LSTM."""
     lstm_cell_size: PositiveCount
+    """The LSTM's width."""
     max_seq_len: PositiveCount
+    """Steps through which gradients flow back."""
     vf_share_layers: bool
+    """Otherwise the value has its own dense layers on the same encoder, and no LSTM."""
 
 
 class PolicyGradientConfig(Config):
@@ -87,22 +94,28 @@ class PolicyGradientConfig(Config):
     """One network for all agents, instead of one each."""
 
     rl_algorithm: Literal["PPO", "A3C", "IMPALA"] = "PPO"
+    """How each policy learns."""
     gamma: Fraction = 0.99
+    """The discount."""
     lambda_: Fraction = 1.0
     """Of generalised advantage estimation."""
     lr: NonNegative = 1e-4
+    """Adam's rate."""
     lr_schedule_steps: list[Count] | None = None
+    """Env steps, in rising order. RLlib's `lr_schedule` works too."""
     lr_schedule_weights: list[NonNegative] | None = None
-    """Learning rates at those env steps. They replace `lr`."""
+    """The rates at those steps, which replace `lr`."""
     entropy_coeff: NonNegative = 0.001
+    """The weight of the entropy bonus."""
     vf_loss_coeff: NonNegative | Literal["auto"] = "auto"
-    """"auto" is 1e-4 for PPO, and 0.1 for the others."""
+    """The weight of the value's loss. `auto` is 1e-4 for PPO, and 0.1 for the others."""
     grad_clip: Positive | None = 40.0
     """The largest norm of each policy's gradient."""
 
     num_envs_per_env_runner: PositiveCount = 8
+    """More are cheaper for each step."""
     rollout_fragment_length: PositiveCount | Literal["auto"] = "auto"
-    """Steps of each env in one job."""
+    """Steps of each env in one job. `auto` is 20, or on PPO what `train_batch_size` needs, or else 1,000."""
 
     def incentives(self) -> list["Incentive"]:
         return []

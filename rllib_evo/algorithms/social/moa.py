@@ -27,16 +27,23 @@ class MOAConfig(SocialBaselineConfig):
     search_space = {"moa_loss_weight": {"exponential": 1 / 15}, "influence_reward_weight": {"exponential": 1.0}}
 
     moa_loss_weight: NonNegative = 1.0
+    """The weight of the loss of the model of other agents."""
     train_moa_only_when_visible: bool = True
+    """That model learns only from agents in sight."""
     influence_reward_weight: NonNegative = 0.001
+    """The reward for each nat of influence."""
     influence_reward_schedule_steps: list[Count] | None = None
+    """Env steps, in rising order."""
     influence_reward_schedule_weights: list[NonNegative] | None = None
     """Factors on `influence_reward_weight`, at those env steps."""
     influence_reward_clip: Positive = 10.0
+    """The most influence that a step is paid for."""
     influence_only_when_visible: bool = True
+    """Count only influence on agents in sight."""
     influence_divergence_measure: Divergence = "kl"
+    """Kullback-Leibler or Jensen-Shannon."""
     influence_agents: list[str | int] | None = None
-    """The agents that are paid for influence. None is all."""
+    """The agents that are paid for influence. By default, all."""
 
     def incentives(self) -> list[Incentive]:
         return [Influence(self)]

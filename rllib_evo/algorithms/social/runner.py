@@ -17,12 +17,11 @@ from rllib_evo.core.env_runner import EnvRunner
 from rllib_evo.envs.agent_spaces import Agent, by_agent
 from rllib_evo.envs.batches import EnvBatch
 from rllib_evo.envs.info import mean_by_key
-from rllib_evo.learning.hardware import to_numpy
+from rllib_evo.learning.hardware import Weights, to_numpy
 from rllib_evo.learning.sequences import joined
 from rllib_evo.models.social import BaselineNetwork
 
-Weights = dict[str, dict[str, np.ndarray]]
-"""By module id."""
+WeightsByModule = dict[str, Weights]
 
 
 def by_module(fragments: Sequence[Fragment], module_ids: Sequence[str]) -> dict[str, np.ndarray]:
@@ -42,7 +41,7 @@ class PolicyGradientRunner(EnvRunner):
     _saved_episodes: dict[str, Any] | None = None
     _sampler: Sampler | None = None
 
-    def collect(self, weights: Weights, steps_so_far: int, seed: int) -> Fragment:
+    def collect(self, weights: WeightsByModule, steps_so_far: int, seed: int) -> Fragment:
         config = self.config
         self.modules.set_state(weights)
         if self._sampler is None:
@@ -54,7 +53,7 @@ class PolicyGradientRunner(EnvRunner):
         return self._sampler.sample(config.fragment_length, steps_so_far, np.random.default_rng(seed))
 
     def compute_gradients(
-        self, weights: Weights, steps_so_far: int, seed: int
+        self, weights: WeightsByModule, steps_so_far: int, seed: int
     ) -> tuple[Fragment, dict[str, np.ndarray]]:
         """Return a fragment without its sequences, and each network's gradient on them."""
         config, fragment = self.config, self.collect(weights, steps_so_far, seed)
@@ -68,7 +67,7 @@ class PolicyGradientRunner(EnvRunner):
             losses.append(means)
         return replace(fragment, sequences=[], figures=fragment.figures | mean_by_key(losses)), gradients
 
-    def score(self, weights: Weights, seeds: list[int]) -> list[EpisodeSummary]:
+    def score(self, weights: WeightsByModule, seeds: list[int]) -> list[EpisodeSummary]:
         self.modules.set_state(weights)
         return self.play_module(seeds)
 

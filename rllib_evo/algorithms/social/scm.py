@@ -24,13 +24,17 @@ class SCMConfig(MOAConfig):
     }
 
     scm_loss_weight: NonNegative = 1.0
+    """The weight of the curiosity module's loss."""
     scm_forward_vs_inverse_loss_weight: Fraction = 0.2
-    """The forward model's share of the loss."""
+    """The forward model's share of that loss."""
     curiosity_reward_weight: NonNegative = 0.001
+    """The reward for each unit of the forward model's error."""
     curiosity_reward_schedule_steps: list[Count] | None = None
+    """Env steps, in rising order."""
     curiosity_reward_schedule_weights: list[NonNegative] | None = None
     """Factors on `curiosity_reward_weight`, at those env steps."""
     curiosity_reward_clip: Positive = 10.0
+    """The largest error that a step is paid for."""
 
     def incentives(self) -> list[Incentive]:
         return [*super().incentives(), Curiosity(self)]

@@ -9,7 +9,7 @@ from rllib_evo.acting.agents_policy import AgentsPolicy
 from rllib_evo.acting.episodes import EpisodeSummary
 from rllib_evo.algorithms.social.config import PolicyGradientConfig
 from rllib_evo.algorithms.social.learner import PolicyGradientLearner
-from rllib_evo.algorithms.social.runner import PolicyGradientRunner, Weights, by_module
+from rllib_evo.algorithms.social.runner import PolicyGradientRunner, WeightsByModule, by_module
 from rllib_evo.algorithms.social.sampler import Fragment
 from rllib_evo.core.algorithm import Algorithm
 from rllib_evo.core.dispatcher import Job
@@ -76,7 +76,7 @@ class PolicyGradient(Algorithm):
         self.record(**fragment.figures)
         self.count_outcomes(fragment.episodes_were_valid)
 
-    def _weights(self) -> Weights:
+    def _weights(self) -> WeightsByModule:
         return self.learner.call(PolicyGradientLearner.get_weights)
 
     @property

@@ -11,9 +11,9 @@ from gymnasium import wrappers
 
 from rllib_evo.envs.agent_spaces import batch_action_writer
 from rllib_evo.envs.info import InfoLog
-from rllib_evo.envs.meta.tasks import Task, layers, set_task
+from rllib_evo.envs.meta.tasks import Task, set_task
 from rllib_evo.envs.spaces import flattener
-from rllib_evo.envs.time_limits import longest_episode
+from rllib_evo.envs.time_limits import layers, longest_episode, time_limits
 
 _MOST_LOOPED_COPIES = 64
 """Enough to spread the cost of a forward pass. Each is a simulator to build and hold."""
@@ -42,10 +42,9 @@ class TaskCopies(ABC):
 def copies_of(first: gym.Env[Any, Any], build: Callable[[int], gym.Env[Any, Any]] | None = None) -> TaskCopies:
     """Use the env's own array form, unless a subclass or a wrapper may have changed its rules."""
     *outer, core = layers(first)
-    if build is not None and "as_arrays" in vars(type(core)) and all(type(each) in _TRANSPARENT for each in outer):
-        limits = [each._max_episode_steps for each in outer if isinstance(each, wrappers.TimeLimit)]
-        if limits:
-            return core.as_arrays(min(limits))
+    is_plain = "as_arrays" in vars(type(core)) and all(type(each) in _TRANSPARENT for each in outer)
+    if build is not None and is_plain and (limits := time_limits(first)):
+        return core.as_arrays(min(limits))
     return LoopedCopies(first, build)
 
 

@@ -10,8 +10,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import cloudpickle
-import gymnasium as gym
 import numpy as np
+
+from rllib_evo.envs.time_limits import layers
 
 Task = Any
 AS_IT_IS = ...
@@ -20,13 +21,6 @@ AS_IT_IS = ...
 _SETTERS = ("set_task", "reset_task")
 _SINGLE_DRAWS = 20
 _POOL_SIZED_DRAWS = 10
-
-
-def layers(env: Any) -> Iterator[Any]:
-    """Gymnasium's wrappers do not pass attributes on."""
-    yield env
-    if isinstance(env, gym.Wrapper):
-        yield from layers(env.env)
 
 
 def has_tasks(env: Any) -> bool:

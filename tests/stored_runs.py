@@ -1,0 +1,102 @@
+"""Tiny runs as a release stored them, in `data/format-N.tar.xz`.
+
+Running this file writes the archive of the current format. Do that once for each format, before its release.
+"""
+
+import contextlib
+import pickle
+import tarfile
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from support import TINY, TINY_IDAPT, tiny_config, weights
+from toy_pairs import PIXELS
+
+import rllib_evo
+from rllib_evo.core import checkpoint
+from rllib_evo.envs.agent_spaces import LONE_AGENT
+from rllib_evo.envs.multi_agent import as_agents
+from rllib_evo.experiment import journal
+from rllib_evo.experiment.connection import quiet_ray
+from rllib_evo.results.runs import find_checkpoint
+
+DATA = Path(__file__).parent / "data"
+STEPS_RECORDED = 8
+_WORLD = {"env": "harvest_env", "env_config": {"view_radius": 2, "episode_length": 12}}
+CHECKPOINTS = {
+    **{name: (name, {}) for name in ("AES-RL", "(1+1)-ES", "ACEM-RL", "TD3", "ES", "ARS", "MAML")},
+    "CEM-RL": ("CEM-RL", {"importance_mixing": True}),
+    "P-CEM-RL": ("P-CEM-RL", {"parallel_critic": True}),
+    "SocialBaseline": ("SocialBaseline/IMPALA", _WORLD),
+    "MOA": ("MOA/A3C", _WORLD),
+    "SCM": ("SCM/PPO", _WORLD),
+    "A3C": ("A3C", {"env": "Pendulum-v1", "max_episode_steps": 12}),
+    "MERL": ("MERL", {"env": "rover_env", "env_config": {"num_agents": 2, "coupling": 1, "episode_length": 3}}),
+    "IDAPT-states": ("IDAPT/PPO", {"initial_steps": 30, "steps_per_round": TINY_IDAPT["initial_steps"]}),
+    "IDAPT-pixels": ("IDAPT/SAC", PIXELS),
+}
+"""On the library's own envs, so that they need nothing from the tests."""
+EXPERIMENTS = {
+    "population": {
+        "run": "TD3",
+        "config": TINY,
+        "num_samples": 2,
+        "scheduler": {"type": "pbt", "perturbation_interval": 1},
+    },
+    "stock": {
+        "run": "PPO",
+        "env": "Pendulum-v1",
+        "config": {"seed": 0, "num_env_runners": 0, "train_batch_size": 200, "model": {"fcnet_hiddens": [8]}},
+    },
+}
+_NEVER_READ = ("cmd.sh", "git.txt", "packages.txt", "events.out", "experiment_state", "basic-variant", "params.pkl")
+"""They describe the machine."""
+
+
+def play(run):
+    """Return some steps' observations and the policy's likeliest actions."""
+    policy, steps = rllib_evo.load_policy(run), []
+    with as_agents(checkpoint.load(find_checkpoint(run), checkpoint.ENV)()) as env:
+        observations = env.reset(0)
+        while env.agents and len(steps) < STEPS_RECORDED:
+            seen = observations.get(LONE_AGENT, observations)
+            steps.append((seen, action := policy.act(seen, greedy=True)))
+            observations = env.step({LONE_AGENT: action} if LONE_AGENT in observations else action).observations
+    return steps
+
+
+def write_checkpoint(folder, case, settings):
+    algorithm = tiny_config(case, **settings).build_algo()
+    result = algorithm.train()
+    while result["training_iteration"] < 2 or result.get("transfer", {}).get("stage", "dynamics") != "dynamics":
+        result = algorithm.train()
+    algorithm.save(folder)
+    rows = sum(map(len, algorithm.get_state("replay")["replay"]))
+    facts = {key: result[key] for key in ("training_iteration", "timesteps_total")}
+    return facts | {"weights": weights(algorithm), "replay_rows": rows, "steps": play(folder)}
+
+
+def write_experiment(name, experiment):
+    rllib_evo.run({name: experiment}, stop={"training_iteration": 2}, storage_path="experiments")
+    folder = checkpoint.Folder.at(f"experiments/{name}")
+    stored, trials = journal.read_experiment(folder)
+    journal.write_experiment(folder, replace(stored, module_folders=()), trials)
+    return {"trials": len(trials), "steps": play(folder.path)}
+
+
+def write():
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch), quiet_ray():
+        facts = {
+            f"checkpoints/{name}": write_checkpoint(f"checkpoints/{name}", *how) for name, how in CHECKPOINTS.items()
+        }
+        facts |= {f"experiments/{name}": write_experiment(name, each) for name, each in EXPERIMENTS.items()}
+        Path("facts.pkl").write_bytes(pickle.dumps(facts))
+        with tarfile.open(DATA / f"format-{checkpoint.FORMAT}.tar.xz", "x:xz") as archive:
+            for path in sorted(Path().rglob("*")):
+                if path.is_file() and not path.name.startswith(_NEVER_READ):
+                    archive.add(path)
+
+
+if __name__ == "__main__":
+    write()

@@ -1,0 +1,69 @@
+"""The second promise: what a release stored opens, whole, in every later one."""
+
+import pickle
+import tarfile
+
+import numpy as np
+import pytest
+import tree
+from ray.rllib.algorithms.algorithm import Algorithm
+from stored_runs import CHECKPOINTS, DATA, EXPERIMENTS
+from support import results_in, weights
+
+import rllib_evo
+from rllib_evo.core import checkpoint
+from rllib_evo.experiment import journal
+from rllib_evo.registry import ALGORITHMS
+from rllib_evo.results.evaluation import evaluate
+
+RUNS = [*(f"checkpoints/{name}" for name in CHECKPOINTS), *(f"experiments/{name}" for name in EXPERIMENTS)]
+
+
+@pytest.fixture(scope="module", params=range(1, checkpoint.FORMAT + 1), ids="format-{}".format)
+def stored(request, tmp_path_factory):
+    """From a run's name to its folder, and to what the release that wrote it recorded."""
+    root = tmp_path_factory.mktemp("stored")
+    with tarfile.open(DATA / f"format-{request.param}.tar.xz") as archive:
+        archive.extractall(root)
+    return {name: (root / name, facts) for name, facts in pickle.loads((root / "facts.pkl").read_bytes()).items()}
+
+
+def test_the_archives_cover_every_algorithm_and_both_kinds_of_record():
+    assert {case.partition("/")[0] for case, _ in CHECKPOINTS.values()} == ALGORITHMS.keys()
+    assert journal.FORMAT <= checkpoint.FORMAT, "A new format of records needs an archive too."
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_its_policy_acts_as_recorded_and_can_be_scored(stored, name):
+    folder, facts = stored[name]
+    policy = rllib_evo.load_policy(folder)
+    for observation, recorded in facts["steps"]:
+        action = policy.act(observation, greedy=True)
+        np.testing.assert_allclose(tree.flatten(action), tree.flatten(recorded), atol=1e-5)
+    assert len(facts["steps"]) >= 3
+    assert np.isfinite(evaluate(folder, episodes=1)["return_mean"])
+
+
+@pytest.mark.parametrize("name", CHECKPOINTS)
+def test_a_checkpoint_opens_whole_and_trains_on(stored, name, ray_address):
+    folder, facts = stored[f"checkpoints/{name}"]
+    algorithm = Algorithm.from_checkpoint(str(folder))
+    np.testing.assert_array_equal(weights(algorithm), facts["weights"])
+    assert sum(map(len, algorithm.get_state("replay")["replay"])) == facts["replay_rows"]
+    results = [algorithm.train() for _ in range(3)]
+    assert results[0]["training_iteration"] == facts["training_iteration"] + 1
+    assert results[-1]["timesteps_total"] > facts["timesteps_total"]
+    assert not np.array_equal(weights(algorithm), facts["weights"])
+    algorithm.stop()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_an_experiment_resumes_and_can_be_reported(stored, name, ray_address, rllib):
+    folder, facts = stored[f"experiments/{name}"]
+    before = {trial.parent: results_in(trial.parent) for trial in folder.glob("*/result.json")}
+    outcomes = rllib_evo.run(folder, resume=True, stop={"training_iteration": 3})
+    assert [outcome.result["training_iteration"] for outcome in outcomes] == [3] * facts["trials"]
+    for trial, results in before.items():
+        assert results_in(trial)[0] == results[0]
+    assert rllib("report", str(folder))[0] == 0
