@@ -18,7 +18,7 @@ class Wave:
         self._envs, self._size = envs, len(seeds)
         self._lengths = np.zeros(self._size, int)
         present = envs.present[: self._size]
-        self.returns = np.zeros(present.shape)
+        self.returns: np.ndarray = np.zeros(present.shape)
         """[S, N], before any transform. NaN where an episode met anything that is not finite."""
         self.returns[~present.any(1)] = np.nan
 

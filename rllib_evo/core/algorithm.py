@@ -166,7 +166,8 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if "config_class" in vars(cls) and "algorithm_class" not in vars(cls.config_class):
-            cls.config_class.algorithm_class = cls
+            # Not the class itself: Ray walks an actor's class attributes, and would go round the cycle for ever.
+            cls.config_class.algorithm_class = property(lambda _: cls)
 
     @classmethod
     def get_default_config(cls) -> Config:

@@ -1,5 +1,6 @@
-# What programs may rely on, by kind and by owners. `python tests/surface.py` adds to it. Never remove a name.
+# What programs may rely on, by kind and by owners. `python tests/surface.py` adds to it.
 attribute:
+  Policy: [action_space, has_memory, observation_space]
   adapt: [policy, returns]
   run: [checkpoint, config, error, is_finished, label, path, result]
 command:
