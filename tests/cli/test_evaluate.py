@@ -85,7 +85,7 @@ def test_the_old_commands_steps_end_the_episodes_and_its_run_is_checked(rllib, r
     [
         ("MOA/PPO", {"env": "cleanup_env", "env_config": {"num_agents": 2}, "max_episode_steps": 6}, "new/a.gif", 7),
         ("MAML", {}, "a.mp4", 11),
-        ("MERL", {"env": "rover_env", "env_config": {"horizon": 4}}, "a.mp4", 5),
+        ("MERL", {"env": "rover_env", "env_config": {"episode_length": 4}}, "a.mp4", 5),
         ("TD3", {"env": "HalfCheetah-v5"}, "a.mp4", 21),
     ],
 )

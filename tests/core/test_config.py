@@ -7,7 +7,8 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.models import MODEL_DEFAULTS
 from toy_envs import Toy
 
-from rllib_evo import AESRLConfig, CEMRLConfig, TD3Config
+from rllib_evo import AESRLConfig, CEMRLConfig, ESConfig, TD3Config
+from rllib_evo.core import rllib_keys
 from rllib_evo.registry import ALGORITHMS
 from rllib_evo.settings import ConfigError, ConfigNotice
 
@@ -51,12 +52,24 @@ def test_the_default_request_is_one_cpu():
     assert request() == [{"CPU": 1}]
 
 
+def has_setting(config, path):
+    outer, _, inner = path.partition(".")
+    return inner in vars(config).get(outer, {}) if inner else outer in vars(config)
+
+
 @pytest.mark.parametrize("name", ALGORITHMS)
-def test_every_alias_leads_to_a_setting(name):
+def test_a_familys_own_aliases_lead_to_its_settings(name):
     config = ALGORITHMS[name].get_default_config()
-    for target in config.aliases.values():
-        outer, _, inner = target.partition(".")
-        assert inner in getattr(config, outer) if inner else outer in vars(config)
+    own = config.aliases.items() - rllib_keys.ALIASES.items()
+    assert [target for _, target in own if not has_setting(config, target)] == []
+
+
+def test_a_shared_alias_leads_to_some_algorithms_setting_and_the_others_refuse_it():
+    configs = [algorithm.get_default_config() for algorithm in ALGORITHMS.values()]
+    for target in rllib_keys.ALIASES.values():
+        assert any(has_setting(config, target) for config in configs), target
+    with pytest.raises(ConfigError, match="buffer_size"):
+        from_dict({"buffer_size": 10}, ESConfig)
 
 
 def test_builder_methods_follow_the_same_rules_as_dicts():
