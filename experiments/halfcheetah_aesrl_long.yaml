@@ -1,0 +1,14 @@
+# An hour of AES-RL on 2 cores. The defaults suit four tasks and a few minutes; these settings suit this task and a long run.
+halfcheetah-aesrl-long:
+  run: AES-RL
+  env: HalfCheetah-v5
+  stop:
+    time_total_s: 3600
+  config:
+    num_env_runners: 1
+    model_config: {fcnet_hiddens: [128, 128]}
+    replay_buffer_config: {capacity: 1_000_000}
+    # A cheetah cannot fall, so it needs neither a long horizon nor noise that lasts.
+    gamma: 0.99
+    n_step: 1
+    exploration_correlation: 0
