@@ -5,11 +5,15 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 import gymnasium as gym
 import numpy as np
 from torch import Tensor
-from torch.distributions import kl_divergence
 
 from rllib_evo.algorithms.social.config import PolicyGradientConfig
 from rllib_evo.learning.advantages import generalised_advantages, vtrace
-from rllib_evo.learning.policy_gradient import action_distribution, clipped_policy_loss, clipped_value_loss
+from rllib_evo.learning.policy_gradient import (
+    action_distribution,
+    clipped_policy_loss,
+    clipped_value_loss,
+    kl_divergence,
+)
 
 if TYPE_CHECKING:
     from rllib_evo.algorithms.social.baseline import SocialBaselineConfig
@@ -89,5 +93,5 @@ class PPORule(A3CRule):
             "policy_loss": Term(1, clipped_policy_loss(log_ratios, batch["advantages"], clip=config.clip_param)),
             "vf_loss": Term(config.value_weight, value_loss),
             "entropy": Term(-config.entropy_coeff, policy.entropy()),
-            "kl": Term(self._kl_weight, kl_divergence(old_policy, policy)),
+            "kl": Term(self._kl_weight, kl_divergence(batch["old_outputs"], outputs, space)),
         }
