@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 Explore = Callable[[np.ndarray], np.ndarray]
-"""Changes each action of an episode in turn, within [-1, 1]."""
+"""Changes each action of an episode in turn: one within [-1, 1], or the scores of discrete ones."""
 
 STEPS_AT_ONCE = 100
 
 
-def gaussian_noise(rng: np.random.Generator, size: int, std: float, correlation: float) -> Explore:
+def gaussian_noise(rng: np.random.Generator, size: int, std: float, correlation: float, bound: float = 1) -> Explore:
     """Each step's noise has this `std`, and this `correlation` with that of the step before."""
 
     def offsets() -> Iterator[np.ndarray]:
@@ -22,7 +22,7 @@ def gaussian_noise(rng: np.random.Generator, size: int, std: float, correlation:
                 offset = correlation * offset + fresh
 
     coming = offsets()
-    return lambda action: np.minimum(np.maximum(action + next(coming), -1), 1)  # `clip` takes longer
+    return lambda action: np.minimum(np.maximum(action + next(coming), -bound), bound)  # `clip` takes longer
 
 
 def random_actions(rng: np.random.Generator) -> Explore:

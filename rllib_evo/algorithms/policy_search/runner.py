@@ -118,7 +118,8 @@ class PolicySearchRunner(EnvRunner):
 
     def _noise(self, seed: int) -> Explore | None:
         std, correlation = self.config.exploration_noise, self.config.exploration_correlation
-        return gaussian_noise(stream(seed, "noise"), self._layout.sizes[-1], std, correlation) if std else None
+        bound = np.inf if isinstance(self.action_space, gym.spaces.Discrete) else 1  # clipped scores would tie
+        return gaussian_noise(stream(seed, "noise"), self._layout.sizes[-1], std, correlation, bound) if std else None
 
     def _policy(self, genome: np.ndarray) -> MLPPolicy:
         return self.config.make_policy(self.observation_space, self.action_space, genome)

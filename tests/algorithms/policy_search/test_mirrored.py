@@ -67,6 +67,17 @@ def test_it_learns_a_discrete_choice_and_the_module_makes_it_too(build, name, tm
 
 
 @both
+@pytest.mark.parametrize("scores", [(2, 5), (-5, -2)])
+def test_a_little_action_noise_keeps_a_clear_discrete_choice(build, name, scores):
+    linear = {"model_config": {"fcnet_hiddens": []}, "normalize_observations": False}
+    algorithm = build(name, env=Choosing, lr=0, weight_noise=1e-6, action_noise_std=0.01, **linear)
+    algorithm.set_weights({"default_policy": {"actor.genome": np.array([0, 0, *scores], np.float32)}})
+    result = algorithm.train()
+    # The second action is right on 2 steps of 5, and the first on 3.
+    assert result["search"]["plain_fitness"] == result["episode_reward_mean"] == 2
+
+
+@both
 @pytest.mark.parametrize(("bonus", "length"), [(0, 5), (2, 1)])
 def test_the_survival_bonus_is_taken_off_the_fitness_but_not_the_return(build, name, bonus, length):
     algorithm = build(name, env=Quitting, survival_bonus=bonus, weight_noise=0.5)
