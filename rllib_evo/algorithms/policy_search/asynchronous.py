@@ -168,6 +168,12 @@ class AsynchronousSearch(PopulationSearch[State]):
         self._resumed: list[Individual] = []  # in flight when the restored checkpoint was made
         super().start()
 
+    def adopt_weights(self) -> None:
+        """Individuals drawn about the old mean are dropped, or they would pull the new one towards it."""
+        self.dispatcher.forget()
+        self._resumed = []
+        super().adopt_weights()
+
     def get_own_state(self) -> dict[str, Any]:
         in_flight = [tag for tag in self.dispatcher.pending if isinstance(tag, Individual)]
         return super().get_own_state() | {

@@ -95,6 +95,18 @@ def test_individuals_in_flight_at_a_checkpoint_are_told_after_the_restore(build,
     np.testing.assert_array_equal([genome for genome, _ in told[: len(waiting)]], waiting)
 
 
+@pytest.mark.parametrize("is_restored", [pytest.param(False, marks=slow), True])
+def test_individuals_drawn_before_set_weights_are_not_told_after_it(build, told, is_restored):
+    settings = {"env": Delayed, "gradient_share": 0, "normalize_observations": False}
+    algorithm = build("AES-RL", **settings, num_env_runners=0 if is_restored else 2)
+    algorithm._fill_runners()
+    if is_restored:
+        algorithm.set_state(algorithm.get_state())
+    algorithm.set_weights({"default_policy": {"actor.genome": np.full(len(algorithm.genome), 3, np.float32)}})
+    algorithm.train()
+    np.testing.assert_allclose([genome.mean() for genome, _ in told], 3, atol=0.3)
+
+
 @slow
 def test_a_slow_runner_holds_up_neither_the_others_nor_the_critic(build):
     algorithm = build("AES-RL", env=Delayed, env_config={"delays": {1: 4}}, num_env_runners=2)
