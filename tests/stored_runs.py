@@ -1,6 +1,7 @@
 """Tiny runs as a release stored them, in `data/format-N.tar.xz`.
 
-Running this file writes the archive of the current format. Do that once for each format, before its release.
+Running this file stores the runs that the current format lacks: all of a new format, or else, such as for a new
+algorithm, the missing ones in a further archive. An archive is never written again.
 """
 
 import contextlib
@@ -50,8 +51,23 @@ EXPERIMENTS = {
         "config": {"seed": 0, "num_env_runners": 0, "train_batch_size": 200, "model": {"fcnet_hiddens": [8]}},
     },
 }
+RUNS = [*(f"checkpoints/{name}" for name in CHECKPOINTS), *(f"experiments/{name}" for name in EXPERIMENTS)]
 _NEVER_READ = ("cmd.sh", "git.txt", "packages.txt", "events.out", "experiment_state", "basic-variant", "params.pkl")
 """They describe the machine."""
+
+
+def archives(number):
+    return sorted(DATA.glob(f"format-{number}.*"))
+
+
+def facts_in(path):
+    with tarfile.open(path) as archive:
+        return pickle.load(archive.extractfile("facts.pkl"))
+
+
+def missing_runs():
+    stored = {name for path in archives(checkpoint.FORMAT) for name in facts_in(path)}
+    return [name for name in RUNS if name not in stored]
 
 
 def play(run):
@@ -85,14 +101,21 @@ def write_experiment(name, experiment):
     return {"trials": len(trials), "steps": play(folder.path)}
 
 
+def write_run(run):
+    kind, _, name = run.partition("/")
+    if kind == "checkpoints":
+        return write_checkpoint(run, *CHECKPOINTS[name])
+    return write_experiment(name, EXPERIMENTS[name])
+
+
 def write():
+    if not (missing := missing_runs()):
+        raise SystemExit(f"Format {checkpoint.FORMAT} has every run already.")
+    earlier = len(archives(checkpoint.FORMAT))
+    destination = DATA / f"format-{checkpoint.FORMAT}{f'.{earlier}' if earlier else ''}.tar.xz"
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch), quiet_ray():
-        facts = {
-            f"checkpoints/{name}": write_checkpoint(f"checkpoints/{name}", *how) for name, how in CHECKPOINTS.items()
-        }
-        facts |= {f"experiments/{name}": write_experiment(name, each) for name, each in EXPERIMENTS.items()}
-        Path("facts.pkl").write_bytes(pickle.dumps(facts))
-        with tarfile.open(DATA / f"format-{checkpoint.FORMAT}.tar.xz", "x:xz") as archive:
+        Path("facts.pkl").write_bytes(pickle.dumps({run: write_run(run) for run in missing}))
+        with tarfile.open(destination, "x:xz") as archive:
             for path in sorted(Path().rglob("*")):
                 if path.is_file() and not path.name.startswith(_NEVER_READ):
                     archive.add(path)

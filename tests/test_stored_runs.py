@@ -1,13 +1,13 @@
 """The second promise: what a release stored opens, whole, in every later one."""
 
-import pickle
 import tarfile
 
 import numpy as np
 import pytest
+import stored_runs
 import tree
 from ray.rllib.algorithms.algorithm import Algorithm
-from stored_runs import CHECKPOINTS, DATA, EXPERIMENTS
+from stored_runs import CHECKPOINTS, EXPERIMENTS, RUNS, archives, facts_in, missing_runs
 from support import results_in, weights
 
 import rllib_evo
@@ -16,21 +16,42 @@ from rllib_evo.experiment import journal
 from rllib_evo.registry import ALGORITHMS
 from rllib_evo.results.evaluation import evaluate
 
-RUNS = [*(f"checkpoints/{name}" for name in CHECKPOINTS), *(f"experiments/{name}" for name in EXPERIMENTS)]
+
+class Stored(dict):
+    def __missing__(self, name):
+        pytest.skip(f"{name} is newer than this format.")
 
 
 @pytest.fixture(scope="module", params=range(1, checkpoint.FORMAT + 1), ids="format-{}".format)
 def stored(request, tmp_path_factory):
     """From a run's name to its folder, and to what the release that wrote it recorded."""
-    root = tmp_path_factory.mktemp("stored")
-    with tarfile.open(DATA / f"format-{request.param}.tar.xz") as archive:
-        archive.extractall(root)
-    return {name: (root / name, facts) for name, facts in pickle.loads((root / "facts.pkl").read_bytes()).items()}
+    root, runs = tmp_path_factory.mktemp("stored"), Stored()
+    for path in archives(request.param):
+        with tarfile.open(path) as archive:
+            archive.extractall(root)
+        runs.update({name: (root / name, facts) for name, facts in facts_in(path).items()})
+    assert runs, f"There is no archive of format {request.param}."
+    return runs
 
 
 def test_the_archives_cover_every_algorithm_and_both_kinds_of_record():
     assert {case.partition("/")[0] for case, _ in CHECKPOINTS.values()} == ALGORITHMS.keys()
     assert journal.FORMAT <= checkpoint.FORMAT, "A new format of records needs an archive too."
+    assert missing_runs() == [], "Run `python tests/stored_runs.py`."
+
+
+def test_a_later_algorithm_gets_an_archive_of_its_own(monkeypatch, tmp_path, ray_address):
+    released = {path.name: path.read_bytes() for path in archives(checkpoint.FORMAT)}
+    for name, content in released.items():
+        (tmp_path / name).write_bytes(content)
+    monkeypatch.setattr(stored_runs, "DATA", tmp_path)
+    monkeypatch.setattr(stored_runs, "RUNS", [*RUNS, "checkpoints/later"])
+    monkeypatch.setitem(CHECKPOINTS, "later", ("ARS", {}))
+    stored_runs.write()
+    (added,) = (path for path in archives(checkpoint.FORMAT) if path.name not in released)
+    assert list(facts_in(added)) == ["checkpoints/later"]
+    assert missing_runs() == []
+    assert {name: (tmp_path / name).read_bytes() for name in released} == released
 
 
 @pytest.mark.parametrize("name", RUNS)
