@@ -157,7 +157,7 @@ class MAMLConfig(Config):
                 ("meta_gradient", "kl_coeff", "kl_target"),
                 "`inner_adaptation_steps` is 0",
             ),
-            (self.max_episode_steps is None, ("rollout_fragment_length",), "without `horizon`, each env plays once"),
+            (self.max_episode_steps is None, ("rollout_fragment_length",), "`max_episode_steps` is not set"),
         )
 
     def get_evaluation_config_object(self) -> Any:

@@ -74,6 +74,11 @@ def test_a_setting_that_the_baseline_ignores_draws_a_notice():
         MAMLConfig.resolved({"vf_loss_coeff": 0.05})
 
 
+def test_a_fragment_length_that_cannot_count_names_the_setting_that_it_needs():
+    with pytest.warns(ConfigNotice, match="`rollout_fragment_length` has no effect: `max_episode_steps` is not set"):
+        MAMLConfig.resolved({"rollout_fragment_length": 200})
+
+
 def test_each_step_is_reported_and_the_return_is_that_of_the_last_on_held_out_tasks(build):
     result = build("MAML", inner_adaptation_steps=2, min_sample_timesteps_per_iteration=0).train()
     training, held_out = result["maml"]["training"], result["maml"]["held_out"]
