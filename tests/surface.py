@@ -20,7 +20,7 @@ from rllib_evo.envs.meta.point import PointEnv
 from rllib_evo.envs.rover import options as rover
 from rllib_evo.envs.social.options import WORLDS
 from rllib_evo.envs.transfer import looks, physics, point_reach, variant
-from rllib_evo.experiment import spec
+from rllib_evo.experiment import loggers, schedulers, spec
 from rllib_evo.experiment.running import Outcome
 from rllib_evo.models.meta_modules import MAML_MLP
 from rllib_evo.models.social_modules import MODELS
@@ -69,6 +69,7 @@ def groups():
     yield "name", "rllib_evo", rllib_evo.__all__
     yield from (("parameter", function.__name__, parameters(function)) for function in FUNCTIONS)
     yield "attribute", "run", [each.name for each in dataclasses.fields(Outcome)]
+    yield "attribute", "TrainingError", vars(rllib_evo.TrainingError(""))
     yield "attribute", "Policy", get_type_hints(rllib_evo.Policy)
     yield "attribute", "adapt", Adaptation._fields
     yield "registered", "Tune", [*ALGORITHMS, *ENVIRONMENTS, *MODELS, MAML_MLP]
@@ -86,6 +87,8 @@ def groups():
         yield from (("env option", env, contents(start.rstrip("."), kind)) for start, kind in sections.items())
     yield "env option", "PointEnv", inspect.signature(PointEnv).parameters
     yield "file key", "experiment", spec._VOCABULARY.defaults
+    yield "file key", "experiment", [f"scheduler.type={kind}" for kind in schedulers._CLASSES]
+    yield "file key", "experiment", [f"callbacks.type={kind}" for kind in loggers._PATHS]
     yield "older file key", "experiment", older_keys(spec._VOCABULARY)
     for name, command in typer.main.get_command(app).commands.items():
         yield "command", "rllib", [name]

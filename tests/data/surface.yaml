@@ -1,6 +1,7 @@
 # What programs may rely on, by kind and by owners. `python tests/surface.py` adds to it.
 attribute:
   Policy: [action_space, has_memory, observation_space]
+  TrainingError: [outcomes]
   adapt: [policy, returns]
   run: [checkpoint, config, error, is_finished, label, path, result]
 command:
@@ -122,9 +123,11 @@ env option:
     rover_positions, sensor, sensor=closest, sensor=density]
   switch_env: [num_agents=1, num_switches]
 file key:
-  experiment: [callbacks, checkpoint_config.checkpoint_at_end, checkpoint_config.checkpoint_frequency, checkpoint_config.checkpoint_score_attribute,
-    checkpoint_config.checkpoint_score_order, checkpoint_config.num_to_keep, config, env, max_failures, name, num_samples,
-    restore, run, scheduler, stop, storage_path, timezone]
+  experiment: [callbacks, callbacks.type=aim, callbacks.type=comet, callbacks.type=csv, callbacks.type=json, callbacks.type=mlflow,
+    callbacks.type=tensorboard, callbacks.type=wandb, checkpoint_config.checkpoint_at_end, checkpoint_config.checkpoint_frequency,
+    checkpoint_config.checkpoint_score_attribute, checkpoint_config.checkpoint_score_order, checkpoint_config.num_to_keep,
+    config, env, max_failures, name, num_samples, restore, run, scheduler, scheduler.type=asha, scheduler.type=fifo,
+    scheduler.type=hyperband, scheduler.type=median_stopping_rule, scheduler.type=pbt, stop, storage_path, timezone]
 flag:
   evaluate: [--adapt-steps, --env-config, --episodes, --greedy, --json, --save, --seed, --steps, --video]
   evaluate train: [--env, --run]
