@@ -1,4 +1,5 @@
-# MOA in a PettingZoo env whose two agents differ: one knows the goal, and the other can move. Needs `pip install mpe2`.
+# MOA in a PettingZoo env whose two agents differ: one knows the goal, and the other can move.
+# Needs: pip install 'rllib_evo[mpe]'
 speaker-listener-moa:
   run: MOA
   env: mpe2.simple_speaker_listener_v4.parallel_env
