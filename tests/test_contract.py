@@ -138,7 +138,8 @@ def test_after_an_exploit_it_trains_on_from_the_donors_weights_with_the_mutated_
     donor, loser = build(name), build(name, seed=1)
     donor.train()
     donor.save(tmp_path)
-    space = {"lr": {"loguniform": [1e-4, 0.1]}, **donor.config.search_space}
+    rates = {"lr": {"loguniform": [1e-4, 0.1]}} if "lr" in donor.config.declared() else {}
+    space = rates | donor.config.search_space
     mutated = rllib_evo.pbt(str(donor), space, seed=0).mutated(donor.config.to_dict())
     wanted = {key: mutated[key] for key in space}
     assert all(value != donor.config[key] for key, value in wanted.items())
@@ -150,9 +151,8 @@ def test_after_an_exploit_it_trains_on_from_the_donors_weights_with_the_mutated_
         assert {key: part.config[key] for key in space} == wanted
     with mock.patch.object(Adam, "step", autospec=True, side_effect=Adam.step) as step:
         assert loser.train()["training_iteration"] == 2
-    assert {call.args[1] for call in step.call_args_list} == (
-        set() if name == "ARS" else {wanted["lr"]}
-    )  # it has no Adam
+    has_adam = bool(rates) and name != "ARS"
+    assert {call.args[1] for call in step.call_args_list} == ({wanted["lr"]} if has_adam else set())
 
     born_with_them = build(name, **wanted)
     born_with_them.restore(str(tmp_path))
