@@ -177,7 +177,7 @@ def _announce(plan: Prepared, location: Location, *, debug: bool) -> None:
         dict.fromkeys(getattr(each.config.env, "__name__", str(each.config.env)) for each in plan.variants)
     )
     rule = " or ".join(f"{key} reaches {limit:,.10g}" for key, limit in experiment.stop.items())
-    rule = rule or ("its last stage ends" if getattr(experiment.algorithm, "ends_by_itself", False) else "interrupted")
+    rule = rule or experiment.own_end or "interrupted"
     out.print(f"{'Resuming' if plan.resumed else 'Training'} {experiment.run} on {envs} until {rule}.", style="bold")
     if debug:
         out.print("One trial runs in this process, with no remote workers.")

@@ -67,7 +67,7 @@ def _check_result_keys(experiment: Experiment, config: Config | StockConfig) -> 
 
 def _give_notices(experiment: Experiment, num_trials: int) -> None:
     notices = []
-    if not experiment.stop and not getattr(experiment.algorithm, "ends_by_itself", False):
+    if not (experiment.stop or experiment.own_end):
         notices.append("There is no stop rule, so the run goes on until it is interrupted.")
     if experiment.scheduler["type"] != "fifo" and num_trials < 2:
         notices.append("The `scheduler` has no effect on a single trial. Raise `num_samples`.")

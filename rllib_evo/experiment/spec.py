@@ -71,6 +71,13 @@ class Experiment:
     def algorithm(self) -> Trainable:
         return algorithm_named(self.run)
 
+    @property
+    def own_end(self) -> str | None:
+        """What ends a trial even without a stop rule, if anything does."""
+        if self.scheduler["type"] in ("asha", "hyperband"):
+            return "the scheduler stops it"
+        return "its last stage ends" if getattr(self.algorithm, "ends_by_itself", False) else None
+
     def with_config(self, changes: Any, origin: str = "config") -> "Experiment":
         """Merge `changes` into the config. They win, under whichever name either was written."""
         changes = old_keys.without_fake_gpus(checked(origin, changes, TypeAdapter(dict[str, Any])))

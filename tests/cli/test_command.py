@@ -138,3 +138,10 @@ def test_the_real_command_trains_quietly_on_an_env_in_the_users_file(rllib, tmp_
 
     elsewhere = run_python("-m", "rllib_evo", "evaluate", tmp_path / "out/[bold]tiny", "--json", cwd=tmp_path.parent)
     assert json.loads(elsewhere.stdout)[0]["returns"] == [15] * 10
+
+
+@pytest.mark.parametrize(("scheduler", "is_endless"), [("asha", False), ("hyperband", False), ("pbt", True)])
+def test_a_run_that_its_scheduler_ends_is_not_called_endless(rllib, scheduler, is_endless):
+    arguments = "--run", "ARS", "--env", "Pendulum-v1", "--num-samples", "2", "--scheduler", scheduler
+    status, _, errors = rllib("train", *arguments, "--dry-run")
+    assert (status, "no stop rule" in errors) == (0, is_endless)
