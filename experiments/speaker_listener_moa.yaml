@@ -6,7 +6,7 @@ speaker-listener-moa:
   stop:
     timesteps_total: 100_000
   config:
-    model: {use_lstm: false, vf_share_layers: false, lstm_cell_size: 32}  # the model of others keeps its LSTM
+    model_config: {use_lstm: false, vf_share_layers: false, lstm_cell_size: 32}  # the model of others keeps its LSTM
     num_envs_per_env_runner: 40
     num_report_episodes: 100
     train_batch_size: 1000
