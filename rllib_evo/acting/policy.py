@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
@@ -11,6 +11,9 @@ import numpy as np
 from rllib_evo.envs.spaces import UnitBox, flattener
 from rllib_evo.learning.mlp import ActivationName, Layout
 from rllib_evo.learning.numpy_mlp import NumpyMLP
+
+if TYPE_CHECKING:
+    from rllib_evo.acting.meta_policy import Adaptation
 
 
 class Policy(ABC):
@@ -29,6 +32,10 @@ class Policy(ABC):
 
     def reset(self, seed: int | None = None) -> None:  # noqa: B027
         """Forget the episode so far. Call it whenever the env is reset. `seed` restarts a stochastic policy's draws."""
+
+    def adapt(self, env: gym.Env[Any, Any], *args: Any, **kwargs: Any) -> "Adaptation":
+        """For a policy that MAML trained: return a copy that has taken gradient steps in `env`, and its returns."""
+        raise TypeError("Only a policy that MAML trained can adapt.")
 
     @abstractmethod
     def get_state(self) -> dict[str, Any]:

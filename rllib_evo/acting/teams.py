@@ -39,7 +39,7 @@ class Role:
 class Squad:
     observation_sizes: tuple[int, ...]
     action_sizes: tuple[int, ...]
-    sharing: Sharing
+    share_parameters: Sharing
     hiddens: tuple[int, ...]
     activation: ActivationName
 
@@ -51,9 +51,9 @@ class Squad:
     def roles(self) -> list[Role]:
         agents = list(range(len(self.action_sizes)))
         roles = []
-        for group in [agents] if self.sharing else [[agent] for agent in agents]:
+        for group in [agents] if self.share_parameters else [[agent] for agent in agents]:
             size = self.action_sizes[group[0]]
-            starts = [size * index * (self.sharing == "trunk") for index in range(len(group))]
+            starts = [size * index * (self.share_parameters == "trunk") for index in range(len(group))]
             layout = Layout((self.observation_sizes[group[0]], *self.hiddens, starts[-1] + size), self.activation)
             roles.append(Role(layout, group, [slice(start, start + size) for start in starts]))
         return roles

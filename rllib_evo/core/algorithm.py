@@ -131,7 +131,7 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
         if self._discards_in_a_row >= MOST_DISCARDS_IN_A_ROW:
             raise FloatingPointError(
                 f"The last {MOST_DISCARDS_IN_A_ROW} training episodes all met a NaN or infinite reward, "
-                "observation or action. Check what the env returns."
+                "observation or action. Check what the env returns, or lower `lr`."
             )
 
     def count_outcomes(self, are_valid: Sequence[bool]) -> None:

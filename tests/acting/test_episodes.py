@@ -111,3 +111,8 @@ def test_an_endless_episode_is_an_error_unless_the_env_has_a_time_limit(monkeypa
     with pytest.raises(RuntimeError, match="max_episode_steps"):
         play_once(env, random_policy(env), 0)
     assert play(gym.wrappers.TimeLimit(env, 80), random_policy(env), 0)[0].length == 80
+
+
+def test_a_policy_that_was_not_meta_trained_says_that_it_cannot_adapt():
+    with pytest.raises(TypeError, match="MAML"):
+        random_policy(Target()).adapt(Target(), steps=1)

@@ -67,10 +67,10 @@ config key:
     held_out_share, initial_alpha, initial_steps, mode, mode=auto, mode=both, mode=dynamics, mode=visual, model_config.conv_width,
     model_config.crop, model_config.feature_size, model_config.frame_stack, num_target_episodes, rounds, save_demos,
     source_data, steps_per_round, target_data, target_env, target_env_config, target_steps_per_round, video_captions,
-    video_interval, visual.batch_size, visual.block_kernel, visual.blocks, visual.cycle_coeff, visual.discriminator_downsamplings,
+    video_interval, visual.block_kernel, visual.blocks, visual.cycle_coeff, visual.discriminator_downsamplings,
     visual.discriminator_lr, visual.discriminator_width, visual.downsamplings, visual.estimator_batch_size, visual.estimator_lr,
     visual.finetuning_epochs, visual.finetuning_lr_factor, visual.generator_lr, visual.instance_norm, visual.outer_kernel,
-    visual.pretraining_epochs, visual.pretraining_steps, visual.state_coeff, visual.width]
+    visual.pretraining_epochs, visual.pretraining_steps, visual.state_coeff, visual.train_batch_size, visual.width]
   IDAPT MAML: [baseline]
   IDAPT MAML MOA SCM SocialBaseline: [clip_param]
   IDAPT MERL: [rl_algorithm=SAC]

@@ -140,7 +140,7 @@ class VisualSettings(TypedDict):
     """It halves every 5 epochs, and starts anew in each round."""
     estimator_batch_size: PositiveCount
     """Stacks in each update of the state estimator."""
-    batch_size: PositiveCount
+    train_batch_size: PositiveCount
     """Stacks in each update of the CycleGAN."""
     generator_lr: NonNegative
     """It falls to a tenth over 72 epochs."""
@@ -175,7 +175,7 @@ VISUAL: VisualSettings = {
     "finetuning_lr_factor": 1.0,
     "estimator_lr": 3e-4,
     "estimator_batch_size": 32,
-    "batch_size": 8,
+    "train_batch_size": 8,
     "generator_lr": 1e-4,
     "discriminator_lr": 4e-4,
     "cycle_coeff": 127.5,

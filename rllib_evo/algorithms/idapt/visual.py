@@ -75,7 +75,7 @@ class VisualGrounding:
             decay *= settings["finetuning_lr_factor"]
         self._translator_epochs += 1
         partners = np.resize(rng.permutation(len(target)), len(source))
-        for batch in _batches(rng.permutation(len(source)), settings["batch_size"]):
+        for batch in _batches(rng.permutation(len(source)), settings["train_batch_size"]):
             real = self._pictures(source, batch), self._pictures(target, partners[batch])
             fake = self._redrawn(*real)
             self._descend(self._judging_loss(real, fake), discriminators=settings["discriminator_lr"] * decay)

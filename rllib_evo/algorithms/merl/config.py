@@ -110,7 +110,7 @@ class MERLConfig(CriticConfig):
     min_sample_timesteps_per_iteration: Count = 0
     num_report_episodes: Annotated[Count, Field(ge=5)] = 10
     frames: Positive | None = None
-    """Millions of steps after which the trial ends."""
+    """The authors' stop rule: millions of steps after which the trial ends."""
 
     population_size: Count = 10
     """At least 3. 0 leaves only the gradient learners."""

@@ -136,7 +136,7 @@ class TD3Rule(Rule):
             team, team_rewards = self.critics["team"][role], self._tensor(replay.take(ages, slice(-1, None)))
             target = 0.2 * 10 * team_rewards + 0.8 * team.first.forward(batch.observation_action)
             team.regress(batch.observation_action, target, lr=self.critic_lr)
-            judges.append((1.0 if self.squad.sharing == "trunk" else 0.1, team.first))
+            judges.append((1.0 if self.squad.share_parameters == "trunk" else 0.1, team.first))
 
         def action_gradient(action: Tensor) -> Tensor:
             return torch.stack([w * value_gradient(judge, batch.observation, action) for w, judge in judges]).sum(0)
