@@ -19,6 +19,7 @@ from rllib_evo.cli.main import app
 from rllib_evo.envs.meta.point import PointEnv
 from rllib_evo.envs.rover import options as rover
 from rllib_evo.envs.social.options import WORLDS
+from rllib_evo.envs.social.outcomes import SOCIAL_METRICS, switch_metrics
 from rllib_evo.envs.transfer import looks, physics, point_reach, variant
 from rllib_evo.experiment import loggers, schedulers, spec
 from rllib_evo.experiment.running import Outcome
@@ -85,6 +86,9 @@ def groups():
         yield "result key", name, [*algorithm.result_keys(), *algorithm.open_ended_keys]
     for env, sections in ENV_OPTIONS.items():
         yield from (("env option", env, contents(start.rstrip("."), kind)) for start, kind in sections.items())
+    yield "info key", "cleanup_env", SOCIAL_METRICS
+    yield "info key", "harvest_env", SOCIAL_METRICS
+    yield "info key", "switch_env", switch_metrics(defaultdict(int), 0)
     yield "env option", "PointEnv", inspect.signature(PointEnv).parameters
     yield "file key", "experiment", spec._VOCABULARY.defaults
     yield "file key", "experiment", [f"scheduler.type={kind}" for kind in schedulers._CLASSES]

@@ -42,6 +42,12 @@ def test_several_runs_give_a_row_each_and_the_spread_of_their_means(rllib, runs,
         np.testing.assert_allclose(returns, [[-3, -3], [-1.5, -1.5], [0, 0]], atol=1e-6)
 
 
+def test_the_json_has_the_documented_keys(rllib, runs):
+    scores = json.loads(rllib("evaluate", *runs, "--episodes", "2", "--json")[1])
+    assert scores[0].keys() >= {"run", "checkpoint", "env", "returns", "lengths", "return_mean", "return_std"}
+    assert scores[0]["across_runs"] == pytest.approx({"runs": 3, "return_mean": -1.5, "return_std": 1.5**0.5})
+
+
 def test_several_envs_give_a_row_each(rllib, runs, tmp_path, monkeypatch):
     from toy_pairs import OneStep
 

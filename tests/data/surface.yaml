@@ -136,6 +136,11 @@ flag:
   train: [--checkpoint-freq, --config, --config-file, --debug, --dry-run, --experiment-name, --keep-checkpoints-num,
     --max-failures, --num-samples, --queue-trials, --ray-address, --ray-num-cpus, --ray-num-gpus, --restore, --resume,
     --scheduler, --scheduler-config, --set, --stop, --storage-path]
+info key:
+  cleanup_env harvest_env: [apples_eaten, clean_beams, efficiency, equality, fire_beams, hits, peace, sustainability,
+    waste_cleaned]
+  switch_env: [is_success, switches_on_at_termination, timestep_first_switch_pull, timestep_last_switch_pull, total_pulled_off,
+    total_pulled_on, total_successes]
 name:
   rllib_evo: [A3CConfig, ACEMRLConfig, AESRLConfig, ARSConfig, BaselineModule, CEMRLConfig, ESConfig, IDAPTConfig,
     MAMLConfig, MAMLModule, MERLConfig, MOAConfig, MOAModule, OnePlusOneESConfig, PCEMRLConfig, Policy, SCMConfig,

@@ -175,6 +175,7 @@ def test_a_loaded_policy_adapts_to_the_envs_own_task_and_stays_as_it_was(build, 
     assert (len(default["return_mean_by_step"]), len(longer["return_mean_by_step"])) == (2, 4)
     assert longer["return_mean"] == pytest.approx(longer["return_mean_by_step"][-1])
     assert longer["return_mean"] == pytest.approx(longer["success_rate"])
+    assert longer["success_rate"] == pytest.approx(np.mean(longer["successes"]))
     assert longer["return_mean"] > default["return_mean"] > default["return_mean_by_step"][0]
 
 
