@@ -10,7 +10,7 @@ from rllib_evo.results.evaluation import evaluate
 
 def run(file: str, seed: int, episodes: int, flags: list[str]) -> list[str]:
     with trained(file, seed, flags) as (folder, start, seconds, results):
-        score = evaluate(folder, episodes=episodes, seed=0)
+        score = evaluate(folder, episodes=episodes, seed=0, latest=True)
     by_minute = {int(each["timestamp"] - start) // 60: each["episode_reward_mean"] for each in results}
     return [
         str(seed),

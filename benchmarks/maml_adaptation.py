@@ -18,7 +18,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=40, help="Adaptations in each row.")
     parser.add_argument("--episodes", type=int, help="For each step. By default, as in training.")
     arguments = parser.parse_args()
-    policy, env, rows = rllib_evo.load_policy(arguments.run), gym.make(arguments.env), []
+    policy, env, rows = rllib_evo.load_policy(arguments.run, latest=True), gym.make(arguments.env), []
     for given in arguments.tasks or [None]:
         tasks = draw_tasks(env, arguments.repeats, seed=0) if given is None else [given] * arguments.repeats
         returns = [

@@ -34,7 +34,7 @@ def main() -> None:
             means = np.convolve([read(result) for result in results], np.ones(WINDOW) / WINDOW, "valid")
             panel.plot(steps[WINDOW - 1 :] / 1e6, means, label=run.name)
             panel.set(title=title, xlabel="million env steps")
-        score = evaluate(run, episodes=20, seed=0)
+        score = evaluate(run, episodes=20, seed=0, latest=True)
         spread = f"{number(score['return_mean'])} +/- {number(score['return_std'])}"
         rows.append([run.name, f"{results[-1]['time_total_s'] / 60:.0f}", f"{steps[-1]:,}", spread])
     panels[0].set_ylim(bottom=-100)  # untrained agents fine each other thousands

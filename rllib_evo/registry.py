@@ -22,7 +22,7 @@ from rllib_evo.algorithms.social.moa import MOA
 from rllib_evo.algorithms.social.scm import SCM
 from rllib_evo.algorithms.stock.trainable import STOCK, StockTrainable
 from rllib_evo.core import cluster, ray_private
-from rllib_evo.core.algorithm import Algorithm
+from rllib_evo.core.algorithm import Algorithm, from_checkpoint_if_ours
 from rllib_evo.core.own_worlds import WorldEnv
 from rllib_evo.envs.catalogue import MULTI_AGENT, SPECS
 from rllib_evo.envs.sources import EnvSource, GymnasiumEntry
@@ -64,13 +64,14 @@ def register() -> None:
     for stock in STOCK.values():
         tune.register_trainable(stock.__name__, stock)
     for name, source in ENVIRONMENTS.items():
-        if not ray_private.has_env(name):  # older programs register their own `cleanup_env`
+        if not ray_private.has_env(name):  # the papers' programs register their own `cleanup_env`
             tune.register_env(name, source)
     for name, spec in SPECS.items():
         gym.registry.setdefault(name, spec)
     for name, model in {**MODELS, MAML_MLP: MAMLModel}.items():
         ModelCatalog.register_custom_model(name, model)
     cluster.announce_version()
+    ray_private.redirect_from_checkpoint(from_checkpoint_if_ours)
     ray_private.call_after_every_init(register)  # `ray.shutdown()` empties Tune's registry
 
 

@@ -1,3 +1,3 @@
 """Imports nothing, so that a cluster's nodes can be asked for it quickly."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

@@ -54,7 +54,7 @@ def play_together(
     envs: EnvBatch, networks: Sequence[BaselineNetwork], names: Sequence[str], seeds: Sequence[int]
 ) -> list[EpisodeSummary]:
     """Play an episode for each seed, side by side. `networks` and `names` are in the env's order of agents."""
-    wave, rng = Wave(envs, seeds), np.random.default_rng(seeds)
+    wave, rng = Wave(envs, seeds), np.random.default_rng([*seeds, 1])  # apart from a lone env's own stream
     players, acted = [Player(network, envs.size) for network in networks], envs.present.copy()
     while not wave.is_over:
         for player, is_new in zip(players, (envs.present & ~acted).T, strict=True):

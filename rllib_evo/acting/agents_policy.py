@@ -55,7 +55,7 @@ class AgentsPolicy(Policy):
         self._players = {agent: Player(self._networks[module_id], 1) for agent, module_id in agents}
 
     @threads_for(1)  # one observation gains nothing from more, and on a busy machine they wait for each other
-    def act(self, observation: Any, *, greedy: bool = False) -> Any:
+    def _choose(self, observation: Any, greedy: bool) -> Any:
         if not isinstance(self.action_space, PerAgent):
             return self._act(LONE_AGENT, observation, greedy)
         check_observations_by_agent(observation, self._players)

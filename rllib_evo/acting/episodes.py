@@ -10,21 +10,26 @@ import numpy as np
 
 from rllib_evo.acting.action_noise import Explore
 from rllib_evo.acting.policy import MLPPolicy
-from rllib_evo.envs.info import InfoLog
+from rllib_evo.envs.info import SUCCESS_KEYS, UNTRANSFORMED_REWARD, InfoLog
 from rllib_evo.envs.time_limits import EndlessEpisodeError, longest_episode
 from rllib_evo.learning.replay import pack
-
-SUCCESS_KEYS = ("is_success", "success")
 
 
 @dataclass(frozen=True)
 class EpisodeSummary:
     total_reward: float
-    """NaN if the episode met a reward, an observation or an action that is not finite."""
+    """Before any transform. NaN if the env failed, or a reward, an observation or an action was not finite."""
     length: int
     info_mean: dict[str, float]
     info_final: dict[str, float]
     agent_returns: dict[str, float] = field(default_factory=dict)
+    transformed_return: float | None = None
+    """The sum of the rewards as the env paid them, where a search needs it."""
+
+    @property
+    def fitness(self) -> float:
+        """The return that training maximises."""
+        return self.total_reward if self.transformed_return is None or not self.is_valid else self.transformed_return
 
     @property
     def is_valid(self) -> bool:
@@ -46,10 +51,15 @@ def mean_return(episodes: Sequence[EpisodeSummary]) -> float:
     return float(np.mean([episode.total_reward for episode in episodes if episode.is_valid] or [math.nan]))
 
 
+def mean_fitness(episodes: Sequence[EpisodeSummary]) -> float:
+    """Of the valid ones, or NaN."""
+    return float(np.mean([episode.fitness for episode in episodes if episode.is_valid] or [math.nan]))
+
+
 def success_rate(episodes: Sequence[EpisodeSummary]) -> float:
-    """By their last steps' `info`, or NaN if it does not say."""
-    flags = [each.info_final[key] for each in episodes for key in SUCCESS_KEYS if key in each.info_final]
-    return float(np.mean(flags or [math.nan]))
+    """Of the valid ones, by their `info`. One that does not say has failed, unless none does: then it is NaN."""
+    flags = [[each.info_final[k] for k in SUCCESS_KEYS if k in each.info_final] for each in episodes if each.is_valid]
+    return float(np.mean([min(own, default=0) for own in flags])) if any(flags) else math.nan
 
 
 class Episode:
@@ -58,7 +68,7 @@ class Episode:
     def __init__(self, env: gym.Env[Any, Any], seed: int) -> None:
         self._env, self._longest = env, longest_episode(env)
         self._observation, _ = env.reset(seed=seed)
-        self._total_reward = 0.0
+        self._total_reward = self._transformed_return = 0.0
         self._info = InfoLog()
         self.length = 0
         self.is_over = False
@@ -75,6 +85,7 @@ class Episode:
         actions: list[np.ndarray] = []
         rewards: list[float] = []
         terminated = truncated = broken = False
+        total_reward = self._total_reward
         limit = min(max_steps, self._longest - self.length)
         with np.errstate(over="ignore", invalid="ignore"):
             while len(rewards) < limit and not (terminated or truncated):
@@ -87,6 +98,7 @@ class Episode:
                 observations.append(np.array(flatten(observation), np.float32))
                 actions.append(action)
                 rewards.append(float(reward))
+                total_reward += float(info.get(UNTRANSFORMED_REWARD, reward))
                 log_info(info)
             action_table = np.array(actions).reshape(len(actions), policy.num_outputs)
             rows = pack(np.array(observations), action_table, np.array(rewards), terminated=bool(terminated))
@@ -96,14 +108,15 @@ class Episode:
         if broken or not np.isfinite(rows).all():
             self._total_reward, self.is_over = math.nan, True
             return rows[:0]
-        self._total_reward += sum(rewards)
+        self._total_reward, self._transformed_return = total_reward, self._transformed_return + sum(rewards)
         self.is_over = bool(terminated or truncated)
         if not self.is_over and self.length >= self._longest:
             raise EndlessEpisodeError
         return rows
 
     def summary(self) -> EpisodeSummary:
-        return EpisodeSummary(self._total_reward, self.length, self._info.means(), self._info.finals())
+        info = self._info.means(), self._info.finals()
+        return EpisodeSummary(self._total_reward, self.length, *info, transformed_return=self._transformed_return)
 
 
 def play(env: gym.Env[Any, Any], policy: MLPPolicy, seed: int, explore: Explore | None = None) -> Played:

@@ -10,7 +10,7 @@ import numpy as np
 
 from rllib_evo.acting.episodes import EpisodeSummary
 from rllib_evo.acting.pixel_policy import Eyes
-from rllib_evo.envs.info import InfoLog
+from rllib_evo.envs.info import UNTRANSFORMED_REWARD, InfoLog
 from rllib_evo.envs.spaces import UnitBox, flattener
 from rllib_evo.envs.time_limits import EndlessEpisodeError, longest_episode
 from rllib_evo.envs.transfer.wrappers import is_pixels, state_in
@@ -101,7 +101,7 @@ class GroundedPlayer:
         max_steps: float = math.inf,
         watch: Callable[[Any, float, dict[str, Any]], None] | None = None,
     ) -> GroundedEpisode:
-        """`watch` gets the env's own observation, reward and `info` after the reset and after each step."""
+        """`watch` gets the env's own observation, the return so far and `info`, after the reset and each step."""
         box: Any = env.action_space
         rng = np.random.default_rng([seed, 3])  # apart from the streams of the env and its wrappers
         to_box, longest = UnitBox(box).to_box, longest_episode(env)
@@ -109,10 +109,11 @@ class GroundedPlayer:
         see = Eyes(self.encoder, self.device) if self.encoder else np.asarray
         noise, log, table = None if manner == "greedy" else rng, InfoLog(), []
         (observation, info), reward, terminated, truncated = env.reset(seed=seed), 0.0, False, False
+        total_reward = 0.0
         with np.errstate(over="ignore", invalid="ignore"):
             while True:
                 if watch:
-                    watch(observation, reward, info)
+                    watch(observation, total_reward, info)
                 seen = read(observation)
                 features = see(seen)
                 draw = self.actor.draw(features, noise)
@@ -126,8 +127,9 @@ class GroundedPlayer:
                     raise EndlessEpisodeError
                 observation, paid, terminated, truncated, info = env.step(to_box(applied))
                 reward = float(paid)
+                total_reward += float(info.get(UNTRANSFORMED_REWARD, reward))
                 log.add(info)
-        return _episode(table, log, terminated=bool(terminated))
+        return _episode(table, total_reward, log, terminated=bool(terminated))
 
     def _reader(self, space: gym.Space[Any]) -> Callable[[Any], np.ndarray]:
         """Its results are copies, since envs may reuse their arrays."""
@@ -135,11 +137,11 @@ class GroundedPlayer:
         return (self.redraw or np.array) if is_pixels(space) else lambda x: np.array(flatten(x), np.float32)
 
 
-def _episode(table: list[tuple[Any, ...]], log: InfoLog, *, terminated: bool) -> GroundedEpisode:
+def _episode(table: list[tuple[Any, ...]], total_reward: float, log: InfoLog, *, terminated: bool) -> GroundedEpisode:
     seen, states, actions, rewards, *arrays = map(np.array, zip(*table, strict=True))
     rows = np.zeros(len(table), row_type(seen.shape[1:], seen.dtype, states.shape[1], actions.shape[1]))
     rows["observation"], rows["state"], rows["action"], rows["step"] = seen, states, actions, range(len(rows))
     rows["reward"][:-1], rows["is_last"][-1], rows["terminated"][-1] = rewards[1:], True, terminated
     is_valid = all(np.isfinite(each).all() for each in (states, rewards, *arrays))
-    summary = EpisodeSummary(float(rewards.sum()) if is_valid else math.nan, len(rows) - 1, log.means(), log.finals())
+    summary = EpisodeSummary(total_reward if is_valid else math.nan, len(rows) - 1, log.means(), log.finals())
     return GroundedEpisode(summary, *(each[: None if is_valid else 0] for each in (rows, *arrays)))

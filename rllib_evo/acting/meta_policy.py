@@ -13,7 +13,8 @@ from rllib_evo.acting.policy import Policy, draws_from
 from rllib_evo.envs.agent_spaces import action_writer
 from rllib_evo.envs.meta.copies import copies_of
 from rllib_evo.envs.meta.tasks import AS_IT_IS, Task, draw_held_out, has_tasks, set_task
-from rllib_evo.envs.spaces import check_same_spaces, flattener
+from rllib_evo.envs.normaliser import freeze
+from rllib_evo.envs.spaces import check_same_spaces, flattener, seen_as
 from rllib_evo.envs.time_limits import time_limits
 from rllib_evo.models.meta import MetaArchitecture
 from rllib_evo.settings import Count, PositiveCount, checked
@@ -50,7 +51,7 @@ class MetaPolicy(Policy):
         if seed is not None:
             self._rng = draws_from(seed)
 
-    def act(self, observation: Any, *, greedy: bool = False) -> Any:
+    def _choose(self, observation: Any, greedy: bool) -> Any:
         vector = np.asarray(self._flatten(observation), np.float32)
         if len(vector) != self._size:
             raise ValueError(f"Expected one observation from {self.observation_space}, got {len(vector)} numbers.")
@@ -77,7 +78,8 @@ class MetaPolicy(Policy):
 
     def _with(self, parameters: np.ndarray) -> "MetaPolicy":
         settings = asdict(self._architecture), asdict(self._rule)
-        return MetaPolicy(*settings, parameters, self._rate_offsets, self._training_tasks, self._max_episode_steps)
+        policy = MetaPolicy(*settings, parameters, self._rate_offsets, self._training_tasks, self._max_episode_steps)
+        return policy.with_normaliser(self.normaliser)
 
     def _adapted(self, env: Any, steps: int | None, task: Task, episodes: int | None, seed: int) -> Adapted:
         if not isinstance(env, gym.Env):
@@ -88,10 +90,12 @@ class MetaPolicy(Policy):
             rule = replace(rule, episodes_per_task=checked("episodes", episodes, TypeAdapter(PositiveCount)))
         steps = rule.inner_adaptation_steps if steps is None else checked("steps", steps, TypeAdapter(Count))
         seed = checked("seed", seed, TypeAdapter(Count))
+        if self.normaliser and not freeze(env, self.normaliser):
+            env = gym.wrappers.TransformObservation(env, self.normaliser, self.observation_space)
         if self._max_episode_steps and not time_limits(env):
             env = gym.wrappers.TimeLimit(env, self._max_episode_steps)
-        weights = self._parameters, self._rate_offsets
-        return Adapter(self._architecture, rule).adapt(copies_of(env), *weights, [task], [seed], steps=steps)[0]
+        weights, copies = (self._parameters, self._rate_offsets), copies_of(seen_as(env, self.observation_space))
+        return Adapter(self._architecture, rule).adapt(copies, *weights, [task], [seed], steps=steps)[0]
 
     def get_state(self) -> dict[str, Any]:
         return {

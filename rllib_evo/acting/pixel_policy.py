@@ -52,7 +52,7 @@ class PixelPolicy(Policy):
     def reset(self, seed: int | None = None) -> None:
         self._eyes = Eyes(self._encoder)
 
-    def act(self, observation: Any, *, greedy: bool = False) -> np.ndarray:
+    def _choose(self, observation: Any, greedy: bool) -> np.ndarray:
         frame = np.asarray(observation)
         if frame.shape != self.observation_space.shape or not np.issubdtype(frame.dtype, np.integer):
             raise ValueError(f"Expected one frame from {self.observation_space}, got {frame.dtype} {frame.shape}.")

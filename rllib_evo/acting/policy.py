@@ -1,13 +1,16 @@
 """The trained policy, apart from everything that trained it."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import asdict
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import gymnasium as gym
 import numpy as np
 
+from rllib_evo.envs.normaliser import Normaliser
 from rllib_evo.envs.spaces import UnitBox, flattener
 from rllib_evo.learning.mlp import ActivationName, Layout
 from rllib_evo.learning.numpy_mlp import NumpyMLP
@@ -22,13 +25,26 @@ class Policy(ABC):
     observation_space: gym.Space[Any]
     action_space: gym.Space[Any]
     has_memory: bool = False
+    normaliser: Normaliser | None = None
+    """In the place of the training env's `NormalizeObservation`, if it had one."""
 
-    @abstractmethod
     def act(self, observation: Any, *, greedy: bool = False) -> Any:
         """Return the action for one observation. For several agents, both are dicts by agent.
 
         A stochastic policy draws it, or with `greedy` takes the likeliest.
         """
+        return self._choose(observation if self.normaliser is None else self.normaliser(observation), greedy)
+
+    @abstractmethod
+    def _choose(self, observation: Any, greedy: bool) -> Any: ...
+
+    def with_normaliser(self, normaliser: Normaliser | None) -> Self:
+        (policy := copy.copy(self)).normaliser = normaliser
+        return policy
+
+    def stored(self) -> dict[str, Any]:
+        """Return the content of `policy.pkl`."""
+        return self.get_state() | ({"normaliser": asdict(self.normaliser)} if self.normaliser else {})
 
     def reset(self, seed: int | None = None) -> None:  # noqa: B027
         """Forget the episode so far. Call it whenever the env is reset. `seed` restarts a stochastic policy's draws."""
@@ -81,7 +97,7 @@ class MLPPolicy(Policy):
         else:
             self.to_action = UnitBox(action_space).to_box
 
-    def act(self, observation: Any, *, greedy: bool = False) -> Any:
+    def _choose(self, observation: Any, greedy: bool) -> Any:
         vector = np.asarray(self.flatten(observation), np.float32)
         self.check_size(vector)
         return self.to_action(self.unit_action(vector))

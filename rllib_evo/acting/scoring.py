@@ -3,24 +3,29 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from statistics import fmean
 from typing import Any
 
-from rllib_evo.acting.episodes import SUCCESS_KEYS, EpisodeSummary, mean_return, success_rate
+from rllib_evo.acting.episodes import EpisodeSummary, mean_return, success_rate
 from rllib_evo.acting.meta_policy import MetaPolicy, meta_test
 from rllib_evo.acting.policy import Policy
 from rllib_evo.acting.team_policy import TeamPolicy
 from rllib_evo.envs.agent_spaces import LONE_AGENT, Agent, PerAgent
-from rllib_evo.envs.batches import UNTRANSFORMED_REWARD, TeamReward, default_team_reward
+from rllib_evo.envs.batches import TeamReward, default_team_reward
+from rllib_evo.envs.info import SUCCESS_KEYS, UNTRANSFORMED_REWARD
 from rllib_evo.envs.multi_agent import AgentsEnv, as_agents
+from rllib_evo.envs.normaliser import freeze
+from rllib_evo.envs.spaces import is_finite
 
 
 @dataclass(frozen=True)
 class Score:
     total_reward: float
+    """NaN if the episode is invalid, as it would be in training."""
     length: int
     success: float | None
-    """What the last step's `info` says under `is_success` or `success`, if anything. All agents must succeed."""
+    """What `info` last said under `is_success` or `success`, if anything. All agents must succeed."""
     returns_by_step: list[float] | None = None
     """Of a policy that adapts: before any step, and after each."""
     social: dict[str, float] = field(default_factory=dict)
@@ -41,6 +46,8 @@ def score(
     A meta-trained policy is adapted to a held-out task, and scored by its last batch. To be watched, it plays on.
     """
     env = as_agents(environment)
+    if policy.normaliser and freeze(env.env, policy.normaliser):
+        policy = policy.with_normaliser(None)
     if not isinstance(policy, MetaPolicy):
         return _play(env, policy, seed, greedy, watch or (lambda: None))
     adapted, stages = meta_test(policy, env.env, seed, adapt_steps)
@@ -50,31 +57,35 @@ def score(
 
 
 def _play(env: AgentsEnv, policy: Policy, seed: int, greedy: bool, watch: Callable[[], None]) -> Score:
-    observations, reward_of = env.reset(seed), _step_reward(policy)
+    observations, reward_of = env.reset(seed), _step_reward(policy, len(env.possible_agents))
     policy.reset(seed)
-    total_reward, length = 0.0, 0
+    total_reward, length, successes = 0.0, 0, dict[tuple[Agent, str], Any]()
     watch()
-    while env.agents:
+    while env.agents and is_finite((dict(observations), total_reward)):
         if isinstance(env.action_space, PerAgent):
             actions = policy.act({agent: observations[agent] for agent in env.agents}, greedy=greedy)
         else:
             actions = {LONE_AGENT: policy.act(observations[LONE_AGENT], greedy=greedy)}
+        if not is_finite(actions):
+            break
         observations, rewards, _, all_infos = env.step(actions)
         infos = {agent: all_infos.get(agent) or {} for agent in env.possible_agents}
-        total_reward += float(reward_of(rewards, all_infos))
+        successes |= {(agent, key): info[key] for agent, info in infos.items() for key in SUCCESS_KEYS if key in info}
+        total_reward += float(reward_of(rewards, all_infos)) if is_finite(dict(rewards)) else math.nan
         length += 1
         watch()
-    successes = [info[key] for info in infos.values() for key in SUCCESS_KEYS if key in info]
+    if env.agents or not is_finite((dict(observations), total_reward)):
+        return Score(math.nan, length, None)
     social = env.env.world_metrics() if hasattr(env.env, "world_metrics") else {}  # `info` lacks them if we cut it off
-    return Score(total_reward, length, all(successes) if successes else None, social=social)
+    return Score(total_reward, length, all(successes.values()) if successes else None, social=social)
 
 
-def _step_reward(policy: Policy) -> TeamReward:
+def _step_reward(policy: Policy, num_agents: int) -> TeamReward:
     """The return is the one that the policy's algorithm reports."""
     if not isinstance(policy, TeamPolicy):
         return _summed_before_any_transform
     source = policy.get_state()["team_reward"]
-    return default_team_reward if source is None else source.load()
+    return partial(default_team_reward, num_agents) if source is None else source.load()
 
 
 def _summed_before_any_transform(rewards: Mapping[Agent, Any], infos: Mapping[Agent, Any]) -> float:

@@ -86,6 +86,6 @@ def _play_wave(
     wave = []
     for index, (length, valid) in enumerate(zip(lengths.tolist(), is_valid.tolist(), strict=True)):
         observations, draws, rewards = (column[index, : length * valid] for column in columns)
-        summary = EpisodeSummary(float(rewards.sum()) if valid else math.nan, length, *envs.info(index))
+        summary = EpisodeSummary(envs.total_reward(index, rewards) if valid else math.nan, length, *envs.info(index))
         wave.append(TaskEpisode(summary, observations, draws, rewards))
     return wave

@@ -49,12 +49,19 @@ def _play_wave(
 ) -> tuple[list[EpisodeSummary], list[np.ndarray]]:
     wave, size = Wave(envs, seeds), len(seeds)
     team_rewards, tables, seen = np.zeros(size), [], _flat_copies(envs, size)
+    last_acted = np.full((size, len(seen)), -1)
     while not wave.is_over:
         step = wave.step(actions := teams.act(seen))
         next_seen, is_running = _flat_copies(envs, size), np.asarray(step.acted.any(1))
         team_rewards += envs.team_rewards[:size]
         if frame is not None:
             tables.append((np.flatnonzero(is_running), _rows(frame, seen, actions, step, next_seen, is_running)))
+            last_acted[step.acted] = len(tables) - 1
+            # An agent that is paid after it has left has earned that with its last action.
+            for env, agent in np.argwhere(~step.acted & (step.rewards != 0) & (last_acted >= 0)).tolist():
+                episodes, rows = tables[last_acted[env, agent]]
+                own = columns(rows[:, frame.blocks[agent]], frame.observation_sizes[agent])
+                own.reward[episodes == env] += step.rewards[env, agent]
         seen = next_seen
     team_rewards[~np.isfinite(wave.returns).all(1)] = np.nan
     for episodes, rows in tables:

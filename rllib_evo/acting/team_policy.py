@@ -23,7 +23,7 @@ class TeamPolicy(Policy):
         self._arguments, self._team_reward = actors, team_reward
         self._actors = {agent: MLPPolicy(**arguments) for agent, arguments in actors.items()}
 
-    def act(self, observation: Any, *, greedy: bool = False) -> Any:
+    def _choose(self, observation: Any, greedy: bool) -> Any:
         if not isinstance(self.action_space, PerAgent):
             return self._actors[LONE_AGENT].act(observation)
         check_observations_by_agent(observation, self._actors)

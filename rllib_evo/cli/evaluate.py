@@ -11,9 +11,10 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from rllib_evo.acting.video import FORMATS
+from rllib_evo.cli.options import Latest
 from rllib_evo.cli.outputs import check_output
 from rllib_evo.cli.terminal import note, number, print_table, table_text
-from rllib_evo.core.checkpoint import Folder
+from rllib_evo.core.folders import Folder
 from rllib_evo.envs.social.outcomes import OUTCOMES
 from rllib_evo.experiment.yaml_text import mapping
 from rllib_evo.results.evaluation import Terms, evaluate_all
@@ -32,6 +33,7 @@ def evaluate(
     ] = None,
     seed: Annotated[int, Option(min=0, help="Seed of the first episode. The others count up from it.")] = 0,
     adapt_steps: Annotated[int | None, Option(min=0, help="For MAML: gradient steps on each held-out task.")] = None,
+    latest: Latest = False,
     as_json: Annotated[bool, Option("--json", help="Print only a JSON list.")] = False,
     save: Annotated[bool, Option(help="Keep the table and every episode's figures in RUN/evaluation.")] = True,
 ) -> None:
@@ -41,7 +43,7 @@ def evaluate(
     if video:  # or pygame looks for a display, and prints an error where there is none
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     episodes = episodes or (None if steps else 10)
-    terms = Terms(episodes, steps, seed, greedy, adapt_steps, mapping(env_config, "--env-config"), run, video)
+    terms = Terms(episodes, steps, seed, greedy, adapt_steps, mapping(env_config, "--env-config"), run, video, latest)
     with redirect_stdout(sys.stderr):  # an env may print
         scores = evaluate_all(runs, env_names, terms)
     # JSON has no NaN, so it becomes null.
@@ -59,13 +61,24 @@ def _table(scores: list[dict[str, Any]]) -> tuple[list[str], list[list[str]]]:
     def spread(score: dict[str, Any]) -> str:
         return f"{number(score['return_mean'])} +/- {number(score['return_std'])}"
 
-    headings = ["run", "env", "episodes", "return", "success", "by adaptation step, from 0", *OUTCOMES, "video"]
+    headings = [
+        "run",
+        "env",
+        "episodes",
+        "return",
+        "invalid episodes",
+        "success",
+        "by adaptation step, from 0",
+        *OUTCOMES,
+        "video",
+    ]
     rows = [
         [
             score["run"],
             score["env"],
             str(len(score["returns"])),
             spread(score),
+            str(score["invalid_episodes"] or ""),
             f"{score['success_rate']:.0%}" if "success_rate" in score else "",
             "  ".join(map(number, score.get("return_mean_by_step", []))),
             *(number(score["social"][key]) if key in score.get("social", {}) else "" for key in OUTCOMES),
@@ -73,11 +86,11 @@ def _table(scores: list[dict[str, Any]]) -> tuple[list[str], list[list[str]]]:
         ]
         for score in scores
     ]
-    across = {score["env"]: score["across_runs"] for score in scores if "across_runs" in score}
-    rows += [
-        [f"means of {each['runs']} runs", env, "", spread(each), *[""] * (len(headings) - 4)]
-        for env, each in across.items()
-    ]
+    firsts = {id(score["across_runs"]): score for score in scores[::-1] if "across_runs" in score}
+    for first in reversed(firsts.values()):
+        each, env = first["across_runs"], first["env"]
+        like = "" if each["runs"] == len({score["run"] for score in scores}) else f" like {first['run']}"
+        rows.append([f"means of {each['runs']} runs{like}", env, "", spread(each), *[""] * (len(headings) - 4)])
     shown = [index for index in range(len(headings)) if any(row[index] for row in rows)]
     return [headings[index] for index in shown], [[row[index] for index in shown] for row in rows]
 

@@ -1,5 +1,6 @@
 """Training experiments and reporting on them: what `rllib train` and `rllib_evo.run` share."""
 
+import math
 import os
 import shlex
 from collections.abc import Mapping, Sequence
@@ -16,7 +17,7 @@ from rllib_evo import registry
 from rllib_evo.cli.progress import show_progress
 from rllib_evo.cli.terminal import err, note, number, out
 from rllib_evo.core import cluster, resources
-from rllib_evo.experiment import connection, files, preparation, resuming, running, signals, storage
+from rllib_evo.experiment import connection, debugging, files, preparation, resuming, running, signals, storage
 from rllib_evo.experiment.preparation import Prepared
 from rllib_evo.experiment.running import Outcome
 from rllib_evo.experiment.signals import Interruption
@@ -86,8 +87,10 @@ def launch(experiments: list[Experiment], options: Options) -> list[Outcome]:
     if renamed := {old: new for experiment in experiments for old, new in experiment.renamed.items()}:
         listed = ", ".join(f"{old} -> {new}" for old, new in renamed.items())
         notify(f"Translated: {listed}.")
-    experiments = [running.without_workers(experiments[0])] if options.debug else experiments
-    plans = [preparation.prepare(experiment, resume=options.resume) for experiment in experiments]
+    experiments = [debugging.without_workers(experiments[0])] if options.debug else experiments
+    # With an address, a need for memory is held against the cluster's nodes, not against this machine.
+    with mock.patch.dict(os.environ, {"RAY_ADDRESS": options.ray_address}) if options.ray_address else ExitStack():
+        plans = [preparation.prepare(experiment, resume=options.resume) for experiment in experiments]
     if options.dry_run:
         described = {plan.experiment.name: plan.describe() for plan in plans}
         out.print(yaml.safe_dump(described, sort_keys=False, default_flow_style=None, allow_unicode=True), end="")
@@ -141,11 +144,13 @@ def _train(
     _announce(plan, location, debug=debug)
     with show_progress(experiment.stop, num_trials=len(standings), live=out.is_terminal and not debug) as on_result:
         if debug:
-            outcomes = running.run_in_process(experiment, standings[0], location, interruption, on_result)
+            outcomes = debugging.run_in_process(experiment, standings[0], location, interruption, on_result)
         else:
             supervisor = Supervisor(experiment, location, interruption, on_result, note)
             outcomes = running.run_with_tune(experiment, standings, location, supervisor)
             failure = supervisor.failure
+    if failure is None and outcomes and all(map(_has_no_valid_episode, outcomes)):
+        failure = "The run ended without a valid episode: each met a NaN or an infinity, or lost its env."
 
     for outcome in outcomes:
         subject, result = f"Trial {outcome.label}" if len(standings) > 1 else "Training", outcome.result
@@ -166,9 +171,15 @@ def _train(
     if sum(outcome.is_finished for outcome in outcomes) < len(standings):
         if not debug:
             out.print(f"Continue with: rllib train --resume {shlex.quote(str(location))}")
-    elif any(outcome.checkpoint for outcome in outcomes):
+    elif failure is None:
         out.print(f"Score the policy with: rllib evaluate {shlex.quote(str(location))}")
     return outcomes, failure
+
+
+def _has_no_valid_episode(outcome: Outcome) -> bool:
+    """One of RLlib's own algorithms may just have been stopped before its first episode ended."""
+    result = outcome.result
+    return outcome.is_finished and math.isnan(result["episode_reward_mean"]) and result.get("episodes_total") != 0
 
 
 def _announce(plan: Prepared, location: Location, *, debug: bool) -> None:

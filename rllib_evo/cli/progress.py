@@ -1,6 +1,5 @@
 """Progress towards the stop rule: a live bar for each trial, or plain lines when piped."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -58,7 +57,6 @@ def show_progress(stop: dict[str, float], *, num_trials: int, live: bool) -> Ite
             bars.remove_task(waiting)
         if label not in tasks:
             tasks[label] = bars.add_task("", total=None)
-            _warn_of_absent_keys(result, stop)
         line = status_line(result, stop) + (f"  trial {label}" if num_trials > 1 else "")
         fraction, is_done = fraction_done(result, stop), result.get("done", False)
         bars.update(tasks[label], description=line, completed=fraction, total=fraction and 1, visible=not is_done)
@@ -68,13 +66,6 @@ def show_progress(stop: dict[str, float], *, num_trials: int, live: bool) -> Ite
 
     with bars:
         yield on_result
-
-
-def _warn_of_absent_keys(result: dict[str, Any], stop: dict[str, float]) -> None:
-    """Keys from an env's `info` or from a callback cannot be checked before the run."""
-    for key in stop:
-        if key not in result and not key.startswith("evaluation/"):
-            warnings.warn(f"The stop key `{key}` is not in the first result, and may never stop the run.", stacklevel=1)
 
 
 def _clock(seconds: float) -> str:

@@ -46,8 +46,9 @@ def train(
     resume: Annotated[bool, Option("--resume", help="Continue the latest run, or the one in a folder or URI.")] = False,
     restore: Annotated[str | None, Option(metavar="RUN", help="Start a new run from this checkpoint.")] = None,
     checkpoint_freq: Annotated[int | None, Option(help="Iterations between checkpoints.")] = None,
-    keep_checkpoints_num: Annotated[int | None, Option(help="How many each trial keeps. By default, 3.")] = None,
+    keep_checkpoints_num: Annotated[int | None, Option(help="How many to keep beside the best. By default, 3.")] = None,
     max_failures: Annotated[int | None, Option(help="Retries of a trial that fails. By default, 2.")] = None,
+    store_diff: Annotated[bool | None, Option("--store-diff", help="Keep uncommitted changes in git.txt.")] = None,
     ray_address: Annotated[str | None, Option(help="Join a running cluster: HOST:PORT, or auto.")] = None,
     queue_trials: Annotated[bool, Option("--queue-trials", help="Wait for nodes that are yet to come.")] = False,
     ray_num_cpus: Annotated[int | None, Option(min=1, help="CPUs of the command's own Ray.")] = None,
@@ -97,7 +98,9 @@ def train(
         "checkpoint_score_attribute": checkpoint_score_attr,
     }
     as_in_a_file = ("name", "env", "num_samples", "restore", "max_failures", "resources_per_trial", "export_formats")
-    entries = {key: context.params[key] for key in (*as_in_a_file, "storage_path", "local_dir", "upload_dir")}
+    entries = {
+        key: context.params[key] for key in (*as_in_a_file, "store_diff", "storage_path", "local_dir", "upload_dir")
+    }
     entries["checkpoint_config"] = _given(saving)
     settings = [_setting(assignment) for assignment in assignments or []]
     settings += [{"log_level": "DEBUG" if vv or verbosity > 1 else "INFO"}] if vv or verbosity else []

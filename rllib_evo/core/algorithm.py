@@ -1,12 +1,14 @@
 """The Algorithm that all others extend: set-up checks, result keys and complete checkpoints."""
 
+import copy
 import json
 import logging
 import os
-import pickle
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from dataclasses import asdict
 from functools import partial
 from typing import Any, ClassVar, Literal
 
@@ -20,33 +22,44 @@ from ray.tune import Checkpoint, PlacementGroupFactory
 
 from rllib_evo.acting.episodes import EpisodeSummary
 from rllib_evo.acting.policy import Policy
-from rllib_evo.core import checkpoint, cluster, gpu_shares, ray_private, resources
-from rllib_evo.core.checkpoint import REPLAY, CheckpointError, Folder
+from rllib_evo.core import checkpoint, cluster, credentials, gpu_shares, ray_private, resources
+from rllib_evo.core.checkpoint import REPLAY, CheckpointError
 from rllib_evo.core.config import Config
 from rllib_evo.core.dispatcher import Dispatcher, Result
-from rllib_evo.core.env_runner import EVALUATION_SEED, EnvRunner
-from rllib_evo.core.environments import CheckedEnv, check_env, check_training_and_evaluation_envs
+from rllib_evo.core.env_runner import EVALUATION_SEED, NORMALISER, EnvRunner
+from rllib_evo.core.environments import CheckedEnv, check_env, check_training_and_evaluation_envs, identity, other_env
 from rllib_evo.core.episode_metrics import (
     AGENT_RETURNS,
+    ENV_FAILURES,
+    FLAT_RETURN,
     INVALID_EPISODES,
     OLD_RESULT_KEYS,
     RETURN,
     STEPS,
     episode_metrics,
 )
+from rllib_evo.core.folders import Folder
 from rllib_evo.core.learner import OWN_STATE, Learner, LearnerHandle
-from rllib_evo.core.seeding import draw_seeds, stream
+from rllib_evo.core.ranking import KeepsBest, numbers_in
+from rllib_evo.core.redaction import redacted
+from rllib_evo.core.seeding import draw_seeds, go_on_from, stream
 from rllib_evo.envs.agent_spaces import by_agent
+from rllib_evo.envs.normaliser import Normaliser
+from rllib_evo.envs.sources import EnvFactory
 from rllib_evo.learning.hardware import threads_for
+from rllib_evo.settings import notify
 
 logger = logging.getLogger(__name__)
 
+PUBLISHED = "published"
+"""The part of a state that says what its policy is."""
 MOST_DISCARDS_IN_A_ROW = 100
+_COUNTERS = (STEPS, INVALID_EPISODES, ENV_FAILURES)
 REPORT_ATTEMPTS = 5
 """A report episode that meets a NaN is replaced, up to this many tries."""
 
 
-class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
+class Algorithm(ray_private.AlgorithmHooks, KeepsBest, RLlibAlgorithm):
     """A subclass supplies `training_step` and the methods under "What a family defines"."""
 
     config_class: ClassVar[type[Config]]
@@ -62,6 +75,8 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
     key_notices: ClassVar[dict[str, str]] = {}
     """What to tell a user who steers a run by one of these result keys."""
     ends_by_itself: ClassVar[bool] = False
+    ranks_by_return: ClassVar[bool] = True
+    """Do the returns of different iterations say which policy is better?"""
 
     config: Config
     env_creator: CheckedEnv
@@ -88,9 +103,21 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
         """Continue training from the weights that a user has put in the module."""
         raise NotImplementedError
 
-    def deployment_env(self) -> CheckedEnv:
-        """Return the env in which `rllib evaluate` scores the policy."""
-        return self.env_creator
+    def stored_envs(self) -> dict[str, EnvFactory]:
+        """By their files in a checkpoint. `rllib evaluate` scores the policy in the first."""
+        return {checkpoint.ENV: self.env_runner.env_creator.factory}
+
+    def scoring_state(self) -> dict[str, Any]:
+        """Return what a runner needs to score the published policy."""
+        return {COMPONENT_RL_MODULE: self.get_weights(), NORMALISER: self.dispatcher.normaliser}
+
+    def forget_replay(self) -> None:
+        """After a restore, go on with an empty replay."""
+        self.learner.call(Learner.clear_replay)
+
+    def forget_env(self) -> None:
+        """After a restore into another env, drop all that is data of the old one."""
+        self.forget_replay()
 
     def figures(self, result: dict[str, Any]) -> dict[str, float]:
         """Return the family's figures. `result` already has those of the report episodes."""
@@ -115,9 +142,9 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
         self.metrics.log_value(("env_runners", STEPS), steps, reduce="lifetime_sum")
 
     def count_invalid(self, are_valid: Iterable[bool]) -> None:
-        """Count the episodes that met a NaN, given a flag for each."""
+        """Count the episodes that met a NaN or lost their env, given a flag for each."""
         invalid = sum(not is_valid for is_valid in are_valid)
-        if invalid and not self._lifetime(INVALID_EPISODES):
+        if invalid and not (self._lifetime(INVALID_EPISODES) or self.dispatcher.num_env_failures):
             logger.warning(
                 "An episode met a NaN or infinite reward, observation or action. Such episodes are cut "
                 "off, score nothing, and are counted in `env_runners/%s`.",
@@ -128,7 +155,8 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
     def note_outcome(self, *, usable: bool) -> None:
         """Stop a run that has nothing left to learn from, instead of letting it spin."""
         self._discards_in_a_row = 0 if usable else self._discards_in_a_row + 1
-        if self._discards_in_a_row >= MOST_DISCARDS_IN_A_ROW:
+        # A whole batch of envs may fail at once. One that keeps failing raises an error of its own.
+        if self._discards_in_a_row >= MOST_DISCARDS_IN_A_ROW + self.dispatcher.num_env_failures:
             raise FloatingPointError(
                 f"The last {MOST_DISCARDS_IN_A_ROW} training episodes all met a NaN or infinite reward, "
                 "observation or action. Check what the env returns, or lower `lr`."
@@ -212,8 +240,9 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
             super().setup(config)
 
     def finish_setup(self) -> None:
-        self._discards_in_a_row = 0
-        self._reported_return: float | None = None  # of the published policy; it picks an experiment's best trial
+        self._discards_in_a_row = self._failures_counted = 0
+        self._result: dict[str, float] = {}  # of the published policy
+        self._keeper = None
         self.learner: LearnerHandle[Any] = LearnerHandle(self.learner_group)
         self.dispatcher = Dispatcher(self.env_runner_group, self.config, self._on_runner_restart)
         self._rngs = {name: stream(self.config.seed, name) for name in ("evaluation", "reports")}
@@ -231,6 +260,7 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
     # Training and results
 
     def step(self) -> dict[str, Any]:
+        self.dispatcher.deadline = time.monotonic() + self.seconds_left()
         in_learner_process = self.config.num_learners == 0
         with threads_for(self.config.learner_cpus if in_learner_process else self.config.num_cpus_for_main_process):
             result = dict(super().step())
@@ -248,12 +278,30 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
                 episodes += self.play_published(draw_seeds(self._rngs["reports"], missing))
         self.count_invalid(episode.is_valid for episode in episodes)
         runners = result.setdefault("env_runners", {})
-        runners |= episode_metrics(episodes) | {key: self._lifetime(key) for key in (STEPS, INVALID_EPISODES)}
+        failures = self.dispatcher.num_env_failures - self._failures_counted
+        self._failures_counted += failures
+        self.metrics.log_value(("env_runners", ENV_FAILURES), failures, reduce="lifetime_sum")
+        runners |= episode_metrics(episodes) | {key: self._lifetime(key) for key in _COUNTERS}
         result |= {old: runners[current] for old, current in OLD_RESULT_KEYS.items()}
-        self._reported_return = runners[RETURN] if np.isfinite(runners[RETURN]) else None
         # Every key is there from the first iteration, which fixes the columns of Tune's CSV file.
         recorded = result.get(self.result_prefix, {})
         result[self.result_prefix] = dict.fromkeys(self.figure_names, np.nan) | recorded | self.figures(result)
+        self._result = numbers_in(result)
+
+    def log_result(self, result: dict[str, Any]) -> None:
+        """By now the result has all that evaluation and the user's callbacks add."""
+        super().log_result(result)
+        self._result = numbers_in(result)
+        if (keeper := self.keeper()) and (self.ranks_by_return or keeper.goal.metric):
+            play, env = self._play_for_ranking if self.ranks_by_return else None, self.env_runner.env_creator.factory
+            with threads_for(self.config.num_cpus_for_main_process):
+                keeper.consider(self._result, identity(env), play, self.config.num_ranking_episodes)
+
+    def _play_for_ranking(self, count: int, played: int) -> list[EpisodeSummary]:
+        seeds = draw_seeds(stream(self.config.seed, f"ranking {self.iteration} {played}"), count)
+        play = partial(EnvRunner.play_state, state=self.scoring_state())
+        shares = self.dispatcher.aside(partial(play, seeds=seeds[share]) for share in self.shares(count))
+        return [episode for share in shares for episode in share]
 
     @classmethod
     def result_keys(cls) -> list[str]:
@@ -262,7 +310,7 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
         return [
             STEPS,
             *OLD_RESULT_KEYS,
-            *(f"env_runners/{key}" for key in (*of_episodes, STEPS, INVALID_EPISODES)),
+            *(f"env_runners/{key}" for key in (*of_episodes, *_COUNTERS)),
             *(f"{cls.result_prefix}/{name}" for name in cls.figure_names),
         ]
 
@@ -273,7 +321,7 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
         actors = ray_private.runner_actors(self.eval_env_runner_group).values()
         # RLlib's own weight sync is skipped for a runner that has not answered the one before.
         (seed,) = draw_seeds(self._rngs["evaluation"], 1)
-        state = {COMPONENT_RL_MODULE: self.get_weights(), EVALUATION_SEED: seed}
+        state = self.scoring_state() | {EVALUATION_SEED: seed}
         self.eval_env_runner.set_state(state)
         _on_living_actors([actor.set_state.remote(state) for actor in actors])
         result = dict(super().evaluate(*args, **kwargs))
@@ -284,10 +332,10 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
         """Return the published policy, as `load_policy` would from a checkpoint made now."""
         if policy_id != DEFAULT_MODULE_ID:
             raise ValueError(f"There is no policy {policy_id!r}. `get_policy()` returns one that acts for every agent.")
-        return self.published_policy()
+        return self.published_policy().with_normaliser(self.dispatcher.normaliser)
 
     def compute_single_action(self, observation: Any, *, explore: Literal[False] = False) -> Any:
-        """For older scripts. `get_policy().act` is faster when the policy is kept."""
+        """As in RLlib. `get_policy().act` is faster when the policy is kept."""
         if explore:
             raise ValueError("This call acts without noise: `explore` must be False. Use `get_policy().act`.")
         policy = self.get_policy()
@@ -297,6 +345,7 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
 
     def set_weights(self, weights: dict[str, Any]) -> None:
         self.publish(weights)
+        self._result = {}
         self.adopt_weights()
 
     # Checkpoints
@@ -305,7 +354,10 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
         state = dict(super().get_state(components, not_components=not_components, **kwargs))
         if self._check_component(OWN_STATE, components, not_components):
             rngs = {f"{name}_rng": rng.bit_generator.state for name, rng in self._rngs.items()}
-            state[OWN_STATE] = self.get_own_state() | rngs
+            normaliser = self.dispatcher.normaliser
+            state[OWN_STATE] = self.get_own_state() | rngs | {NORMALISER: normaliser and asdict(normaliser)}
+        if self._check_component(PUBLISHED, components, not_components):
+            state[PUBLISHED] = {"policy": self.get_policy().stored(), "result": self._result}
         # `save_to_path` leaves the replay out, to write it a block at a time.
         if self._check_component(REPLAY, components, not_components):
             state[REPLAY] = list(self._replay_blocks())
@@ -317,26 +369,45 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
         if OWN_STATE in state:
             self.dispatcher.forget()
             for name, rng in self._rngs.items():
-                rng.bit_generator.state = state[OWN_STATE][f"{name}_rng"]
+                go_on_from(state[OWN_STATE][f"{name}_rng"], rng)
+            normaliser = state[OWN_STATE].get(NORMALISER)
+            self.dispatcher.normaliser = normaliser and Normaliser(**normaliser)
             self.set_own_state(state[OWN_STATE])
+        if PUBLISHED in state:
+            self._result = state[PUBLISHED]["result"]
         if REPLAY in state:
             self._refill_replay(state[REPLAY])
 
     def save_to_path(self, path: Any = None, *, state: Any = None, filesystem: Any = None, **kwargs: Any) -> str:
-        folder = Folder.at(tempfile.mkdtemp() if path is None else path, filesystem)
-        state = self.get_state(not_components=[REPLAY]) if state is None else dict(state)
-        replay = state.pop(REPLAY, None) or self._replay_blocks()
+        if state is None:
+            state, replay = self.get_state(not_components=[REPLAY]), self._replay_blocks()
+        else:
+            replay = state.get(REPLAY)
+            state = copy.deepcopy({key: part for key, part in state.items() if key != REPLAY})  # RLlib empties it
+        if not state.keys() >= {OWN_STATE, PUBLISHED, "learner_group"}:
+            raise ValueError("`state` should be all that `get_state()` gave. Only its replay may be left out.")
+        folder, published = Folder.at(tempfile.mkdtemp() if path is None else path, filesystem), state.pop(PUBLISHED)
         checkpoint.begin(folder)
         super().save_to_path(folder.path, state=state, filesystem=folder.filesystem, **kwargs)
         self.learner.call(Learner.raise_failure)
-        checkpoint.finish(
-            folder,
-            {"algorithm": self.config.algorithm_name, "shape": self._shape(), RETURN: self._reported_return},
-            policy=self.get_policy().get_state(),
-            env=self.deployment_env().factory,
-            replay=replay,
-        )
+        own_class = ray_private.without_actor_wrapper(type(self))
+        constructor = {"class": own_class, "ctor_args_and_kwargs": self.get_ctor_args_and_kwargs()}
+        about = {
+            "algorithm": self.config.algorithm_name,
+            "shape": self._shape(),
+            "envs": self._env_identities(),
+            "settings": redacted(self.config.settings()),
+            RETURN: published["result"].get(FLAT_RETURN),
+            "result": published["result"],
+            "was_ranked": self.keeper() is not None,
+            "lacks_replay": replay is None and self.learner.call(Learner.has_replay),
+        }
+        pickles = {self.CLASS_AND_CTOR_ARGS_FILE_NAME: constructor, checkpoint.POLICY: published["policy"]}
+        checkpoint.finish(folder, about, pickles | self.stored_envs(), replay or ())
         return folder.path
+
+    def save_without_replay(self, path: str) -> None:
+        self.save_to_path(path, state=self.get_state(not_components=[REPLAY]))
 
     def restore_from_path(self, path: Any, *, component: str | None = None, filesystem: Any = None, **kw: Any) -> None:
         folder = Folder.at(path, filesystem)
@@ -352,20 +423,37 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
             if (saved := manifest["shape"][name]) != value:
                 raise CheckpointError(f"{folder.path} was saved with `{name}` = {saved}, but here it is {value}.")
         super().restore_from_path(folder.path, filesystem=folder.filesystem, **kw)
-        self._refill_replay(checkpoint.replay_blocks(folder, manifest))
+        if other := other_env(folder, manifest, self._env_identities()):
+            notify(f"The checkpoint is of {other}. Any replay, task pool or other data of that env is left behind.")
+            self.forget_env()
+        elif manifest.get("lacks_replay"):
+            notify("This checkpoint was kept for its policy, without the replay. Training fills a new one.")
+            self.forget_replay()
+        else:
+            self._refill_replay(checkpoint.replay_blocks(folder, manifest))
         self.publish(self.get_weights())
-        self._reported_return = manifest[RETURN]
+        self._result = manifest.get("result") or numbers_in({FLAT_RETURN: manifest[RETURN]})
 
     @classmethod
     def from_checkpoint(cls, path: str | os.PathLike[str] | Checkpoint, filesystem: Any = None, **kwargs: Any) -> Any:
         folder = Folder(path.filesystem, path.path) if isinstance(path, Checkpoint) else Folder.at(path, filesystem)
-        checkpoint.verify(folder)
-        (saved,), _ = pickle.loads(folder.read(cls.CLASS_AND_CTOR_ARGS_FILE_NAME))["ctor_args_and_kwargs"]
-        if "config" not in kwargs and any(saved[name] for name in gpu_shares.SHARES):
-            ray.init(ignore_reinit_error=True)
-            if not ray.cluster_resources().get("GPU"):
-                kwargs["config"] = saved | dict.fromkeys(gpu_shares.SHARES, 0)
-        return super().from_checkpoint(folder.path, folder.filesystem, **kwargs)
+        stored = checkpoint.load(folder, cls.CLASS_AND_CTOR_ARGS_FILE_NAME)
+        if not issubclass(stored["class"], cls):
+            raise CheckpointError(f"{folder.path} is a checkpoint of {stored['class'].__name__}, not {cls.__name__}.")
+        if (config := kwargs.pop("config", None)) is None:
+            config = credentials.moved_to_variables(stored["ctor_args_and_kwargs"][0][0])
+            if any(config[name] for name in gpu_shares.SHARES):
+                ray.init(ignore_reinit_error=True)
+                config |= {} if ray.cluster_resources().get("GPU") else dict.fromkeys(gpu_shares.SHARES, 0)
+        with ExitStack() as on_failure:
+            on_failure.callback((algorithm := stored["class"](config)).stop)
+            algorithm.restore_from_path(folder.path, filesystem=folder.filesystem, **kwargs)
+            on_failure.pop_all()
+        return algorithm
+
+    def _env_identities(self) -> list[str]:
+        """As the config has them, whatever a curriculum has made of them since."""
+        return [identity(self.env_creator.factory)]
 
     def _shape(self) -> dict[str, Any]:
         """What must be the same for saved weights to mean the same."""
@@ -387,6 +475,13 @@ class Algorithm(ray_private.AlgorithmHooks, RLlibAlgorithm):
 
     def __repr__(self) -> str:
         return self.config_class.algorithm_name  # Ray calls this on an actor whose `__init__` failed
+
+
+def from_checkpoint_if_ours(path: Any, filesystem: Any = None, **kwargs: Any) -> Algorithm | None:
+    folder = Folder(path.filesystem, path.path) if isinstance(path, Checkpoint) else Folder.at(path, filesystem)
+    if folder.has(checkpoint.MANIFEST) and "shape" in checkpoint.read_manifest(folder):  # RLlib's own have none
+        return Algorithm.from_checkpoint(folder.path, folder.filesystem, **kwargs)
+    return None
 
 
 def _on_living_actors(calls: list["ray.ObjectRef[Any]"]) -> None:

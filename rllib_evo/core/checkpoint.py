@@ -1,27 +1,34 @@
 """Our files in a checkpoint folder, beside RLlib's. `docs/compatibility.md` describes the format."""
 
 import json
-import os
 import pickle
 import posixpath
 import re
 import time
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import pyarrow.fs
 from ray import cloudpickle
+
+from rllib_evo.core import class_paths
+from rllib_evo.core.folders import Folder
 
 FORMAT = 1
 MANIFEST = "rllib_evo.json"
 POLICY = "policy.pkl"
 ENV = "env.pkl"
+SOURCE_ENV = "source_env.pkl"
 REPLAY = "replay"
+STOCK_REPLAY = "replay_buffer.pkl"
+PREFIX = "checkpoint_"
 TRIAL_RECORD = "trial.pkl"
 """Added by `rllib train` once a checkpoint has arrived in its store."""
-_CONTENTS = {POLICY, ENV, REPLAY, "algorithm_state.pkl", "class_and_ctor_args.pkl", "learner_group"}
+_CONTENTS = {
+    *(STOCK_REPLAY, "algorithm_state.pkl", "class_and_ctor_args.pkl", "rllib_checkpoint.json", "learner_group"),
+    *("env_runner", "eval_env_runner", "env_to_module_connector", "module_to_env_connector"),
+}
+"""What RLlib writes. A user may keep other things in the same folder."""
 
 
 class CheckpointError(ValueError):
@@ -29,62 +36,17 @@ class CheckpointError(ValueError):
 
 
 class CutShortError(CheckpointError):
-    """Some of a checkpoint's files are missing or incomplete."""
-
-
-@dataclass(frozen=True)
-class Folder:
-    """A folder on any file system that pyarrow knows."""
-
-    filesystem: pyarrow.fs.FileSystem
-    path: str
-
-    @classmethod
-    def at(cls, location: str | os.PathLike[str], filesystem: pyarrow.fs.FileSystem | None = None) -> "Folder":
-        location = os.fspath(location)
-        if filesystem is not None:
-            return cls(filesystem, location)
-        if "://" in location:
-            try:
-                return cls(*pyarrow.fs.FileSystem.from_uri(location))
-            except ValueError as error:
-                raise CheckpointError(str(error)) from None
-        return cls(pyarrow.fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(location)))
-
-    def __truediv__(self, name: str) -> "Folder":
-        return Folder(self.filesystem, f"{self.path.rstrip('/')}/{name}")
-
-    def has(self, name: str) -> bool:
-        return bool(self.filesystem.get_file_info((self / name).path).type != pyarrow.fs.FileType.NotFound)
-
-    def read(self, name: str) -> bytes:
-        with self.filesystem.open_input_stream((self / name).path) as stream:
-            return bytes(stream.read())
-
-    def write(self, name: str, content: bytes) -> None:
-        with self.filesystem.open_output_stream((self / name).path) as stream:
-            stream.write(content)
-
-    def subfolders(self) -> list[str]:
-        entries = self.filesystem.get_file_info(pyarrow.fs.FileSelector(self.path, allow_not_found=True))
-        return sorted(entry.base_name for entry in entries if entry.type == pyarrow.fs.FileType.Directory)
-
-    def file_sizes(self) -> dict[str, int]:
-        """Return the size of every file at any depth, by relative path. A missing folder has none."""
-        if self.filesystem.get_file_info(self.path).type != pyarrow.fs.FileType.Directory:
-            return {}
-        entries = self.filesystem.get_file_info(pyarrow.fs.FileSelector(self.path, recursive=True))
-        return {entry.path.removeprefix(self.path).lstrip("/"): entry.size for entry in entries if entry.is_file}
+    """Some of a checkpoint's files are missing, incomplete or damaged."""
 
 
 def checkpoint_number(path: str) -> int:
     """Return the number in a name that Tune gave, or -1."""
-    match = re.fullmatch(r"checkpoint_(\d+)", posixpath.basename(path))
+    match = re.fullmatch(rf"{PREFIX}(\d+)", posixpath.basename(path))
     return int(match[1]) if match else -1
 
 
-def copy(source: Folder, destination: Folder) -> None:
-    """The copy counts as incomplete until its last file is there."""
+def copy(source: Folder, destination: Folder, about: Mapping[str, Any] = {}) -> None:
+    """The copy counts as incomplete until its last file is there. `about` is added to its manifest."""
     begin(destination)
     names = sorted(source.file_sizes().keys() - {TRIAL_RECORD}, key=lambda name: name == MANIFEST)
     if not names:
@@ -92,7 +54,8 @@ def copy(source: Folder, destination: Folder) -> None:
     for parent in {posixpath.dirname((destination / name).path) for name in names}:
         destination.filesystem.create_dir(parent)
     for name in names:
-        destination.write(name, source.read(name))
+        is_amended = name == MANIFEST and about
+        destination.write(name, _encoded({**read_manifest(source), **about}) if is_amended else source.read(name))
 
 
 def begin(folder: Folder) -> None:
@@ -101,23 +64,25 @@ def begin(folder: Folder) -> None:
         folder.filesystem.delete_file((folder / MANIFEST).path)
 
 
-def finish(folder: Folder, about: dict[str, Any], *, policy: Any, env: Any, replay: Iterable[np.ndarray]) -> None:
-    """Write our files. The manifest, which holds `about`, comes last."""
-    folder.write(POLICY, cloudpickle.dumps(policy))
-    folder.write(ENV, cloudpickle.dumps(env))
+def finish(folder: Folder, about: dict[str, Any], pickles: dict[str, Any], replay: Iterable[np.ndarray] = ()) -> None:
+    """Write our files. The manifest, which holds `about`, comes once all the others are on the disk."""
+    for name, content in pickles.items():
+        folder.write(name, cloudpickle.dumps(content))
     folder.filesystem.create_dir((folder / REPLAY).path)
-    blocks = set()
+    ours = set(pickles)
     for index, block in enumerate(replay):
-        blocks.add(name := f"{REPLAY}/{index:05d}.npy")
+        ours.add(name := f"{REPLAY}/{index:05d}.npy")
         with folder.filesystem.open_output_stream((folder / name).path) as stream:
             np.save(stream, block)
-    files = {
-        name: size
-        for name, size in sorted(folder.file_sizes().items())
-        if name in blocks or name.partition("/")[0] in _CONTENTS - {REPLAY}
-    }
-    manifest = {"format": FORMAT, **about, "saved_at": time.time(), "files": files}
-    folder.write(MANIFEST, json.dumps(manifest, indent=1).encode())
+    sizes = sorted(folder.file_sizes().items())
+    files = {name: size for name, size in sizes if name in ours or name.partition("/")[0] in _CONTENTS}
+    folder.flush(*files)
+    contents = {"files": files, "checksums": {name: folder.checksum(name) for name in files}}
+    folder.write(MANIFEST, _encoded({"format": FORMAT, **about, "saved_at": time.time(), **contents}))
+
+
+def _encoded(manifest: Mapping[str, Any]) -> bytes:
+    return json.dumps(manifest, indent=1).encode()
 
 
 def read_manifest(folder: Folder) -> dict[str, Any]:
@@ -142,13 +107,23 @@ def verify(folder: Folder, only: str | None = None) -> dict[str, Any]:
         if only in (None, name) and sizes.get(name) != size:
             fault = f"has {sizes[name]} of {size} bytes" if name in sizes else "is missing"
             raise CutShortError(f"The checkpoint {folder.path} is incomplete: {name} {fault}.")
+        if only in (None, name) and not _is_as_written(folder, name, manifest):
+            raise CutShortError(f"The checkpoint {folder.path} is damaged: {name} is not as it was written.")
     return manifest
 
 
+def _is_as_written(folder: Folder, name: str, manifest: Mapping[str, Any]) -> bool:
+    if "checksums" in manifest:
+        return bool(folder.checksum(name) == manifest["checksums"][name])
+    # Release 0.1.0 kept none. A power cut leaves zeros, with which neither kind of file begins and no pickle ends.
+    content = folder.read(name)
+    return content[:1] != b"\0" and (content.endswith(pickle.STOP) or not name.endswith(".pkl"))
+
+
 def load(folder: Folder, name: str) -> Any:
-    """Unpickle `POLICY` or `ENV`, whatever has become of the other files."""
+    """Unpickle one file, whatever has become of the others."""
     verify(folder, only=name)
-    return pickle.loads(folder.read(name))
+    return class_paths.loads(folder.read(name))
 
 
 def replay_blocks(folder: Folder, manifest: dict[str, Any]) -> Iterator[np.ndarray]:

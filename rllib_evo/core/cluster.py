@@ -4,7 +4,7 @@ import importlib.util
 import os
 import runpy
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ from ray import tune
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rllib_evo.core import ray_private
+from rllib_evo.envs import variables
 from rllib_evo.settings import ConfigError
 from rllib_evo.version import VERSION
 
@@ -22,7 +23,9 @@ Answer = TypeVar("Answer")
 QUEUE_TRIALS = "RLLIB_EVO_QUEUE_TRIALS"
 """Set to 1, this variable says that nodes will be added."""
 _DRIVERS_VERSION = "rllib_evo/version"
+_DRIVERS_SURROUNDINGS = "rllib_evo/surroundings"
 _HEAD = "node:__internal_head__"
+_shared_variables: set[str] = set()
 
 
 def living_nodes() -> list[dict[str, Any]]:
@@ -41,6 +44,11 @@ def ask(nodes: list[dict[str, Any]], question: Callable[[], Answer]) -> dict[str
     return dict(zip(names, ray.get(calls), strict=True))
 
 
+def is_yet_to_be_seen() -> bool:
+    """Is a cluster going to be joined, whose nodes may be unlike this machine?"""
+    return not ray.is_initialized() and os.environ.get("RAY_ADDRESS", "local") not in ("local", "")
+
+
 def can_grow() -> bool:
     if os.environ.get(QUEUE_TRIALS) == "1":
         return True
@@ -49,13 +57,17 @@ def can_grow() -> bool:
 
 @cache
 def _has_autoscaler(address: str) -> bool:
-    """Ray has no call for this. Its launcher gives the head's monitor a config, and KubeRay sets a variable."""
+    """Ray has no call for this. Its launcher gives the head's monitor a config.
+
+    KubeRay sets a variable on every cluster. To autoscale, it replaces the monitor by a container of its own.
+    """
     port = address.rpartition(":")[2]
 
     def is_autoscaling() -> bool:
         commands = [" ".join(process.info["cmdline"] or []) for process in psutil.process_iter(["cmdline"])]
         monitors = [command for command in commands if "monitor.py" in command and f":{port}" in command]
-        return "RAY_CLOUD_INSTANCE_ID" in os.environ or any("--autoscaling-config" in each for each in monitors)
+        has_sidecar = "RAY_CLOUD_INSTANCE_ID" in os.environ and not monitors
+        return has_sidecar or any("--autoscaling-config" in each for each in monitors)
 
     return any(ask([node for node in living_nodes() if _HEAD in node["Resources"]], is_autoscaling).values())
 
@@ -84,6 +96,23 @@ def check_own_version() -> None:
     """Workers call this, since a node may join at any time."""
     if ray_private.in_worker() and (drivers_version := ray_private.registered_env(_DRIVERS_VERSION)):
         _compare(socket.gethostname(), VERSION, drivers_version())
+
+
+def share_surroundings(names: Iterable[str]) -> None:
+    """Leave the driver's folder, and its values of these variables, in Tune's registry, which no file holds."""
+    if not ray_private.in_worker():
+        _shared_variables.update(names)
+        values = {name: os.environ[name] for name in _shared_variables if name in os.environ}
+        tune.register_env(_DRIVERS_SURROUNDINGS, partial(tuple, [os.getcwd(), values]))
+
+
+def adopt_surroundings() -> None:
+    """In a worker, let relative paths and `${env:NAME}` mean what they did when the driver checked them."""
+    if ray_private.in_worker() and (surroundings := ray_private.registered_env(_DRIVERS_SURROUNDINGS)):
+        folder, values = surroundings()
+        variables.from_driver.update(values)
+        if os.path.isdir(folder):
+            os.chdir(folder)
 
 
 def _compare(node: str, version: str | None, wanted: str) -> None:

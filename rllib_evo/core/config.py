@@ -13,7 +13,7 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.models import MODEL_DEFAULTS
 from ray.rllib.utils import force_list
 
-from rllib_evo.core import gpu_shares, ray_private, rllib_keys
+from rllib_evo.core import credentials, gpu_shares, memory, ray_private, rllib_keys
 from rllib_evo.core.translation import Vocabulary, same
 from rllib_evo.learning.hardware import Precision
 from rllib_evo.settings import (
@@ -26,6 +26,8 @@ from rllib_evo.settings import (
     declared_settings,
     notify,
 )
+
+RunnerCount = Annotated[Count, Field(le=10_000)]
 
 
 class Config(AlgorithmConfig):
@@ -47,8 +49,11 @@ class Config(AlgorithmConfig):
     first_values: ClassVar[tuple[str, ...]] = ("seed",)
     """Settings that only say how training starts, so that a restore overrides them."""
 
+    gpu_users: ClassVar[tuple[str, ...]] = gpu_shares.SHARES
+    """The shares of the workers that compute on a GPU if they get one."""
+
     env_config: dict[str, Any] = {}
-    """The env's options."""
+    """The env's options. In a text, `${env:NAME}` stands for an environment variable."""
     max_episode_steps: PositiveCount | None = None
     """Cut episodes off after this many steps. The env's own time limit still holds."""
     seed: Annotated[Count, Field(lt=2**31)] | None = None
@@ -58,6 +63,8 @@ class Config(AlgorithmConfig):
 
     num_report_episodes: Annotated[Count, Field(ge=5)] = 5
     """Episodes that score the policy after each iteration. They steer nothing and are not counted."""
+    num_ranking_episodes: Count = 30
+    """The most further episodes that confirm a new best policy. With 0, the report episodes alone decide."""
     min_sample_timesteps_per_iteration: Count = 10_000
     """Env steps between results. Stop rules are checked this often, so lower it for a slow env."""
     min_time_s_per_iteration: NonNegative | None = None
@@ -71,12 +78,12 @@ class Config(AlgorithmConfig):
     """The length of an evaluation."""
     evaluation_duration_unit: Literal["episodes", "timesteps"] = "episodes"
     """The unit of that length."""
-    evaluation_num_env_runners: Count = 0
+    evaluation_num_env_runners: RunnerCount = 0
     """Remote runners for evaluation."""
     evaluation_parallel_to_training: bool = False
     """Evaluate on them while the next iteration trains."""
 
-    num_env_runners: Count = 0
+    num_env_runners: RunnerCount = 0
     """Remote runners. With 0, a trial needs one CPU."""
     num_cpus_per_env_runner: Positive = 1
     """Reserved for each runner, which uses as many threads."""
@@ -111,6 +118,8 @@ class Config(AlgorithmConfig):
     """How many runners may die on one job before that job is taken to be the cause."""
     env_runner_restore_timeout_s: Positive = 1800
     """How long a runner may take to come back."""
+    sample_timeout_s: Positive | None = 60
+    """How long one `step` or `reset` of the env may take. Then a remote runner is replaced, and a trial fails."""
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class=algo_class or self.algorithm_class)
@@ -183,7 +192,8 @@ class Config(AlgorithmConfig):
                 f"`num_learners` cannot be {self.num_learners}: {self.algorithm_name} trains in one "
                 "Learner. Use 0 (in the main process) or 1."
             )
-        self.__dict__.update(gpu_shares.settled(self.settings()), num_gpus_per_trial=0)
+        credentials.refuse_literals(self.settings() | {"evaluation_config": self.evaluation_config})
+        self.__dict__.update(gpu_shares.settled(self.settings(), self.gpu_users), num_gpus_per_trial=0)
         for name in rllib_keys.FUNCTIONS:
             if not all(callable(each) for each in force_list(getattr(self, name))):
                 raise ConfigError(f"`{name}` cannot be {getattr(self, name)!r}: it should be a function.")
@@ -199,6 +209,28 @@ class Config(AlgorithmConfig):
             raise ConfigError(str(error).partition("\n")[0]) from None  # the rest says how to switch checks off
         finally:
             self.__dict__["model"] = own_model
+
+    def get_evaluation_config_object(self) -> Any:
+        if (evaluation := super().get_evaluation_config_object()) is not None:
+            evaluation._workers_before = self.num_env_runners + 1
+        return evaluation
+
+    @property
+    def first_worker_index(self) -> int:
+        """As envs see it. Those of evaluation come after those of training, so that no two share their indices."""
+        return getattr(self, "_workers_before", 0)
+
+    def bytes_each(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> dict[str, float]:
+        """Return the least memory that one more of a setting takes, for those that scale with the spaces."""
+        inputs = gym.spaces.flatdim(observation_space)
+        steps = dict.fromkeys(("train_batch_size", "rollout_fragment_length"), inputs)
+        widths = self.model_config.get("fcnet_hiddens") or []
+        return steps | {"population_size": 4 * memory.count_weights(inputs, widths)}
+
+    def replay_capacity(self, row_bytes: int) -> int:
+        """For a family that has a replay."""
+        default = type(self).replay_buffer_config["capacity"]
+        return memory.fitted_capacity(self.replay_buffer_config["capacity"], default, row_bytes)
 
     def get_default_learner_class(self) -> type:
         return self.algorithm_class.learner_class

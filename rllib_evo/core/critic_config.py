@@ -1,5 +1,10 @@
 """The settings of TD3's updates, for each family that trains actors against critics in that way."""
 
+from typing import Any
+
+from gymnasium.spaces import Space, flatdim
+
+from rllib_evo.core import memory
 from rllib_evo.core.config import Config
 from rllib_evo.core.sections import ReplaySettings
 from rllib_evo.learning.mlp import ActivationName
@@ -38,6 +43,10 @@ class CriticConfig(Config):
     @property
     def critic_learning_rate(self) -> float:
         return self.lr if self.critic_lr is None else self.critic_lr
+
+    def bytes_each(self, observation_space: Space[Any], action_space: Space[Any]) -> dict[str, float]:
+        row_bytes = 4 * (2 * flatdim(observation_space) + flatdim(action_space) + 2)
+        return super().bytes_each(observation_space, action_space) | {memory.CAPACITY: row_bytes}
 
     def settings_unused(self) -> dict[str, str]:
         is_replaced = self.actor_lr is not None and self.critic_lr is not None

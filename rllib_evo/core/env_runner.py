@@ -1,8 +1,10 @@
 """The runner: it holds an env and does the jobs that the dispatcher sends."""
 
+import math
+import time
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import ray
@@ -12,18 +14,20 @@ from ray.rllib.env.env_runner import EnvRunner as RLlibEnvRunner
 from ray.rllib.utils.checkpoints import Checkpointable
 
 from rllib_evo.acting.episodes import EpisodeSummary
-from rllib_evo.core import cluster, ray_private
+from rllib_evo.core import cluster, credentials, ray_private
 from rllib_evo.core.config import Config
 from rllib_evo.core.environments import CheckedEnv
 from rllib_evo.core.episode_metrics import AGENT_RETURNS
 from rllib_evo.core.failures import KeepsFailures
 from rllib_evo.core.seeding import draw_seeds, stream
 from rllib_evo.envs.batches import EnvBatch, TeamReward, batch_of
+from rllib_evo.envs.guard import Care
+from rllib_evo.envs.info import with_failures
+from rllib_evo.envs.normaliser import Normaliser
+from rllib_evo.envs.watchdog import Patience
 from rllib_evo.learning.hardware import Hardware, threads_for
 
-Result = TypeVar("Result")
-
-EVALUATION_SEED = "evaluation_seed"
+EVALUATION_SEED, NORMALISER = "evaluation_seed", "normaliser"
 EVALUATION_KEYS = (
     "episode_return_mean",
     "episode_return_min",
@@ -34,6 +38,14 @@ EVALUATION_KEYS = (
     "num_env_steps_sampled",
 )
 """What `get_metrics` reports, besides the agents' returns and the env's `info`."""
+
+
+class Done(NamedTuple):
+    """A job's result, and what became of the envs meanwhile."""
+
+    result: Any
+    num_env_failures: int
+    normaliser: Normaliser | None
 
 
 class EnvRunner(KeepsFailures, RLlibEnvRunner, Checkpointable):
@@ -47,9 +59,11 @@ class EnvRunner(KeepsFailures, RLlibEnvRunner, Checkpointable):
 
     def __init__(self, *, config: Config, env_creator: CheckedEnv, **kwargs: Any) -> None:
         cluster.check_own_version()
+        cluster.adopt_surroundings()
         super().__init__(config=config, **kwargs)
         ray_private.mute_needless_warnings(config.algo_class)
-        self._env_creator = env_creator
+        self.env_creator = env_creator
+        self._care = Care(Patience(config.sample_timeout_s or math.inf, may_exit=ray_private.in_worker()))
         self._envs: list[Any] = []
         self.observation_space, self.action_space = env_creator.observation_space, env_creator.action_space
         self.modules = config.get_multi_rl_module_spec(spaces=self.get_spaces()).build()
@@ -75,17 +89,43 @@ class EnvRunner(KeepsFailures, RLlibEnvRunner, Checkpointable):
         gpus = self.config.num_gpus_per_learner if shares_learner_process else self.config.num_gpus_per_env_runner
         return Hardware.choose(use_gpu=gpus > 0, precision=self.config.precision)
 
-    def build_env(self, vector_index: int = 0) -> Any:
-        self._envs.append(self._env_creator.build(self.worker_index, self.num_workers, vector_index))
-        return self._envs[-1]
+    def build_env(self, creator: CheckedEnv | None = None) -> Any:
+        """Each gets the next `vector_index`, so that no two open envs have the same pair of indices."""
+        worker_index = self.config.first_worker_index + self.worker_index
+        env = (creator or self.env_creator).build(worker_index, self.num_workers, len(self._envs), self._care)
+        self._envs.append(env)
+        return env
+
+    def make_env(self) -> None:
+        """Go on in new envs, with the `env_config` that `self.config` has now. RLlib's curricula call this."""
+        credentials.refuse_literals({"env_config": (options := self.config.training_env()[1])})
+        self.stop()
+        self.env_creator = self.env_creator.with_options(options)
+        self.forget_envs()
+
+    def forget_envs(self) -> None:
+        """Drop all that holds an env, so that it is built again on its next use."""
+        self._env = None
+        for name in [name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)]:
+            delattr(self, name)
 
     def build_batch(self, size: int, team_reward: TeamReward | None = None) -> EnvBatch:
         return batch_of(self.build_env, size, team_reward)
 
-    def run(self, job: Callable[[Any], Result]) -> Result:
+    def do(self, job: Callable[[Any], Any], normaliser: Normaliser | None, seconds_left: float) -> Done:
+        """`normaliser` is that of all runners so far, and `seconds_left` what the stop rule leaves the run."""
+        care, failures_before = self._care, self._care.num_failures
+        care.statistics.normaliser, care.patience.deadline = normaliser, time.monotonic() + seconds_left
+        return Done(job(self), care.num_failures - failures_before, care.statistics.normaliser)
+
+    def run(self, *arguments: Any) -> Done:
         """Do a job in this runner's own process."""
         with threads_for(self.config.num_cpus_per_env_runner):
-            return job(self)
+            return self.do(*arguments)
+
+    def play_state(self, state: dict[str, Any], seeds: list[int]) -> list[EpisodeSummary]:
+        self.set_state(state)
+        return self.play_module(seeds)
 
     def play_module(self, seeds: list[int]) -> list[EpisodeSummary]:
         """Play an episode for each seed with the weights in `self.module`, as the loaded policy would."""
@@ -100,6 +140,9 @@ class EnvRunner(KeepsFailures, RLlibEnvRunner, Checkpointable):
             episodes += self.play_module(draw_seeds(self._evaluation_rng, 1))
         for episode in episodes:
             self._log(episode)
+        for name in ("info_mean", "info_final"):
+            for figures in with_failures([getattr(episode, name) for episode in episodes if episode.is_valid]):
+                self.metrics.log_dict(figures, key=name, reduce="mean")
         return episodes
 
     def _log(self, episode: EpisodeSummary) -> None:
@@ -112,8 +155,6 @@ class EnvRunner(KeepsFailures, RLlibEnvRunner, Checkpointable):
                 log(f"episode_return_{reduce}", episode.total_reward, reduce=reduce)
             log("episode_len_mean", episode.length, reduce="mean")
             self.metrics.log_dict(episode.agent_returns, key=AGENT_RETURNS, reduce="mean")
-            self.metrics.log_dict(episode.info_mean, key="info_mean", reduce="mean")
-            self.metrics.log_dict(episode.info_final, key="info_final", reduce="mean")
 
     def get_metrics(self) -> dict[str, Any]:
         return dict(self.metrics.reduce())
@@ -132,6 +173,7 @@ class EnvRunner(KeepsFailures, RLlibEnvRunner, Checkpointable):
     def set_state(self, state: dict[str, Any]) -> None:
         if EVALUATION_SEED in state:
             self._evaluation_rng = stream(state[EVALUATION_SEED], f"runner {self.worker_index}")
+        self._care.statistics.normaliser = state.get(NORMALISER)
         weights = state.get(COMPONENT_RL_MODULE)
         if isinstance(weights, ray.ObjectRef):
             weights = ray.get(weights)
@@ -139,7 +181,7 @@ class EnvRunner(KeepsFailures, RLlibEnvRunner, Checkpointable):
             self.modules.set_state(weights)
 
     def get_ctor_args_and_kwargs(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        return (), {"config": self.config, "env_creator": self._env_creator, "worker_index": 0}
+        return (), {"config": self.config, "env_creator": self.env_creator, "worker_index": 0}
 
     def stop(self) -> None:
         while self._envs:

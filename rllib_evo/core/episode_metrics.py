@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from rllib_evo.acting.episodes import EpisodeSummary, mean_return
-from rllib_evo.envs.info import mean_by_key
+from rllib_evo.envs.info import mean_by_key, with_failures
 
 STEPS = "num_env_steps_sampled_lifetime"
 RETURN = "episode_return_mean"
 FLAT_RETURN = f"env_runners/{RETURN}"
 INVALID_EPISODES = "num_invalid_episodes_lifetime"
+ENV_FAILURES = "num_env_failures_lifetime"
 AGENT_RETURNS = "agent_episode_returns_mean"
 OLD_RESULT_KEYS = {
     "episode_reward_mean": RETURN,
@@ -42,6 +43,6 @@ def episode_metrics(episodes: Sequence[EpisodeSummary]) -> dict[str, Any]:
     valid = [episode for episode in episodes if episode.is_valid]
     return episode_figures(valid) | {
         AGENT_RETURNS: mean_by_key([episode.agent_returns for episode in valid]),
-        "info_mean": mean_by_key([episode.info_mean for episode in valid]),
-        "info_final": mean_by_key([episode.info_final for episode in valid]),
+        "info_mean": mean_by_key(with_failures([episode.info_mean for episode in valid])),
+        "info_final": mean_by_key(with_failures([episode.info_final for episode in valid])),
     }

@@ -1,7 +1,7 @@
 """Dividing GPUs among a trial's workers."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from rllib_evo.settings import ConfigError, notify
@@ -12,23 +12,29 @@ _UNITS = 10_000
 """Ray counts resources in ten-thousandths."""
 
 
-def settled(settings: Mapping[str, Any]) -> dict[str, float]:
-    """Check a config's GPU settings, and return the two shares."""
+def settled(settings: Mapping[str, Any], usable: Collection[str] = SHARES) -> dict[str, float]:
+    """Check a config's GPU settings, and return the two shares. The algorithm computes only on the `usable` ones."""
     for name in ("num_gpus_per_trial", *SHARES):
         if settings[name] > 1 and settings[name] % 1:
             raise ConfigError(f"`{name}` cannot be {settings[name]:g}: above 1, Ray gives only whole GPUs.")
     given = {name: settings[name] for name in SHARES}
     for name in (name for name, share in given.items() if share > 1):
         notify(f"`{name}` reserves {given[name]:g} GPUs, but a worker uses only one. Give 1, or add workers.")
+    for name in (name for name, share in given.items() if share and name not in usable):
+        notify(f"`{name}` reserves a GPU on which this algorithm computes nothing. Only an env could use it.")
     if not settings["num_gpus_per_trial"]:
         return given
     if any(given.values()):
         raise ConfigError(f"Give `num_gpus_per_trial`, or `{SHARES[0]}` and `{SHARES[1]}`, not both.")
     if settings["num_learners"] > 1:
         raise ConfigError(f"`num_gpus_per_trial` allows for one Learner. With several, give `{SHARES[0]}`.")
-    num_runners = settings["num_env_runners"] + settings["evaluation_num_env_runners"]
+    if not usable:
+        notify("`num_gpus_per_trial` has no effect: this algorithm computes nothing on a GPU.")
+        return given
+    num_runners = (settings["num_env_runners"] + settings["evaluation_num_env_runners"]) * (SHARES[1] in usable)
     if settings["num_gpus_per_trial"] > num_runners + 1:
-        notify(f"A worker uses one GPU at most, so a trial takes only {num_runners + 1}. Raise `num_env_runners`.")
+        advice = "Raise `num_env_runners`." if SHARES[1] in usable else "This algorithm's runners use none."
+        notify(f"A worker uses one GPU at most, so a trial takes only {num_runners + 1}. {advice}")
     return dict(zip(SHARES, shares(settings["num_gpus_per_trial"], num_runners), strict=True))
 
 

@@ -8,13 +8,15 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 import numpy as np
 import ray
 import torch
+from ray import cloudpickle
 from ray.rllib.core.learner.learner_group import LearnerGroup
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 
 from rllib_evo.core import cluster, ray_private
 from rllib_evo.core.config import Config
 from rllib_evo.core.failures import KeepsFailures
-from rllib_evo.core.seeding import draw_seeds, stream
+from rllib_evo.core.folders import Folder
+from rllib_evo.core.seeding import draw_seeds, go_on_from, stream
 from rllib_evo.learning.hardware import Hardware, threads_for
 from rllib_evo.learning.replay import Ring
 
@@ -59,7 +61,7 @@ class Learner(KeepsFailures, TorchLearner):
         return {"rng": self.rng.bit_generator.state}
 
     def set_own_state(self, state: dict[str, Any]) -> None:
-        self.rng.bit_generator.state = state["rng"]
+        go_on_from(state["rng"], self.rng)
 
     def get_state(self, components: Any = None, *, not_components: Any = None, **kwargs: Any) -> dict[str, Any]:
         state = dict(super().get_state(components, not_components=not_components, **kwargs))
@@ -72,10 +74,20 @@ class Learner(KeepsFailures, TorchLearner):
         if OWN_STATE in state:
             self.set_own_state(state[OWN_STATE])
 
+    def save_to_path(self, path: Any = None, *, filesystem: Any = None, **kwargs: Any) -> str:
+        """RLlib stores `type(self)`, which in an actor is a subclass that can be pickled only by value."""
+        folder = Folder.at(super().save_to_path(path, filesystem=filesystem, **kwargs), filesystem)
+        constructor = {"class": self.config.learner_class, "ctor_args_and_kwargs": self.get_ctor_args_and_kwargs()}
+        folder.write(self.CLASS_AND_CTOR_ARGS_FILE_NAME, cloudpickle.dumps(constructor))
+        return folder.path
+
     # The replay moves a block at a time, so that saving or restoring it never doubles memory.
 
     def replay_block(self, start: int) -> np.ndarray:
         return np.empty(0) if self.replay is None else self.replay.oldest_first(start, REPLAY_BLOCK_BYTES)
+
+    def has_replay(self) -> bool:
+        return self.replay is not None
 
     def clear_replay(self) -> None:
         if self.replay is not None:

@@ -1,4 +1,4 @@
-"""The library's multi-agent envs as RLlib MultiAgentEnvs. Checkpoints pickle this class by its path."""
+"""The library's multi-agent envs as RLlib MultiAgentEnvs."""
 
 from collections.abc import Mapping
 from typing import Any

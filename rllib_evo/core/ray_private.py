@@ -1,23 +1,28 @@
 """Every use of Ray's private API. Check this file first when the Ray version changes."""
 
 import csv
+import json
 import logging
+import math
 import os
+import pickle
 import signal
 import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache, partial, wraps
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import pyarrow.fs
 import ray
+from ray._common.utils import get_system_memory
 from ray._private import node, ray_constants, services, utils, worker
 from ray.actor import ActorHandle
-from ray.rllib.algorithms.algorithm import TrainIterCtx
+from ray.rllib.algorithms.algorithm import Algorithm, TrainIterCtx
 from ray.rllib.core.learner import learner_group
 from ray.rllib.core.learner.learner_group import LearnerGroup
 from ray.rllib.env.env_runner_group import EnvRunnerGroup
@@ -46,6 +51,32 @@ def in_worker() -> bool:
 def cluster_was_started_here() -> bool:
     """A cluster that `ray.init` started in this process cannot grow."""
     return worker._global_node is not None and bool(worker._global_node.is_head())
+
+
+@cache
+def memory_of_machine() -> int:
+    """In bytes, within a container's limit."""
+    return int(get_system_memory())
+
+
+def without_actor_wrapper(kind: type) -> type:
+    """Ray makes an actor of a subclass, which can be pickled only by value."""
+    return getattr(kind, "__ray_actor_class__", kind) if "__ray_actor_class__" in vars(kind) else kind
+
+
+@cache
+def redirect_from_checkpoint(ours: Callable[..., Any]) -> None:
+    """RLlib's own `Algorithm.from_checkpoint` would unpickle our checkpoints with the names that they had then.
+
+    `ours` gets its arguments first, and returns None for any other checkpoint.
+    """
+    rllibs = Algorithm.from_checkpoint.__func__
+
+    @wraps(rllibs)
+    def from_checkpoint(cls: type, *args: Any, **kwargs: Any) -> Any:
+        return (cls is Algorithm and ours(*args, **kwargs)) or rllibs(cls, *args, **kwargs)
+
+    Algorithm.from_checkpoint = classmethod(from_checkpoint)
 
 
 def has_env(name: str) -> bool:
@@ -133,12 +164,11 @@ def learner_without_nccl() -> AbstractContextManager[Any]:
     return mock.patch.object(learner_group, "_get_backend_config", return_value=backend)
 
 
-def hide_worker_lines(containing: str) -> None:
+def filter_worker_lines(rest_of: Callable[[list[str]], list[str]]) -> None:
     """Keep some of the workers' output off this terminal. It stays in Ray's log files."""
 
     def print_the_rest(batch: dict[str, Any]) -> None:
-        lines = [line for line in batch["lines"] if containing not in line]
-        worker.print_to_stdstream(batch | {"lines": lines}, ignore_prefix=False)
+        worker.print_to_stdstream(batch | {"lines": rest_of(batch["lines"])}, ignore_prefix=False)
 
     worker.global_worker_stdstream_dispatcher.remove_handler("ray_print_logs")
     worker.global_worker_stdstream_dispatcher.add_handler("ray_print_logs", print_the_rest)
@@ -194,10 +224,15 @@ class AlgorithmHooks:
         self.finish_iteration(result)
         return result, context
 
-    def trial_folder(self: Any) -> tuple[Any, str]:
-        """Return the file system and the path of the folder that gets the checkpoints. Outside Tune, `logdir`."""
-        storage = self._storage
-        return (storage.storage_filesystem, storage.trial_fs_path) if storage else (None, self.logdir)
+
+def trial_folder(trainable: Any) -> tuple[Any, str] | None:
+    """Under Tune, return the file system and the path of the folder that gets the checkpoints."""
+    storage = trainable._storage
+    return (storage.storage_filesystem, storage.trial_fs_path) if storage else None
+
+
+def seconds_trained(trainable: Any) -> float:
+    return float(trainable._time_total)
 
 
 _has_enough = TrainIterCtx.should_stop
@@ -240,6 +275,27 @@ def keep_newer_local_logs() -> None:
     LoggerCallback._restore_from_remote = download_if_absent
 
 
+def upload_with(storage: Any, upload: Callable[[str, str], None]) -> None:
+    """Replace the way in which Tune copies its folder of logs to the store."""
+    storage.syncer._sync_up_command = partial(_upload_command, upload)
+
+
+def _upload_command(upload: Callable[..., None], local_path: str, uri: str, exclude: Any = None) -> Any:
+    return upload, {"source": local_path, "destination": uri}
+
+
+def ranking_in_tunes_state(filesystem: Any, experiment: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the checkpoint config, and the `metric` and `mode`, that a run by plain Tune was given."""
+    paths = [entry.path for entry in filesystem.get_file_info(pyarrow.fs.FileSelector(experiment))]
+    with filesystem.open_input_stream(max(path for path in paths if "/experiment_state-" in path)) as stream:
+        state = json.loads(stream.read())
+    saving, controller = {}, state["runner_data"]
+    with suppress(ImportError, AttributeError, IndexError):  # it holds the trial's config, with the user's classes
+        manager = pickle.loads(bytes.fromhex(json.loads(state["trial_data"][0][1])["checkpoint_manager"]["value"]))
+        saving = vars(manager.checkpoint_config)
+    return saving, {"metric": controller.get("_metric"), "mode": controller.get("_mode") or "max"}
+
+
 class SteadyCSVLogger(CSVLoggerCallback):
     """Tune would append to a resumed trial's CSV file with the columns of its next result, not of the heading."""
 
@@ -259,23 +315,18 @@ def set_last_checkpoint_number(trial: Trial, number: int) -> None:
     trial.storage.current_checkpoint_index = number
 
 
-def add_checkpoint(trial: Trial, checkpoint: Checkpoint, result: dict[str, Any]) -> None:
-    """Make it the one from which the trial continues. It may be pruned later."""
-    trial.run_metadata.checkpoint_manager.register_checkpoint(_TrainingResult(checkpoint, result))
-
-
 def own_checkpoint(trial: Trial) -> Checkpoint | None:
     latest = trial.run_metadata.checkpoint_manager.latest_checkpoint_result
     return latest and latest.checkpoint
 
 
-def start_from(trial: Trial, checkpoint: Checkpoint) -> None:
-    """For a checkpoint of another run, which is never pruned."""
-    trial._restore_checkpoint_result = _TrainingResult(checkpoint, {})
+def start_from(trial: Trial, checkpoint: Checkpoint, result: dict[str, Any]) -> None:
+    """Tune never prunes this checkpoint."""
+    trial._restore_checkpoint_result = _TrainingResult(checkpoint, result)
 
 
-def forgive_failure(trial: Trial) -> None:
-    trial.run_metadata.num_failures -= 1
+def forgive_failures(trial: Trial, count: int) -> None:
+    trial.run_metadata.num_failures -= count
 
 
 class PopulationHooks(PopulationBasedTraining):
@@ -324,7 +375,14 @@ class PopulationHooks(PopulationBasedTraining):
             self._controller._set_trial_status(staged, Trial.PENDING)
         return str(decision)
 
+    def _save_trial_state(self, state: Any, *details: Any) -> float:
+        """Tune would leave a trial whose score is NaN out of both quantiles, and so never replace it."""
+        score = super()._save_trial_state(state, *details)
+        state.last_score = -math.inf if math.isnan(score) else score
+        return float(state.last_score)
+
     def _checkpoint_or_exploit(self, trial: Trial, _: Any, upper: list[Trial], lower: list[Trial]) -> None:
+        upper = [each for each in upper if self._trial_state[each].last_score != -math.inf]
         if trial in lower and (donors := [each for each in upper if each.is_saving or each.has_checkpoint()]):
             self._take_over(trial, self.choose_donor(donors))
         elif trial.status == Trial.RUNNING and not trial.is_saving:

@@ -8,12 +8,20 @@ from typing import Any
 import numpy as np
 from ray.tune.search.sample import Domain
 
+from rllib_evo.envs.variables import SHORTEST_SECRET, scrubbed
+
 HIDDEN = "REDACTED"
-_SECRET_NAME = r"(?:secret|passw(?:or)?d|token|credentials?|(?:api|access|secret|private|wandb)[_-]?key(?:[_-]id)?)"
-_SHORTEST_SECRET = 6
+_SECRET_NAME = (
+    r"(?:secret|passw(?:or)?d|passphrase|credentials?|authorization"
+    r"|(?<![be]os_)(?<!pad_)(?<!unk_)(?<!sep_)(?<!cls_)(?<!mask_)(?<!stop_)token"  # but not a language model's
+    r"|(?:api|access|auth|secret|private|licen[sc]e|wandb)[_-]?key(?:[_-]id)?)"
+)
 _PATTERNS = (
     rf"""({_SECRET_NAME}["'\]]*[ \t]*[:=][ \t]*)(?:(")[^"\n]+(?=")|(')[^'\n]+(?=')|[^\s"',&}}]+)""",
-    r"(://)()()[^/\s@:]+:[^\s@]+(?=@)",
+    r"(://)()()[^/\s@:]+:(?!\d+/)[^\s@]+(?=@)",
+    r"((?:https?|wss?)://)()()[^/\s@:]+(?=@)",
+    r"(://\S*[?&](?:key|sig|[\w-]*signature)=)()()[^\s&\"']+",
+    r"(\bBearer )()()[\w.~+/=-]{8,}",
     r"()()()\b(?-i:A[KS]IA[A-Z0-9]{16})\b",
     r"(PRIVATE KEY-----\n)()()[\s\S]*?(?=\n.?-----END)",
 )
@@ -24,10 +32,25 @@ def is_secret_name(name: Any) -> bool:
     return re.search(f"{_SECRET_NAME}$", str(name), re.IGNORECASE) is not None
 
 
+def secret_variables() -> dict[str, str]:
+    """A word such as `testing` or `minioadmin` is left out, since it would be found in names and paths too."""
+    named = {name: value for name, value in os.environ.items() if is_secret_name(name) and not value.isalpha()}
+    return {name: value for name, value in named.items() if len(value) >= SHORTEST_SECRET and not os.path.exists(value)}
+
+
 def redact(text: str) -> str:
-    for name, value in os.environ.items():
-        if is_secret_name(name) and len(value) >= _SHORTEST_SECRET:
-            text = text.replace(value, HIDDEN)
+    """What `${env:NAME}` says is no secret, and stays."""
+    parts = re.split(r"(\$\{env:\w+\})", scrubbed(text))
+    return "".join(part if index % 2 else _redact(part) for index, part in enumerate(parts))
+
+
+def holds_secret(text: str) -> bool:
+    return any(_redact(part) != part for part in re.split(r"\$\{env:\w+\}", text))
+
+
+def _redact(text: str) -> str:
+    for value in secret_variables().values():
+        text = text.replace(value, HIDDEN)
     for pattern in _PATTERNS:
         text = re.sub(pattern, rf"\1\2\3{HIDDEN}", text, flags=re.IGNORECASE)
     return text
@@ -56,5 +79,5 @@ def redacted(value: Any, key: str = "") -> Any:
     if isinstance(value, list):
         return [redacted(item, key) for item in value]
     if isinstance(value, str):
-        return HIDDEN if is_secret_name(key) else redact(value)
+        return HIDDEN if is_secret_name(key) and "${env:" not in value else redact(value)
     return value

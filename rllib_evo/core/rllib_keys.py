@@ -131,7 +131,6 @@ _REASONS = {
     "a runner's job is waited for, and run again if the runner dies": (
         "delay_between_env_runner_restarts_s",
         "max_requests_in_flight_per_env_runner",
-        "sample_timeout_s",
     ),
     "rollouts do not go through RLlib's sampler": (
         "compress_observations",

@@ -73,8 +73,10 @@ class Vocabulary:
         sections = {key.partition(".")[0] for key in (*self.defaults, *self.aliases, *self.fixed) if "." in key}
         for key, value in given.items():
             is_inert = any(same(value, form.get(key, _ABSENT)) for form in self.inert)
-            if is_inert and (is_full or key not in self.aliases):
+            if is_inert and (is_full or not (key in self.aliases or self._is_overruled(key, value))):
                 continue
+            if value is None and (key in sections or isinstance(self.defaults.get(self.aliases.get(key, key)), dict)):
+                continue  # a section with nothing under it
             if key not in sections:
                 yield str(key), value
             elif not isinstance(value, Mapping):
@@ -86,6 +88,10 @@ class Vocabulary:
                 for inner, item in value.items():
                     if not same(item, unchanged.get(inner, _ABSENT)):
                         yield f"{key}.{inner}", item
+
+    def _is_overruled(self, key: str, value: Any) -> bool:
+        """RLlib's default for a key that has no effect still says what the user expects."""
+        return key in self.without_effect and value not in (None, "torch")
 
     def _dismiss(self, key: str, name: str, value: Any) -> None:
         if name in self.fixed:

@@ -13,6 +13,7 @@ from rllib_evo.settings import notify
 IMAGE, VISIBLE_AGENTS = "curr_obs", "visible_agents"
 """The grid worlds' observation keys. They mean the same in a user's env."""
 _GRID_WORLD_KEYS = {IMAGE, VISIBLE_AGENTS, "prev_visible_agents", "other_agent_actions"}
+ACTION_MASK = "action_mask"
 LONE_AGENT = "default_agent"
 """The name of a Gymnasium env's one agent, as in RLlib."""
 
@@ -20,7 +21,7 @@ Agent = Hashable
 
 
 class PerAgent(Dict):
-    """A multi-agent env's spaces, in its order of agents. Checkpoints pickle this class by its import path."""
+    """A multi-agent env's spaces, in its order of agents."""
 
     def __init__(self, spaces: Mapping[Any, gym.Space[Any]]) -> None:
         super().__init__(list(spaces.items()))  # a dict would be sorted
@@ -41,13 +42,17 @@ def check_flat_observations(observation_space: gym.Space[Any]) -> None:
         raise ValueError(f"The observation space must flatten to a vector, but it is {observation_space}.")
 
 
+def check_no_mask(observation_space: gym.Space[Any]) -> None:
+    if has_key(observation_space, ACTION_MASK):
+        raise ValueError(f"Its observations have an `{ACTION_MASK}`, and masked actions are not supported.")
+
+
 def check_stochastic_control(observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
     is_continuous = isinstance(action_space, Box) and np.issubdtype(action_space.dtype, np.floating)
     if not (is_continuous or isinstance(action_space, Discrete)):
         raise ValueError(f"The action space must be Discrete or a Box of floats, but it is {action_space}.")
     check_flat_observations(observation_space)
-    if isinstance(observation_space, Dict) and "action_mask" in observation_space.spaces:
-        raise ValueError("Its observations have an `action_mask`, and masked actions are not supported.")
+    check_no_mask(observation_space)
 
 
 def check_agent(observation_space: gym.Space[Any], action_space: gym.Space[Any], num_others: int) -> None:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,22 +16,19 @@ from rllib_evo.envs.agent_spaces import (
     input_space,
     observation_reader,
 )
-from rllib_evo.envs.info import InfoLog, mean_by_key
+from rllib_evo.envs.info import UNTRANSFORMED_REWARD, InfoLog, mean_by_key
 from rllib_evo.envs.multi_agent import AgentsEnv, as_agents
 
-UNTRANSFORMED_REWARD = "untransformed_reward"
-"""If an agent's `info` has this, its return is reported from it."""
 TEAM_REWARD = "team_reward"
 """In an agent's `info`: what the team earned in this step."""
 
 TeamReward = Callable[[Mapping[Agent, Any], Mapping[Agent, Any]], float]
 
 
-def default_team_reward(rewards: Mapping[Agent, Any], infos: Mapping[Agent, Any]) -> float:
-    """What the env names in `info`, or else the agents' mean reward."""
+def default_team_reward(num_agents: int, rewards: Mapping[Agent, Any], infos: Mapping[Agent, Any]) -> float:
+    """What the env names in `info`, or else the mean reward of all agents, so that losing one never raises it."""
     named = [info[TEAM_REWARD] for info in infos.values() if isinstance(info, Mapping) and TEAM_REWARD in info]
-    values = named or rewards.values()
-    return sum(map(float, values)) / max(1, len(values))
+    return sum(map(float, named or rewards.values())) / (len(named) or num_agents)
 
 
 class Step(NamedTuple):
@@ -71,22 +69,20 @@ class EnvBatch(ABC):
         """Return the mean and the last value of each figure that an env gave in this episode."""
 
 
-def batch_of(build: Callable[[int], Any], size: int, team_reward: TeamReward | None = None) -> EnvBatch:
+def batch_of(build: Callable[[], Any], size: int, team_reward: TeamReward | None = None) -> EnvBatch:
     """Use the env's own batched form if it has one. A wrapper or subclass may change its rules, so theirs is not."""
-    first = as_agents(build(0))
+    first = as_agents(build())
     if team_reward is not None or "batched" not in vars(type(first.env)):
-        return LoopedEnvs(
-            [first, *(as_agents(build(index)) for index in range(1, size))], team_reward or default_team_reward
-        )
+        return LoopedEnvs([first, *(as_agents(build()) for _ in range(1, size))], team_reward)
     return first.env.batched(size, first.max_episode_steps)
 
 
 class LoopedEnvs(EnvBatch):
     """Any envs, stepped one after another."""
 
-    def __init__(self, envs: list[AgentsEnv], team_reward: TeamReward = default_team_reward) -> None:
-        self._team_reward = team_reward
+    def __init__(self, envs: list[AgentsEnv], team_reward: TeamReward | None = None) -> None:
         self._envs, self._agents = envs, envs[0].possible_agents
+        self._team_reward = team_reward or partial(default_team_reward, len(self._agents))
         self._index_of = {agent: index for index, agent in enumerate(self._agents)}
         spaces = list(by_agent(envs[0].observation_space).values())
         self._readers = [observation_reader(space) for space in spaces]

@@ -18,6 +18,8 @@ from rllib_evo.settings import ConfigError
 
 _LIBRARIES = {"osmesa": "OSMesa", "egl": "EGL"}
 """In order of choice. EGL can be installed and still have no device to draw on."""
+_SWITCHED_ON, _SWITCHED_OFF = ("enable", "enabled", "on", "true", "1"), ("disable", "disabled", "off", "false", "0")
+"""Values of MUJOCO_GL that MuJoCo takes, and that name no library."""
 _MOST_GEOMS = 10_000
 
 
@@ -81,7 +83,11 @@ def usual_view(env: Any) -> str | dict[str, Any]:
 @cache
 def _gl_context() -> Any:
     """One for the process, which lives as long as it does."""
-    backend = os.environ.get("MUJOCO_GL") or ("glfw" if sys.platform != "linux" else None)
+    given = os.environ.get("MUJOCO_GL", "").strip().lower()
+    if given in _SWITCHED_OFF:
+        raise ConfigError(f"MUJOCO_GL is `{given}`, which switches MuJoCo's drawing off. Unset it.")
+    backend = "glfw" if given in ("glx", "wgl") else None if given in _SWITCHED_ON else given
+    backend = backend or ("glfw" if sys.platform != "linux" else None)
     backend = backend or next((name for name, library in _LIBRARIES.items() if find_library(library)), None)
     advice = "Install OSMesa (on Debian: apt install libosmesa6), or EGL and set MUJOCO_GL=egl."
     if backend is None:

@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 
 NUMBERS = (float, int, np.floating, np.integer, np.bool_)
+SUCCESS_KEYS = ("is_success", "success")
+UNTRANSFORMED_REWARD = "untransformed_reward"
+"""If an agent's `info` has this, its return is reported from it. It still learns from the reward."""
 
 
 class InfoLog:
@@ -30,3 +33,9 @@ def mean_by_key(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
     keys = dict.fromkeys(key for row in rows for key in row)
     columns = {key: [row[key] for row in rows if not math.isnan(row.get(key, math.nan))] for key in keys}
     return {key: float(np.mean(column)) if column else math.nan for key, column in columns.items()}
+
+
+def with_failures(rows: Sequence[Mapping[str, float]]) -> list[dict[str, float]]:
+    """Some envs mention success only when there is one, so an episode that lacks the others' key has failed."""
+    failure = {key: 0.0 for key in SUCCESS_KEYS if any(key in row for row in rows)}
+    return [{**failure, **row} for row in rows]

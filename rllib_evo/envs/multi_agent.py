@@ -8,7 +8,6 @@ from pettingzoo import AECEnv
 
 from rllib_evo.envs.agent_spaces import LONE_AGENT, Agent, PerAgent
 from rllib_evo.envs.time_limits import LONGEST_UNLIMITED_EPISODE, EndlessEpisodeError, longest_episode
-from rllib_evo.settings import notify
 
 _ALL = "__all__"
 _STEP_PARTS = ("observation", "reward", "terminated", "truncated", "info")
@@ -54,7 +53,7 @@ class AgentsEnv:
         )
 
     def reset(self, seed: int) -> Mapping[Agent, Any]:
-        observations, _ = _parts(self.env.reset(seed=seed), "reset", ("observation", "info"))
+        observations, _ = _parts(self._reset_env(seed), "reset", ("observation", "info"))
         if self._is_lone:
             observations = {LONE_AGENT: observations}
         self.agents = [agent for agent in self.possible_agents if agent in observations]
@@ -65,13 +64,11 @@ class AgentsEnv:
         return observations
 
     def step(self, actions: Mapping[Agent, Any]) -> JointStep:
-        results = _parts(self.env.step(actions[LONE_AGENT] if self._is_lone else actions), "step", _STEP_PARTS)
+        results = _parts(self._step_env(actions[LONE_AGENT] if self._is_lone else actions), "step", _STEP_PARTS)
         if self._is_lone:
             results = [{LONE_AGENT: part} for part in results]
         observations, rewards, terminations, truncations, infos = results
         self._time += 1
-        if unpaid := [agent for agent in self._gone if rewards.get(agent)]:
-            notify(f"`{unpaid[0]}` gets a reward after it has left. That counts in the return, but teaches nothing.")
         self._gone -= observations.keys() & terminations.keys()  # such an agent is back, unless it is flagged again
         truncated = {agent for agent in self.possible_agents if truncations.get(agent, truncations.get(_ALL))}
         terminated = {agent for agent in self.possible_agents if terminations.get(agent)}
@@ -92,6 +89,12 @@ class AgentsEnv:
         if self.agents and self.max_episode_steps is None and self._time >= self._longest:
             raise EndlessEpisodeError
         return JointStep(observations, rewards, terminated, infos)
+
+    def _reset_env(self, seed: int) -> Any:
+        return self.env.reset(seed=seed)
+
+    def _step_env(self, actions: Any) -> Any:
+        return self.env.step(actions)
 
     def close(self) -> None:
         self.env.close()

@@ -15,9 +15,10 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from rllib_evo.envs.mujoco_warnings import mujoco_warnings_logged
 from rllib_evo.envs.multi_agent import AgentsEnv, is_multi_agent
 from rllib_evo.envs.retired import current_id
+from rllib_evo.envs.variables import discreetly, resolved
 
 EnvSource = Callable[[dict[str, Any]], Any]
-"""Builds an env from `env_config`. Checkpoints pickle the classes below by their import path."""
+"""Builds an env from `env_config`."""
 
 _EXTRAS = {"Box2D": "box2d", "mpe2": "mpe"}
 """Modules that the shipped experiments need, and the extra that brings each."""
@@ -88,7 +89,7 @@ class EnvFactory:
     max_episode_steps: int | None = None
 
     def __call__(self, env_config: dict[str, Any] | None = None) -> gym.Env[Any, Any] | AgentsEnv:
-        env = self.source(self.env_config if env_config is None else env_config)
+        env = discreetly(self.source, resolved(self.env_config if env_config is None else env_config))
         if is_multi_agent(env):
             return AgentsEnv(env, self.max_episode_steps)
         if not isinstance(env, gym.Env):

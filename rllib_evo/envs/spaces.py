@@ -28,10 +28,34 @@ def check_continuous_control(observation_space: gym.Space[Any], action_space: gy
     check_flat_observations(observation_space)
 
 
+def layout_of(space: gym.Space[Any]) -> Any:
+    """Return the size of each part. Two layouts are equal whatever the order of a Dict's keys."""
+    if isinstance(space, gym.spaces.Dict):
+        return {key: layout_of(part) for key, part in space.items()}
+    return list(map(layout_of, space)) if isinstance(space, gym.spaces.Tuple) else gym.spaces.flatdim(space)
+
+
+def seen_as(env: gym.Env[Any, Any], space: gym.Space[Any]) -> gym.Env[Any, Any]:
+    """Return the env such that its observations are flattened in the order of `space`, which has its layout."""
+    if repr(layout_of(space)) == repr(layout_of(env.observation_space)):
+        return env
+    reordered = gym.Wrapper[Any, Any, Any, Any](env)
+    reordered.observation_space = space
+    return reordered
+
+
+def is_finite(value: Any) -> bool:
+    """Of an observation or an action, with all its parts."""
+    if isinstance(value, (dict, tuple)):
+        return all(map(is_finite, value.values() if isinstance(value, dict) else value))
+    array = np.asarray(value)
+    return array.dtype.kind != "f" or bool(np.isfinite(array).all())
+
+
 def check_same_spaces(trained: Any, env: Any, name: str) -> None:
     """Refuse an env in which a policy's numbers would mean something else. Both have the two spaces."""
-    sizes = [gym.spaces.flatdim(each.observation_space) for each in (trained, env)]
-    if sizes[0] != sizes[1] or trained.action_space != env.action_space:
+    layouts = [layout_of(each.observation_space) for each in (trained, env)]
+    if layouts[0] != layouts[1] or trained.action_space != env.action_space:
         raise ValueError(
             f"The policy maps {trained.observation_space} to {trained.action_space}, but `{name}` has "
             f"{env.observation_space} and {env.action_space}."

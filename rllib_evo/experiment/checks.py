@@ -1,12 +1,12 @@
 """Everything about an experiment that can be checked without a cluster."""
 
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any
 
 from ray.tune import PlacementGroupFactory
 
 from rllib_evo.algorithms.stock.config import StockConfig
-from rllib_evo.core import nested, redaction
 from rllib_evo.core.config import Config
 from rllib_evo.core.env_runner import EVALUATION_KEYS
 from rllib_evo.experiment import loggers, schedulers, trials
@@ -16,6 +16,7 @@ from rllib_evo.experiment.trials import PlannedTrial
 from rllib_evo.settings import ConfigError, notify, suggestion
 
 _KEYS_FROM_TUNE = ("training_iteration", "time_total_s", "time_this_iter_s", "time_since_restore")
+_NEARLY_THE_SAME = 0.8
 _KEYS_FROM_RLLIB = ("env_runners/", "learners/", "timers/", "num_")
 
 
@@ -44,8 +45,23 @@ def check(experiment: Experiment, planned: list[PlannedTrial]) -> list[Variant]:
     return variants
 
 
+def check_first_result(experiment: Experiment, result: dict[str, Any]) -> None:
+    """Keys from an env's `info` or from a callback cannot be checked before the run, and some come only later."""
+    can_end = experiment.own_end or any(key in result for key in experiment.stop)
+    purposes = {experiment.goal(0).key: "choose the best policy"} | dict.fromkeys(experiment.stop, "stop the run")
+    for key in (key for key in purposes if key not in result and not key.startswith("evaluation/")):
+        section, _, name = key.rpartition("/")
+        beside = [other.rpartition("/")[2] for other in result if other.rpartition("/")[0] == section]
+        meant = [f"{section}/{each}".lstrip("/") for each in get_close_matches(name, beside, 1, _NEARLY_THE_SAME)]
+        absent, hint = f"`{key}` is not in the first result", f" Did you mean `{meant[0]}`?" if meant else ""
+        if key in experiment.stop and not can_end and (meant or not key.startswith("env_runners/")):
+            advice = " If it comes only later, add a second stop key, such as `time_total_s`."
+            raise ConfigError(f"The stop key {absent}, so the run might never end.{hint}{advice}")
+        notify(f"The {'stop ' * (key in experiment.stop)}key {absent}, and may never {purposes[key]}.{hint}")
+
+
 def _check_result_keys(experiment: Experiment, config: Config | StockConfig) -> None:
-    if config.has_result_callbacks:  # they may add any key
+    if config.has_result_callbacks:  # they may add any key, so `check_first_result` has to do
         return
     reported = [*experiment.algorithm.result_keys(), *_KEYS_FROM_TUNE]
     reported += [f"evaluation/env_runners/{key}" for key in EVALUATION_KEYS]
@@ -71,11 +87,5 @@ def _give_notices(experiment: Experiment, num_trials: int) -> None:
         notices.append("There is no stop rule, so the run goes on until it is interrupted.")
     if experiment.scheduler["type"] != "fifo" and num_trials < 2:
         notices.append("The `scheduler` has no effect on a single trial. Raise `num_samples`.")
-    for path, value in nested.leaves(experiment.config).items():
-        if redaction.redacted({path[-1]: value}) != redaction.plain({path[-1]: value}):
-            notices.append(
-                f"`{nested.dotted(path)}` looks like a credential, and Tune stores the config with the results. "
-                "Let your code read it from an environment variable instead."
-            )
     for notice in notices:
         notify(notice)

@@ -1,11 +1,14 @@
 """Starting a private Ray, or joining a cluster with the user's code."""
 
+import json
 import logging
 import os
+import re
 import socket
 import sys
 import sysconfig
 import uuid
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,15 +20,15 @@ import ray
 
 from rllib_evo.core import cluster, ray_private
 from rllib_evo.experiment.storage import Location
-from rllib_evo.settings import ConfigError
+from rllib_evo.settings import ConfigError, ConfigNotice, notify
 
 _QUIET_RAY = {
-    "PYTHONWARNINGS": "ignore",  # workers would repeat the notices that this process has shown
     "RAY_AIR_NEW_OUTPUT": "0",
     "RAY_COLOR_PREFIX": "0",
     "RAY_LOGGER_LEVEL": "error",
 }
 _CONNECT_TIMEOUT_S = 5
+_WARNING = re.compile(r".+?:\d+: (?P<kind>\w*(?:Warning|Notice)): (?P<message>.*)")
 
 
 @contextmanager
@@ -48,14 +51,37 @@ def quiet_ray(address: str | None = None, module_folders: Iterable[str] = (), **
             if address == "local":
                 ray_private.init_on_loopback(logging_level=logging.CRITICAL, **local)
             else:
-                _join(address, {"env_vars": variables, "py_modules": own_modules(module_folders) or None})
+                _join(address, {"env_vars": variables, "py_modules": own_modules(module_folders)})
         rays = set(me.children()) - others
-        # Ray says this of every RLlib runner. The runner group keeps those arguments alive.
-        ray_private.hide_worker_lines("has constructor arguments in the object store")
+        ray_private.filter_worker_lines(_WorkerOutput().rest_of)
         try:
             yield
         finally:
             _shut_down(rays)
+
+
+class _WorkerOutput:
+    """Every worker repeats the same warnings. Each is passed on once, as a warning of this process."""
+
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+
+    def rest_of(self, lines: list[str]) -> list[str]:
+        rest, follows_warning = [], False
+        for line in lines:
+            if warning := _WARNING.fullmatch(line):
+                self._pass_on(warning["kind"], warning["message"])
+            # The first is the warning's line of source. Ray says the other of every RLlib runner, needlessly.
+            elif not (follows_warning and line.startswith("  ")) and "constructor arguments in the object" not in line:
+                rest.append(line)
+            follows_warning = warning is not None
+        return rest
+
+    def _pass_on(self, kind: str, message: str) -> None:
+        if message not in self._seen and not kind.endswith(("DeprecationWarning", "FutureWarning")):
+            self._seen.add(message)
+            with suppress(Warning):  # a filter that raises would end Ray's thread
+                notify(message) if kind == ConfigNotice.__name__ else warnings.warn(message, stacklevel=1)
 
 
 def own_modules(folders: Iterable[str]) -> list[str]:
@@ -109,11 +135,21 @@ def _join(address: str, runtime_env: dict[str, Any]) -> None:
         if address != "auto":  # Ray itself would keep trying for minutes
             host, _, port = address.rpartition(":")
             socket.create_connection((host.strip("[]"), int(port)), _CONNECT_TIMEOUT_S).close()
-        ray.init(address, runtime_env={k: v for k, v in runtime_env.items() if v}, logging_level=logging.CRITICAL)
-    except (OSError, OverflowError, RuntimeError, ValueError) as error:
+    except (OSError, OverflowError, ValueError) as error:
         raise ConfigError(
             f"Cannot join a Ray cluster at {address}, which should be HOST:PORT or auto: {error}"
         ) from None
+    # Under `ray job submit`, Ray refuses a key that both give, or when told to lets ours replace the job's.
+    of_job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env") or {}
+    merged = {
+        "env_vars": runtime_env["env_vars"] | of_job.get("env_vars", {}),
+        "py_modules": [*of_job.get("py_modules", ()), *runtime_env["py_modules"]],
+    }
+    try:
+        with mock.patch.dict(os.environ, RAY_OVERRIDE_JOB_RUNTIME_ENV="1"):
+            ray.init(address, runtime_env={k: v for k, v in merged.items() if v}, logging_level=logging.CRITICAL)
+    except (OSError, RuntimeError, ValueError) as error:
+        raise ConfigError(f"Cannot join a Ray cluster at {address}: {error}") from None
 
 
 def _shut_down(rays: set[psutil.Process]) -> None:

@@ -6,13 +6,23 @@ that is gone, and when it is cut short Tune starts over without a word.
 
 import pickle
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 from ray import cloudpickle
 
-from rllib_evo.core.checkpoint import TRIAL_RECORD, CheckpointError, Folder, checkpoint_number
+from rllib_evo.core import class_paths, credentials
+from rllib_evo.core.checkpoint import (
+    MANIFEST,
+    PREFIX,
+    TRIAL_RECORD,
+    CheckpointError,
+    CutShortError,
+    verify,
+)
+from rllib_evo.core.folders import Folder
 from rllib_evo.experiment.spec import Experiment
 from rllib_evo.experiment.trials import PlannedTrial
 
@@ -20,6 +30,7 @@ FORMAT = 1
 EXPERIMENT = "experiment.pkl"
 FINISHED = "finished.pkl"
 LOGS = ("result.json", "progress.csv")
+_RESUME = "resume-"
 _NOT_STORED = ("origin", "renamed")
 
 
@@ -38,9 +49,10 @@ class Record:
 class History:
     """What a trial's folder holds."""
 
-    checkpoints: list[tuple[Folder, Record]] = field(default_factory=list)
-    """The whole ones, oldest first."""
-    damaged: list[Folder] = field(default_factory=list)
+    latest: tuple[Folder, Record] | None = None
+    """The newest whole checkpoint."""
+    damaged: list[str] = field(default_factory=list)
+    """What is wrong with each newer one."""
     last_number: int = -1
     """Of any checkpoint, even one that was cut short, so that none is written over."""
     end: Record | None = None
@@ -49,11 +61,11 @@ class History:
 # The experiment
 
 
-def next_start(folder: Folder) -> Folder:
-    """Return the folder for the provenance of a resume."""
-    start = folder / f"resume-{max(_resumes(folder), default=0) + 1}"
-    folder.filesystem.create_dir(start.path)
-    return start
+def next_start(folder: Folder) -> tuple[int, Folder]:
+    """Return the number of a resume, and the folder for its provenance."""
+    number = max(folder.numbered(_RESUME), default=0) + 1
+    folder.filesystem.create_dir((start := folder / f"{_RESUME}{number}").path)
+    return number, start
 
 
 def write_experiment(start: Folder, experiment: Experiment, planned: list[PlannedTrial]) -> None:
@@ -69,21 +81,19 @@ def module_folders(folder: Folder) -> tuple[str, ...]:
 
 def read_experiment(folder: Folder) -> tuple[Experiment, list[PlannedTrial]]:
     try:
-        content = pickle.loads(_latest_experiment(folder)["content"])
+        content = credentials.moved_to_variables(class_paths.loads(_latest_experiment(folder)["content"]))
     except (ImportError, AttributeError) as error:
         raise CheckpointError(f"The experiment in {folder.path} needs code that is not here: {error}.") from error
+    if restore := content["experiment"]["restore"]:  # release 0.1.0 took a URI with credentials
+        content["experiment"]["restore"] = re.sub("://[^@]*:[^@]*@", "://", restore)
     return Experiment(**content["experiment"]), [PlannedTrial(**trial) for trial in content["trials"]]
 
 
 def _latest_experiment(folder: Folder) -> dict[str, Any]:
-    starts = [*(folder / f"resume-{number}" for number in sorted(_resumes(folder), reverse=True)), folder]
+    starts = [*reversed(folder.numbered(_RESUME).values()), folder]
     if stored := next(filter(None, (_read(start, EXPERIMENT) for start in starts)), None):
         return stored
     raise CheckpointError(f"{folder.path} cannot be resumed: its {EXPERIMENT} is missing or damaged.")
-
-
-def _resumes(folder: Folder) -> list[int]:
-    return [int(match[1]) for name in folder.subfolders() if (match := re.fullmatch(r"resume-(\d+)", name))]
 
 
 # Its trials
@@ -98,6 +108,27 @@ def upload_logs(local: Path, trial: Folder) -> dict[str, int]:
     return {name: len(content) for name, content in logs.items()}
 
 
+def upload_changes(source: str, destination: str) -> None:
+    """In the place of Tune's own upload to a disk, which writes over each log and leaves nothing when that is full."""
+    for path in filter(Path.is_file, Path(source).rglob("*")):
+        copy = Path(destination, path.relative_to(source))
+        with suppress(FileNotFoundError):  # Tune replaces its state through a temporary file
+            if not copy.exists() or copy.stat().st_size != path.stat().st_size or path.suffix == ".json":
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                Folder.at(copy.parent).write(copy.name, path.read_bytes())
+
+
+def log_sizes(local: Path) -> dict[str, int]:
+    return {name: (local / name).stat().st_size for name in LOGS if (local / name).exists()}
+
+
+def cut_logs(local: Path, sizes: dict[str, int]) -> None:
+    """Drop the results that a retry makes again. Tune's loggers append, and write the CSV heading only once."""
+    for name in log_sizes(local):
+        with (local / name).open("r+b") as file:
+            file.truncate(sizes.get(name) or len(file.readline()) * name.endswith(".csv"))
+
+
 def download_logs(trial: Folder, record: Record, local: Path) -> None:
     """Results after `record` will be made again, so they are left out."""
     for name in LOGS:
@@ -110,20 +141,29 @@ def write_record(folder: Folder, name: str, record: Record) -> None:
 
 
 def read_history(trial: Folder) -> History:
-    numbered = sorted((number, name) for name in trial.subfolders() if (number := checkpoint_number(name)) >= 0)
-    whole, damaged = [], []
-    for folder in (trial / name for _, name in numbered):
-        record = _read_record(folder, TRIAL_RECORD)
-        if record is not None and record.file_sizes.items() <= folder.file_sizes().items():
-            whole.append((folder, record))
-        elif record is not None:
-            damaged.append(folder)
-    return History(whole, damaged, numbered[-1][0] if numbered else -1, _read_record(trial, FINISHED))
+    numbered, latest, damaged = trial.numbered(PREFIX), None, []
+    for folder in (each for each in reversed(numbered.values()) if each.has(TRIAL_RECORD)):
+        try:
+            latest = folder, _checked_record(folder)
+            break
+        except CutShortError as error:
+            damaged.append(str(error))
+    return History(latest, damaged, max(numbered, default=-1), _read_record(trial, FINISHED))
+
+
+def _checked_record(folder: Folder) -> Record:
+    if (record := _read_record(folder, TRIAL_RECORD)) is None:
+        raise CutShortError(f"The checkpoint {folder.path} is damaged: {TRIAL_RECORD} cannot be read.")
+    if lost := record.file_sizes.items() - folder.file_sizes().items():
+        raise CutShortError(f"The checkpoint {folder.path} has lost files, such as {min(lost)[0]}.")
+    if folder.has(MANIFEST):
+        verify(folder)
+    return record
 
 
 def _read_record(folder: Folder, name: str) -> Record | None:
     stored = _read(folder, name)
-    return None if stored is None else Record(**stored)
+    return None if stored is None else Record(**stored | {"own": credentials.moved_to_variables(stored["own"])})
 
 
 def _write(folder: Folder, name: str, content: dict[str, Any]) -> None:
@@ -133,7 +173,7 @@ def _write(folder: Folder, name: str, content: dict[str, Any]) -> None:
 def _read(folder: Folder, name: str) -> dict[str, Any] | None:
     """A record that was cut short counts as absent."""
     try:
-        stored: dict[str, Any] | None = pickle.loads(folder.read(name)) if folder.has(name) else None
+        stored: dict[str, Any] | None = class_paths.loads(folder.read(name)) if folder.has(name) else None
     except (pickle.UnpicklingError, EOFError):
         return None
     if stored is not None and (found := stored.pop("format")) > FORMAT:

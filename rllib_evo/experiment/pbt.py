@@ -15,9 +15,10 @@ from ray.tune.search.sample import Domain
 from ray.tune.utils import flatten_dict
 
 from rllib_evo.core import checkpoint, nested, ray_private, rllib_keys
-from rllib_evo.core.checkpoint import Folder
 from rllib_evo.core.episode_metrics import FLAT_RETURN
+from rllib_evo.core.folders import Folder
 from rllib_evo.core.nested import Path
+from rllib_evo.core.ranking import GOAL, Goal
 from rllib_evo.experiment.distributions import draw, perturb
 from rllib_evo.experiment.search_space import SearchSpace
 from rllib_evo.registry import tune_name
@@ -107,6 +108,10 @@ class Population(ray_private.PopulationHooks):
             keep = {path for path in nested.leaves(config) if path in varied or not self._trials}
             trial.set_config(nested.merged(config, nested.tree_of(self.first_values(config, keep))))
             self._extend_schedule(trial, [], {})
+        if not self._trials and (self._metric, self._mode) != (FLAT_RETURN, "max"):
+            experiment = Folder(trial.storage.storage_filesystem, trial.storage.experiment_fs_path)
+            if not experiment.has(GOAL):  # under plain Tune
+                Goal(self._metric, self._mode).write(experiment)
         if trial not in self._trials:
             self._trials.append(trial)
 

@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import filelock
+from ray import cloudpickle
 
 from rllib_evo.algorithms.stock.trainable import STOCK
-from rllib_evo.core import nested, resources
+from rllib_evo.core import credentials, nested, resources
 from rllib_evo.core.algorithm import Algorithm
 from rllib_evo.core.checkpoint import MANIFEST, verify
 from rllib_evo.core.environments import shared_source
@@ -24,7 +25,7 @@ from rllib_evo.experiment.resuming import Standing
 from rllib_evo.experiment.spec import Experiment
 from rllib_evo.experiment.storage import Location
 from rllib_evo.results.runs import find_checkpoint
-from rllib_evo.settings import ConfigError
+from rllib_evo.settings import ConfigError, notify
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,8 @@ class Prepared:
             "resources_per_trial": _across([resources.total(each) for each in bundles]),
             "bundles": _across(bundles),
             "storage_path": experiment.storage_path,
-            **{
-                key: getattr(experiment, key)
-                for key in ("checkpoint_config", "scheduler", "callbacks", "max_failures", "restore")
-            },
+            "checkpoint_config": experiment.saving,
+            **{key: getattr(experiment, key) for key in ("scheduler", "callbacks", "max_failures", "restore")},
             "config": given | {key: _across([each.get(key) for each in settings]) for key in settings[0]},
         }
         return dict(redacted(description))
@@ -65,15 +64,18 @@ class Prepared:
     def open_folder(self) -> Location:
         """Create the experiment's folder, or add to that of the run to resume."""
         location = self.resumed or storage.reserve(self.experiment)
-        start = journal.next_start(location.folder) if self.resumed else location.folder
+        number, start = journal.next_start(location.folder) if self.resumed else (0, location.folder)
         journal.write_experiment(start, self.experiment, [standing.planned for standing in self.standings])
-        provenance.record(start, self.describe())
+        self.experiment.goal(number).write(location.folder)
+        provenance.record(start, self.describe(), with_diff=self.experiment.store_diff)
         return location
 
 
 def prepare(experiment: Experiment, *, resume: bool | Location) -> Prepared:
     """`resume` may be the folder to resume, or True to look for it."""
     with experiment.origin.blamed():
+        experiment.refuse_credentials()
+        credentials.refuse_captured(cloudpickle.dumps(replace(experiment, module_folders=())), "The experiment")
         planned = trials.plan(experiment)
         root = resume if isinstance(resume, Location) else storage.root_of(experiment)
     variants = [] if resume else check(experiment, planned)
@@ -81,6 +83,7 @@ def prepare(experiment: Experiment, *, resume: bool | Location) -> Prepared:
     if resume:
         location = resume if isinstance(resume, Location) else resuming.find_run(experiment)
         stored, planned = resuming.stored_at(location)
+        experiment = replace(experiment, checkpoint_config=stored.checkpoint_config | experiment.checkpoint_config)
         with experiment.origin.blamed():
             resuming.check_changes(stored, experiment, planned)
         variants, standings = check(experiment, planned), resuming.standings(experiment, planned, location)
@@ -119,7 +122,9 @@ def _check_start(algorithm: str, run: str) -> None:
     """A trial would find the same, but only after Ray has started, and again at each retry."""
     if algorithm in STOCK and not Location.of(run).folder.has(Algorithm.CLASS_AND_CTOR_ARGS_FILE_NAME):
         raise ConfigError(f"{run} is not a checkpoint. For {algorithm}, `restore` takes a folder TRIAL/checkpoint_N.")
-    folder = find_checkpoint(run)
+    folder, reason = find_checkpoint(run, latest=True)
+    if reason:
+        notify(reason)
     if (algorithm not in STOCK or folder.has(MANIFEST)) and (saved := verify(folder)["algorithm"]) != algorithm:
         raise ConfigError(f"{folder.path} is a checkpoint of {saved}, not of {algorithm}.")
 

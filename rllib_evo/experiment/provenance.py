@@ -7,19 +7,19 @@ import shlex
 import subprocess
 import sys
 from importlib import metadata
-from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
-from rllib_evo.core.checkpoint import Folder
-from rllib_evo.core.redaction import HIDDEN, is_secret_name, redact, redacted
+from rllib_evo.core.folders import Folder
+from rllib_evo.core.redaction import redact, redacted
 
 _GIT_TIMEOUT_S = 30
 
 
-def record(folder: Folder, description: dict[str, Any]) -> None:
+def record(folder: Folder, description: dict[str, Any], *, with_diff: bool) -> None:
     files = {
-        "cmd.sh": command([sys.executable, *sys.orig_argv[1:]]),
-        "git.txt": redact(working_tree()),
+        "cmd.sh": command(sys.orig_argv[1:]),
+        "git.txt": redact(working_tree(with_diff=with_diff)),
         "packages.txt": packages(),
         "params.json": json.dumps(redacted(description), indent=1, sort_keys=True) + "\n",
     }
@@ -28,11 +28,11 @@ def record(folder: Folder, description: dict[str, Any]) -> None:
 
 
 def command(arguments: list[str]) -> str:
-    words = [
-        HIDDEN if before.startswith("--") and is_secret_name(before) else redact(word)
-        for before, word in pairwise(["", *arguments])
-    ]
-    return f"{shlex.join(words)}\n"
+    """Ours was checked for credentials. In another program's arguments, they could not be told from the rest."""
+    program = arguments[:2] if arguments[:1] == ["-m"] else arguments[:1]
+    is_ours = bool(program) and Path(program[-1]).stem in ("rllib", "rllib_evo")
+    rest = "" if is_ours or program == arguments else "  # its arguments are left out"
+    return f"{shlex.join(map(redact, [sys.executable, *(arguments if is_ours else program)]))}{rest}\n"
 
 
 def packages() -> str:
@@ -40,7 +40,7 @@ def packages() -> str:
     return "\n".join([f"# Python {platform.python_version()} on {platform.platform()}", *sorted(versions), ""])
 
 
-def working_tree() -> str:
+def working_tree(*, with_diff: bool = False) -> str:
     def git(*arguments: str) -> str:
         done = subprocess.run(["git", *arguments], capture_output=True, check=True, timeout=_GIT_TIMEOUT_S)
         return done.stdout.decode(errors="surrogateescape")
@@ -48,9 +48,8 @@ def working_tree() -> str:
     heading = f"folder {os.getcwd()}\n"
     try:
         commit, status = git("rev-parse", "HEAD"), git("--no-optional-locks", "status", "--short")
-        return (
-            f"{heading}commit {commit}{status}\n{git('diff', '--no-color', '--no-ext-diff', '--no-textconv', 'HEAD')}"
-        )
+        diff = git("diff", "--no-color", "--no-ext-diff", "--no-textconv", "HEAD") if with_diff else ""
+        return f"{heading}commit {commit}{status}\n{diff}"
     except FileNotFoundError:
         return f"{heading}git is not installed.\n"
     except subprocess.CalledProcessError:

@@ -30,7 +30,7 @@ class Standing:
     @property
     def record(self) -> Record | None:
         """That of its end, or of the checkpoint from which it goes on."""
-        latest = self.history.checkpoints[-1][1] if self.history.checkpoints else None
+        latest = self.history.latest[1] if self.history.latest else None
         return (self.history.end or latest) if self.is_finished else latest
 
 
@@ -93,17 +93,20 @@ def check_changes(stored: Experiment, wanted: Experiment, planned: list[PlannedT
     for path in changed:
         old, new = (redacted(each.get(path, _DEFAULT), str(path[-1])) for each in (before, after))
         notify(f"`{nested.dotted(path)}` changes from {old} to {new}.")
+    for key in ("saving", "scheduler", "max_failures"):
+        if (old := plain(getattr(stored, key))) != (new := plain(getattr(wanted, key))):
+            notify(f"`{'checkpoint_config' if key == 'saving' else key}` changes from {old} to {new}.")
 
 
 def standings(experiment: Experiment, planned: list[PlannedTrial], location: Location) -> list[Standing]:
     found = []
     for trial in planned:
         standing = Standing(trial, history := journal.read_history(location.folder / trial.label))
-        if history.damaged and not history.checkpoints:
+        if history.damaged and not history.latest:
             advice = "Move that folder away to start the trial again."
-            raise CheckpointError(f"Every checkpoint of {location / trial.label} has lost files. {advice}")
-        for folder in history.damaged:
-            warnings.warn(f"The checkpoint {folder.path} has lost files, and is passed over.", stacklevel=1)
+            raise CheckpointError(f"No checkpoint of {location / trial.label} is whole. {history.damaged[0]} {advice}")
+        for fault in history.damaged:
+            warnings.warn(f"{fault} It is passed over.", stacklevel=1)
         last = history.end or standing.record
         is_finished = last is not None and (last.result.get("stopped_early") or meets(experiment.stop, last.result))
         found.append(replace(standing, is_finished=bool(is_finished)))

@@ -1,16 +1,21 @@
-"""Finding out before a run whether a bucket can be written, and if not, why."""
+"""Finding out before a run whether a bucket can be used, and if not, why. Claiming a folder in it."""
 
-import os
 import uuid
-from urllib.parse import parse_qs, urlencode, urlsplit
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
 
 import boto3
 from botocore import exceptions
 from botocore.config import Config
 
+from rllib_evo.core.folders import Folder, with_endpoint
 from rllib_evo.core.redaction import redact
 from rllib_evo.settings import ConfigError
 
+CLAIM = ".claim"
 _BAD_CREDENTIALS = {
     "InvalidAccessKeyId",
     "SignatureDoesNotMatch",
@@ -21,31 +26,55 @@ _BAD_CREDENTIALS = {
 _QUICK = Config(connect_timeout=3, read_timeout=5, retries={"total_max_attempts": 2})
 
 
-def with_endpoint(uri: str) -> str:
-    """Write this process's endpoint into the URI, since a cluster's workers do not have its variables."""
-    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-    if not (uri.startswith("s3://") and endpoint) or "endpoint_override=" in uri:
-        return uri
-    return f"{uri}{'&' if '?' in uri else '?'}{urlencode({'endpoint_override': endpoint})}"
-
-
 def check_writable(uri: str) -> None:
-    if "@" in uri.partition("?")[0].removeprefix("s3://") and ":" in uri.removeprefix("s3://").partition("@")[0]:
-        raise ConfigError(
-            "`storage_path` holds credentials, which would be stored with the results. "
-            "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead."
-        )
+    """boto3 goes first, since it fails within seconds and says why. Then pyarrow does what the run will do."""
+    probe = f".probe-{uuid.uuid4().hex}"
+    with _client_for(uri, probe) as (client, place):
+        client.put_object(**place, Body=b"")
+        client.delete_object(**place)
+    folder = Folder.at(uri) / probe
+    operations: dict[str, Callable[[], object]] = {
+        "create a folder, for which it also looks up the bucket": partial(folder.filesystem.create_dir, folder.path),
+        "write a file": partial(folder.write, "file", b"probe"),
+        "list a folder": folder.file_sizes,
+        "read a file": partial(folder.read, "file"),
+        "delete a folder": partial(folder.filesystem.delete_dir, folder.path),
+    }
+    for what, operation in operations.items():
+        try:
+            operation()
+        except OSError as error:
+            with suppress(exceptions.ClientError):
+                for ending in ("/file", "/"):  # by name, which needs no right to list
+                    client.delete_object(**place | {"Key": place["Key"] + ending})
+            raise ConfigError(redact(f"Cannot write results to {uri}. A run must {what}: {error}")) from None
+
+
+def claim(uri: str) -> bool:
+    """Return whether this call was the first to claim the folder. Of several at once, S3 lets one succeed."""
+    with _client_for(uri, CLAIM) as (client, place):
+        try:
+            client.put_object(**place, Body=b"", IfNoneMatch="*")
+        except exceptions.ClientError as error:
+            if (code := error.response["Error"].get("Code")) in ("PreconditionFailed", "ConditionalRequestConflict"):
+                return False
+            if code != "NotImplemented":  # on such a server, the look that came before is all that there is
+                raise
+    return True
+
+
+@contextmanager
+def _client_for(uri: str, name: str) -> Iterator[tuple[Any, dict[str, str]]]:
+    """Yield a client and the arguments that name an object in the folder. Explain whatever goes wrong."""
     parts = urlsplit(with_endpoint(uri))
     options = {key: values[-1] for key, values in parse_qs(parts.query).items()}
     endpoint = options.get("endpoint_override")
     if endpoint and "://" not in endpoint:
         endpoint = f"{options.get('scheme', 'https')}://{endpoint}"
-    probe = {"Bucket": parts.netloc, "Key": f"{parts.path.strip('/')}/.probe-{uuid.uuid4().hex}".lstrip("/")}
     server = f"endpoint {redact(endpoint)}" if endpoint else "AWS endpoint"
     try:
         client = boto3.Session().client("s3", options.get("region"), endpoint_url=endpoint, config=_QUICK)
-        client.put_object(**probe, Body=b"")
-        client.delete_object(**probe)  # as old checkpoints will be
+        yield client, {"Bucket": parts.netloc, "Key": f"{parts.path.strip('/')}/{name}".lstrip("/")}
     except (exceptions.ConnectionError, exceptions.HTTPClientError, ValueError):
         problem = f"The {server} does not answer. Check AWS_ENDPOINT_URL and the network."
     except exceptions.ParamValidationError:

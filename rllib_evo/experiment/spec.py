@@ -8,7 +8,8 @@ from pydantic import TypeAdapter
 from ray.tune.utils import flatten_dict
 from typing_extensions import TypedDict
 
-from rllib_evo.core import nested, ray_private
+from rllib_evo.core import credentials, nested, ray_private
+from rllib_evo.core.ranking import Goal
 from rllib_evo.core.translation import recording_renames
 from rllib_evo.envs.retired import current_id
 from rllib_evo.experiment import loggers, old_keys, schedulers
@@ -34,6 +35,7 @@ _PLAIN_KEYS: dict[str, Any] = {
     "timezone": str,
     "max_failures": Count,
     "restore": str,
+    "store_diff": bool,
 }
 _VOCABULARY = old_keys.vocabulary(
     ["run", "env", "config", "stop", "scheduler", "callbacks", *_PLAIN_KEYS]
@@ -56,11 +58,13 @@ class Experiment:
     storage_path: str = "~/ray_results"
     timezone: str = "UTC"
     """Of `{date}` in `storage_path`."""
-    checkpoint_config: CheckpointSettings = field(default_factory=_CHECKPOINTS.copy)
+    checkpoint_config: CheckpointSettings = field(default_factory=lambda: CheckpointSettings())
+    """Only what was given, so that a resume can keep the rest as it was."""
     max_failures: int = 2
     restore: str | None = None
     """Another run, from whose checkpoint each trial starts."""
 
+    store_diff: bool = False
     module_folders: tuple[str, ...] = field(default=(), compare=False)
     """Where the user's own modules may lie."""
     origin: Origin = field(default_factory=Origin, compare=False)
@@ -70,6 +74,17 @@ class Experiment:
     @property
     def algorithm(self) -> Trainable:
         return algorithm_named(self.run)
+
+    @property
+    def saving(self) -> CheckpointSettings:
+        return _CHECKPOINTS | self.checkpoint_config
+
+    def goal(self, start: int) -> Goal:
+        return Goal.given(self.saving, self.scheduler, time_total_s=self.stop.get("time_total_s"), start=start)
+
+    def refuse_credentials(self) -> None:
+        places = {key: getattr(self, key) for key in ("storage_path", "restore", "scheduler")}
+        credentials.refuse_literals(self.config | places | {"callbacks": self.callbacks})
 
     @property
     def own_end(self) -> str | None:

@@ -11,10 +11,9 @@ from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
-import pyarrow.fs
 import pytz
 
-from rllib_evo.core.checkpoint import Folder
+from rllib_evo.core.folders import Folder, absolute, refuse_credentials
 from rllib_evo.experiment import s3
 from rllib_evo.experiment.spec import Experiment
 from rllib_evo.settings import ConfigError, suggestion
@@ -32,7 +31,8 @@ class Location:
     @classmethod
     def of(cls, text: str) -> "Location":
         if "://" not in text:
-            return cls(os.path.abspath(os.path.expanduser(text)))
+            return cls(absolute(text))
+        refuse_credentials(text)
         address, mark, query = text.partition("?")
         return cls(address.rstrip("/"), mark + query)
 
@@ -44,11 +44,11 @@ class Location:
 
     @cached_property
     def folder(self) -> Folder:
-        return Folder.at(s3.with_endpoint(str(self)))
+        return Folder.at(str(self))
 
     @property
     def is_local(self) -> bool:
-        return isinstance(self.folder.filesystem, pyarrow.fs.LocalFileSystem)
+        return self.folder.is_local
 
 
 def root_of(experiment: Experiment, now: datetime | None = None) -> Location:
@@ -109,14 +109,15 @@ def earlier_runs(experiment: Experiment) -> list[Location]:
 
 
 def _create(root: Location, name: str) -> bool:
-    if root.is_local:  # here two commands that start together cannot both succeed
+    """Of two commands that start together, only one succeeds."""
+    if root.is_local:
         os.makedirs(root.folder.path, exist_ok=True)
         try:
             os.mkdir((root / name).folder.path)
         except FileExistsError:
             return False
         return True
-    if root.folder.has(name):
+    if root.folder.has(name) or (root.address.startswith("s3://") and not s3.claim(str(root / name))):
         return False
     root.folder.filesystem.create_dir((root / name).folder.path)
     return True

@@ -1,7 +1,9 @@
 """Watching over a Tune run: when to save, what to record, and when to give up."""
 
+import errno
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,27 +12,29 @@ from ray.tune.experiment import Trial
 from ray.tune.utils import flatten_dict
 
 from rllib_evo.core import cluster, ray_private, resources
-from rllib_evo.core.checkpoint import TRIAL_RECORD, Folder, checkpoint_number
+from rllib_evo.core.checkpoint import TRIAL_RECORD, checkpoint_number
+from rllib_evo.core.folders import Folder
 from rllib_evo.core.redaction import redact
-from rllib_evo.experiment import journal, trials
+from rllib_evo.experiment import checks, journal, trials
 from rllib_evo.experiment.journal import Record
 from rllib_evo.experiment.pbt import SCHEDULE
 from rllib_evo.experiment.resuming import meets
+from rllib_evo.experiment.saving import SaveTimer
 from rllib_evo.experiment.signals import Interruption
 from rllib_evo.experiment.spec import Experiment
 from rllib_evo.experiment.storage import Location
+from rllib_evo.settings import ConfigError
 
 OnResult = Callable[[str, dict[str, Any]], None]
 """Gets a trial's label and its result, with slashes in the keys."""
 
-SECONDS_BETWEEN_CHECKPOINTS = 60
-MOST_TIME_SAVING = 0.05
-"""Slow checkpoints come less often, so that they take no more than this share of the time."""
 SIGNAL_PATIENCE_S = 20
 """Job schedulers commonly kill 30 seconds after they ask."""
 STORE_PATIENCE_S = 60
 NODE_PATIENCE_S = 120
 _SECONDS_BETWEEN_LOOKS = 2
+_PROBE_BYTES = 2**20
+_FULL = "the disk is full."
 
 
 class Brake(tune.Stopper):
@@ -60,7 +64,9 @@ class Supervisor(tune.Callback):
         self.failure: str | None = None
         """Why the whole run was given up."""
         self.finished: set[Trial] = set()
-        self._next_save: dict[Trial, float] = {}
+        self._timers: dict[Trial, SaveTimer] = {}
+        self._saved_logs: dict[Trial, dict[str, int]] = {}  # their sizes at the checkpoint from which a retry goes on
+        self._has_checked_keys = False
         self._last_result_at: dict[Trial, float] = {}
         self._unsaved: set[Trial] = set()
         self._awaited: set[Trial] | None = None  # after a signal: those that are yet to save
@@ -70,30 +76,33 @@ class Supervisor(tune.Callback):
     # Checkpoints and records
 
     def on_trial_start(self, *, trial: Trial, **info: Any) -> None:
-        self._next_save.setdefault(trial, time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS)
+        self._timers.setdefault(trial, SaveTimer(self._experiment.saving))
+        self._saved_logs.setdefault(trial, journal.log_sizes(Path(trial.local_path)))
+        self._last_result_at[trial] = time.monotonic()
 
     def on_trial_result(self, *, trial: Trial, result: dict[str, Any], **info: Any) -> None:
-        saving, now = self._experiment.checkpoint_config, time.monotonic()
-        frequency = saving["checkpoint_frequency"]
-        is_due = result["training_iteration"] % frequency == 0 if frequency else now >= self._next_save[trial]
-        is_wanted = (result["done"] and saving["checkpoint_at_end"]) or trial in (self._awaited or ())
-        result["should_checkpoint"] = (
-            is_due or is_wanted or result.get("should_checkpoint", False)
-        ) and not trial.is_saving
-        self._last_result_at[trial] = now
+        is_wanted = self._timers[trial].is_due(result) or trial in (self._awaited or ())
+        result["should_checkpoint"] = is_wanted and not trial.is_saving
+        self._last_result_at[trial] = time.monotonic()
         self._unsaved.add(trial)
-        self._on_result(trial.experiment_tag, flatten_dict(result))
+        self._on_result(trial.experiment_tag, flat := flatten_dict(result))
+        if not (self._has_checked_keys or result["done"]):
+            self._has_checked_keys = True
+            try:
+                checks.check_first_result(self._experiment, flat)
+            except ConfigError as error:
+                self._give_up(str(error))
 
     def on_checkpoint(self, *, trial: Trial, checkpoint: tune.Checkpoint, **info: Any) -> None:
         """Tune deletes an older checkpoint only after this has returned."""
         folder = Folder(checkpoint.filesystem, checkpoint.path)
         ray_private.set_last_checkpoint_number(trial, checkpoint_number(folder.path) - 1)  # Tune adds the 1
-        self._store(lambda: journal.write_record(folder, TRIAL_RECORD, self._record(trial, folder.file_sizes())))
+        self._store(partial(self._seal, trial, folder))
         if self.failure:
             raise OSError(self.failure)
-        now = time.monotonic()
-        took = now - self._last_result_at.get(trial, now) if trial.status == Trial.RUNNING else 0
-        self._next_save[trial] = now + max(SECONDS_BETWEEN_CHECKPOINTS, took / MOST_TIME_SAVING)
+        if trial.status == Trial.RUNNING:  # else PBT has copied it from another
+            self._timers[trial].note_save(time.monotonic() - self._last_result_at[trial])
+            ray_private.forgive_failures(trial, trial.num_failures)  # it has got somewhere since
         self._unsaved.discard(trial)
         (self._awaited or set()).discard(trial)
 
@@ -102,6 +111,11 @@ class Supervisor(tune.Callback):
         self._store(lambda: journal.write_record(folder, journal.FINISHED, self._record(trial, {}, is_end=True)))
         if not self.failure:
             self.finished.add(trial)
+
+    def _seal(self, trial: Trial, folder: Folder) -> None:
+        folder.flush(*(sizes := folder.file_sizes()))
+        journal.write_record(folder, TRIAL_RECORD, record := self._record(trial, sizes))
+        self._saved_logs[trial] = record.log_sizes
 
     def _record(self, trial: Trial, file_sizes: dict[str, int], *, is_end: bool = False) -> Record:
         result = {key: value for key, value in trial.last_result.items() if key != "config"}
@@ -114,11 +128,14 @@ class Supervisor(tune.Callback):
     # Failures
 
     def on_trial_recover(self, *, trial: Trial, **info: Any) -> None:
+        journal.cut_logs(Path(trial.local_path), self._saved_logs[trial])
+        start = "its last checkpoint" if trial.has_checkpoint() else "the start"
         if self._await_store():
-            ray_private.forgive_failure(trial)
+            ray_private.forgive_failures(trial, 1)
+            self._tell(f"Trial {trial.experiment_tag} goes back to {start}.")
         elif not self.failure:
+            self._timers[trial].hurry()
             cause = error_of(trial).strip().rpartition("\n")[2]
-            start = "its last checkpoint" if trial.has_checkpoint() else "the start"
             count = f"{trial.num_failures} of {trial.max_failures}"
             self._tell(f"Trial {trial.experiment_tag} failed, and is retried from {start} ({count}): {cause}")
 
@@ -144,7 +161,8 @@ class Supervisor(tune.Callback):
             if self._store_problem() is None:
                 self._tell(f"{self._location} is back.")
                 return True
-        self._give_up(f"{self._location} has gone away. The checkpoints that had arrived there are whole.")
+        fate = "is on a full disk" if problem == _FULL else "has gone away"
+        self._give_up(f"{self._location} {fate}. The checkpoints that had arrived there are whole.")
         return False
 
     def _store_problem(self) -> str | None:
@@ -152,10 +170,10 @@ class Supervisor(tune.Callback):
         try:
             if not folder.has(journal.EXPERIMENT):
                 return "its files are gone."
-            folder.write(".probe", bytes(1))
+            folder.write(".probe", bytes(_PROBE_BYTES))
             folder.filesystem.delete_file((folder / ".probe").path)
         except OSError as error:
-            return f"{redact(str(error)).rstrip('.')}."
+            return _FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else f"{redact(str(error)).rstrip('.')}."
         return None
 
     def _give_up(self, reason: str) -> None:
@@ -168,6 +186,7 @@ class Supervisor(tune.Callback):
             self._wind_down([trial for trial in trials if trial.status == Trial.RUNNING])
         elif time.monotonic() > self._next_look:
             self._next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
+            self._watch_clock([trial for trial in trials if trial.status == Trial.RUNNING])
             self._watch_cluster({trial.placement_group_factory for trial in trials if not trial.is_finished()})
 
     def _wind_down(self, running: list[Trial]) -> None:
@@ -178,6 +197,12 @@ class Supervisor(tune.Callback):
         is_busy = any(trial in self._awaited or trial.is_saving for trial in running)
         if not is_busy or time.monotonic() > self._interruption.since + SIGNAL_PATIENCE_S:
             self.brake.is_pulled = True
+
+    def _watch_clock(self, running: list[Trial]) -> None:
+        """A trial whose time is up is not retried: one that hangs would spend that time again at each try."""
+        for trial in running if (limit := self._experiment.stop.get("time_total_s")) else ():
+            if trial.last_result.get("time_total_s", 0) + time.monotonic() - self._last_result_at[trial] > limit:
+                trial.max_failures = 0
 
     def _watch_cluster(self, requests: set[tune.PlacementGroupFactory]) -> None:
         nodes = [node["Resources"] for node in cluster.living_nodes()]

@@ -75,7 +75,7 @@ def _fixed_values(experiment: Experiment) -> dict[nested.Path, Any]:
 
 def _is_drawn(path: nested.Path, value: Any) -> bool:
     """An env may have an option of its own that is called `uniform`."""
-    return isinstance(value, Domain) or (nested.is_distribution(value) and "env_config" not in path)
+    return isinstance(value, Domain) or (nested.is_distribution(value) and not str(path[0]).endswith("env_config"))
 
 
 def _count(value: Any, name: str) -> int:

@@ -12,6 +12,14 @@ MOST_VALUES = 200_000
 """In a document with its aliases written out."""
 
 
+_MISTYPED = {
+    rb"""[\s-]*(["']?[\w./-]+["']?\s*(:\s*)?)?\xc2\xa0""": "there is a no-break space; type an ordinary one",
+    rb"""(\s*|([^"'#]|"[^"]*")*[,{}\[\]\d"el]\s+)//(\s|\w+\s|\w*$)""": "`//` starts no comment here; use `#`",
+    rb"""[^"'#]*[{\[][^"'#]*\$\{env:""": "between braces or brackets, `${env:NAME}` needs quotes around it",
+}
+"""Lines that YAML would read as text, to fail on a later line or not at all."""
+
+
 class _Loader(yaml.SafeLoader):
     pass
 
@@ -29,6 +37,10 @@ def parse(content: bytes | str, origin: str) -> Any:
 
 def parse_with_lines(content: bytes | str, origin: str) -> tuple[Any, dict[tuple[str, ...], int]]:
     """Also return the line of each key, by its path."""
+    for number, text in enumerate((content if isinstance(content, bytes) else content.encode()).splitlines(), 1):
+        for pattern, cause in _MISTYPED.items():
+            if re.match(pattern, text):
+                raise ConfigError(f"{origin}, line {number}: {cause}.")
     try:
         loader = _Loader(content)
         if (root := loader.get_single_node()) is None:

@@ -5,10 +5,11 @@ its episode. `next_values[t]` is the value of the state after step t: 0 at a ter
 """
 
 import numpy as np
-from numba import njit
+
+from rllib_evo.compiling import kernel
 
 
-@njit(cache=True)
+@kernel()
 def discounted_sums(terms: np.ndarray, decays: np.ndarray) -> np.ndarray:
     """Return y with y_t = terms_t + decays_t * y_{t+1}."""
     sums, total = np.empty(len(terms)), 0.0

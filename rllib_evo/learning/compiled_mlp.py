@@ -5,12 +5,12 @@ On small networks, torch spends more time around its matrix products than in the
 
 from typing import Any
 
-import numba
 import numpy as np
 import scipy.linalg.cython_blas  # noqa: F401  numba multiplies with it. Loaded now, it is seen by `threads_for`.
 import torch
 from torch import Tensor
 
+from rllib_evo.compiling import kernel
 from rllib_evo.learning.hardware import Hardware
 from rllib_evo.learning.mlp import LAYER_NORM_EPSILON, LEAKY_SLOPE, MLP, Layout
 
@@ -20,7 +20,7 @@ WIDEST = 192
 """Beyond this, the products are nearly all of the time, and torch is as fast."""
 
 # Sums may be reordered, so that they vectorise. NaN must still get through.
-_kernel = numba.njit(cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+_kernel = kernel(fastmath={"reassoc", "contract"}, error_model="numpy")
 _NO_GRADIENT = np.empty((0, 0), np.float32)
 
 

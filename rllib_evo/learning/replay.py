@@ -3,9 +3,12 @@
 from typing import Generic, NamedTuple
 
 import numpy as np
-from numba import njit
 
+from rllib_evo.compiling import kernel
 from rllib_evo.learning.mlp import Vector
+
+CUT = -1
+"""In a stored row's `terminated`: the state is not terminal, but the next row does not follow from it."""
 
 
 class Columns(NamedTuple, Generic[Vector]):
@@ -38,7 +41,7 @@ def pack(observations: np.ndarray, actions: np.ndarray, rewards: np.ndarray, *, 
     `terminated` says that the last step reached a terminal state. A time limit is not one.
     """
     ends = np.zeros(len(rewards))
-    ends[-1:] = terminated
+    ends[-1:] = 1 if terminated else CUT
     parts = [observations[:-1], actions, rewards[:, None], ends[:, None], observations[1:]]
     return np.concatenate(parts, axis=1, dtype=np.float32)
 
@@ -88,13 +91,14 @@ class Replay(Ring):
         self.observation_size = observation_size
 
     def sample(self, count: int, rng: np.random.Generator, *, steps: int = 1, gamma: float = 1) -> np.ndarray:
-        """Return rows that each span up to `steps` transitions, as far as one starts where the last ended.
+        """Return rows that each span up to `steps` transitions, as far as they were packed together.
 
         Over k of them, `reward` is the discounted sum, and `terminated` is such that
         gamma * (1 - terminated) is gamma^k, or 0 after a terminal state.
         """
-        ages = np.minimum(rng.integers(len(self), size=(count, 1)) + np.arange(steps), len(self) - 1)
-        return _spans(self._rows.take(self._places(ages), axis=0), self.observation_size, float(gamma))
+        firsts = rng.integers(len(self), size=count)
+        runs = self._rows.take(self._places(firsts[:, None] + np.arange(steps)), axis=0)
+        return _spans(runs, np.minimum(steps, len(self) - firsts), self.observation_size, float(gamma))
 
     def sample_observations(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Return `count` observations, or each one once if the replay holds no more than that."""
@@ -102,17 +106,17 @@ class Replay(Ring):
         return self._rows[self._places(ages), : self.observation_size]
 
 
-@njit(cache=True)
-def _spans(runs: np.ndarray, observation_size: int, gamma: float) -> np.ndarray:
-    """Join each run of rows [B, steps, columns] into one."""
-    count, steps, width = runs.shape
+@kernel()
+def _spans(runs: np.ndarray, lengths: np.ndarray, observation_size: int, gamma: float) -> np.ndarray:
+    """Join each run of rows [B, steps, columns] into one. Beyond its length [B], a run is past the newest row."""
+    count, _, width = runs.shape
     next_observation = width - observation_size
     reward, terminated = next_observation - 2, next_observation - 1
     spans = np.empty((count, width), np.float32)
     for row in range(count):
         last, discount, total = 0, 1.0, runs[row, 0, reward]
-        while last + 1 < steps and not runs[row, last, terminated]:
-            differences = 0
+        while last + 1 < lengths[row] and not runs[row, last, terminated]:
+            differences = 0  # the only sign of an episode's end in a replay that release 0.1.0 stored
             for feature in range(observation_size):
                 differences += runs[row, last, next_observation + feature] != runs[row, last + 1, feature]
             if differences:
@@ -121,5 +125,5 @@ def _spans(runs: np.ndarray, observation_size: int, gamma: float) -> np.ndarray:
             total += discount * runs[row, last, reward]
         for column in range(width):
             spans[row, column] = runs[row, 0 if column < reward else last, column]
-        spans[row, reward], spans[row, terminated] = total, 1 - discount * (1 - runs[row, last, terminated])
+        spans[row, reward], spans[row, terminated] = total, 1 - discount * (runs[row, last, terminated] != 1)
     return spans

@@ -17,9 +17,10 @@ import numpy as np
 class Recorder:
     """Cuts one agent's steps in E envs into sequences that never cross an episode's end."""
 
-    def __init__(self, num_envs: int, length: int) -> None:
+    def __init__(self, num_envs: int, length: int, held: Mapping[int, np.ndarray] = {}) -> None:
+        """`held` is what an earlier recorder's `hold_back` returned."""
         self._length = length
-        self._closed: list[list[np.ndarray]] = [[] for _ in range(num_envs)]
+        self._closed = [[held[env].copy()] if env in held else [] for env in range(num_envs)]
         self._open: np.ndarray = np.empty(0)  # [E], once the first step has shown the fields
 
     def add(
@@ -49,6 +50,18 @@ class Recorder:
         sequences["length"][envs] += 1
         self._close((sequences["length"] == self._length) | ~goes_on)
         sequences["follows"] &= goes_on
+
+    def credit(self, env: int, reward: float) -> None:
+        """Add to the reward of the last step of an agent that has left `env`."""
+        for record in self._closed[env][-1:]:
+            record["rewards"][0, record["length"][0] - 1] += reward
+
+    def hold_back(self, envs: np.ndarray) -> dict[int, np.ndarray]:
+        """Take out the last sequence where `envs` [E] is true, so that a later recorder can still credit it."""
+        held = {env: self._closed[env].pop() for env in np.flatnonzero(envs).tolist() if self._closed[env]}
+        for record in held.values():
+            record["follows"] = False
+        return held
 
     def finish(self) -> np.ndarray:
         """Return the sequences env by env, each env's in order of time."""

@@ -56,14 +56,19 @@ class Memory(nn.Module):
             nn.init.zeros_(bias)
         nn.init.ones_(biases[0][size : 2 * size])  # the forget gate
 
+    def train(self, mode: bool = True) -> "Memory":
+        """It has no dropout to switch off, and in eval mode cuDNN refuses the backward pass."""
+        return super().train(True)
+
     def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Map [B, L, in] to the hidden vectors [B, L, H] and the last state."""
         if x.shape[1] == 1:  # acting, where the sequence kernel's set-up costs more than the step
             hidden, cell = torch.lstm_cell(x[:, 0], state.unbind(1), *self.lstm.all_weights[0])
             return hidden[:, None], torch.stack([hidden, cell], dim=1)
-        if torch.is_autocast_enabled(x.device.type):  # torch picks its kernel by the type from before the cast
-            x = x.to(torch.get_autocast_dtype(x.device.type))
-        outputs, (hidden, cell) = self.lstm(x, (state[None, :, 0].contiguous(), state[None, :, 1].contiguous()))
+        # On a CPU, torch picks its kernel by the type from before the cast.
+        x = x.to(torch.get_autocast_dtype("cpu")) if torch.is_autocast_enabled("cpu") else x.to(state.dtype)
+        with torch.autocast("cuda", enabled=False):  # cuDNN would take float16, in which gradients vanish
+            outputs, (hidden, cell) = self.lstm(x, (state[None, :, 0].contiguous(), state[None, :, 1].contiguous()))
         return outputs, torch.stack([hidden[0], cell[0]], dim=1)
 
     def branch(self, x: Tensor, state: Tensor) -> Tensor:

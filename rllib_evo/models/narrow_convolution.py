@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor, nn
+
+from rllib_evo.compiling import kernel
 
 MOST_FILTERS = 8
 """With more, torch's own kernel is as fast."""
 _IMAGES_AT_ONCE = 4
 
 # Sums may be reordered, so that they vectorise. NaNs keep their meaning.
-_kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"})
+_kernel = kernel(nogil=True, fastmath={"reassoc", "contract", "nsz"})
 
 
 def suits(layer: nn.Conv2d, images: Tensor) -> bool:

@@ -20,7 +20,7 @@ from rllib_evo.envs.agent_spaces import IMAGE, VISIBLE_AGENTS, has_key
 from rllib_evo.learning.hardware import to_numpy
 from rllib_evo.models.module import Module
 from rllib_evo.models.social import PUBLISHED, SEQUENCE_LENGTH, BaselineNetwork, MOANetwork, PolicyPass, SCMNetwork
-from rllib_evo.settings import ConfigError
+from rllib_evo.settings import ConfigError, notify
 
 
 class BaselineModule(Module, ValueFunctionAPI):
@@ -32,7 +32,7 @@ class BaselineModule(Module, ValueFunctionAPI):
     def setup(self) -> None:
         given, stock = dict(self.model_config or {}), vars(DefaultModelConfig())
         if stock.keys() <= given.keys():  # RLlib's defaults describe another network
-            given = {key: value for key, value in given.items() if key not in stock or value != stock[key]}
+            given = _without_defaults(given, stock)
         self.model_config = {"max_seq_len": SEQUENCE_LENGTH, **given}
         self.network = _network(self.network_class, self.observation_space, self.action_space, given)
 
@@ -75,8 +75,10 @@ class BaselineModel(TorchModelV2, nn.Module):
         TorchModelV2.__init__(self, obs_space, action_space, num_outputs, model_config, name)
         nn.Module.__init__(self)
         sizes = ("conv_filters", "fcnet_hiddens", "fcnet_activation", "lstm_cell_size")
-        settings = {key: model_config[key] for key in sizes if model_config.get(key) not in (None, MODEL_DEFAULTS[key])}
-        settings |= options
+        given = {key: model_config[key] for key in sizes if model_config.get(key) is not None}
+        settings = (
+            _without_defaults({key: given[key] for key in given.keys() - options.keys()}, MODEL_DEFAULTS) | options
+        )
         if unknown := settings.keys() - {*PUBLISHED, "cell_size", "num_other_agents"}:
             raise ConfigError(f"Under RLlib's own algorithms, this model has no option `{min(unknown)}`.")
         space = getattr(obs_space, "original_space", obs_space)
@@ -104,6 +106,16 @@ class SCMModel(BaselineModel):
 
 
 MODELS: dict[str, type[BaselineModel]] = {"baseline_lstm": BaselineModel, "moa_lstm": MOAModel, "scm_lstm": SCMModel}
+
+
+def _without_defaults(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """RLlib fills in its defaults, so one that a user has asked for cannot be told from one that nobody has."""
+    kept = {key: value for key, value in given.items() if key not in defaults or value != defaults[key]}
+    sizes = [key for key in ("fcnet_hiddens", "lstm_cell_size") if key in given and key not in kept]
+    if used := [f"`{key}` is {PUBLISHED[key]}, not RLlib's default of {defaults[key]}" for key in sizes]:
+        advice = "a plain dict as the module's `model_config`, or in `custom_model_config`"
+        notify(f"This model has its paper's sizes: {', and '.join(used)}. To choose that default, give it in {advice}.")
+    return kept
 
 
 def _network(

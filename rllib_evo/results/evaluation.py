@@ -1,8 +1,9 @@
 """Scoring runs' policies on envs, without a Ray cluster."""
 
+import json
 import math
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from ray.rllib.env.env_context import EnvContext
 
 from rllib_evo.acting.meta_policy import MetaPolicy
 from rllib_evo.acting.pixel_policy import PixelPolicy
@@ -17,20 +19,23 @@ from rllib_evo.acting.policy import Policy
 from rllib_evo.acting.scoring import Score, score
 from rllib_evo.acting.video import enlarged, recording
 from rllib_evo.core import checkpoint
-from rllib_evo.core.checkpoint import CheckpointError, Folder
-from rllib_evo.core.redaction import redact
+from rllib_evo.core.checkpoint import CheckpointError
+from rllib_evo.core.environments import identity
+from rllib_evo.core.folders import Folder
+from rllib_evo.core.redaction import redacted
 from rllib_evo.envs.agent_spaces import by_agent
 from rllib_evo.envs.catalogue import MULTI_AGENT, PAIRED
 from rllib_evo.envs.filming import filming
+from rllib_evo.envs.guard import Care, guarded
 from rllib_evo.envs.info import mean_by_key
 from rllib_evo.envs.multi_agent import AgentsEnv, as_agents
 from rllib_evo.envs.sources import EnvFactory, find_source
 from rllib_evo.envs.spaces import check_same_spaces
 from rllib_evo.envs.time_limits import EndlessEpisodeError
 from rllib_evo.registry import ENVIRONMENTS
-from rllib_evo.results.policies import policy_in
-from rllib_evo.results.runs import Run, find_checkpoint, reading
-from rllib_evo.settings import ConfigError
+from rllib_evo.results.policies import announced_checkpoint, policy_in
+from rllib_evo.results.runs import Run, reading
+from rllib_evo.settings import ConfigError, notify
 
 _USUAL_FPS = 15
 
@@ -42,6 +47,8 @@ class _Match:
     policy: Policy
     env_name: str
     env: AgentsEnv
+    likeness: str
+    """The same for runs that differ only in their seed, on the same env."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,7 @@ class Terms:
     """What the runs must be of."""
     video: Path | None = None
     """Of the first episode. With several pairs, each file gets a number."""
+    latest: bool = False
 
 
 def evaluate(run: Run, *, env: str | None = None, **options: Any) -> dict[str, Any]:
@@ -71,13 +79,12 @@ def evaluate_all(runs: Sequence[Run], envs: Sequence[str | None], terms: Terms) 
     with ExitStack() as open_envs:
         matches: list[_Match] = []
         for run in runs:
-            policy = policy_in(folder := find_checkpoint(run, [checkpoint.POLICY, checkpoint.ENV]))
-            _check_terms(run, folder, policy, terms)
+            folder = announced_checkpoint(run, [checkpoint.POLICY, checkpoint.ENV], latest=terms.latest)
+            _check_terms(run, folder, policy := policy_in(folder), terms)
             for name in envs:
-                factory = _own_factory(folder) if name is None else _named_factory(name, policy)
-                env = open_envs.enter_context(
-                    _built(replace(factory, env_config=factory.env_config | terms.env_config))
-                )
+                factory = _own_factory(folder) if name is None else _named_factory(name, policy, folder)
+                factory = replace(factory, env_config=factory.env_config | terms.env_config)
+                env = open_envs.enter_context(_built(factory, len(matches)))
                 try:
                     check_same_spaces(policy, env, factory.name)
                 except ValueError as error:
@@ -85,13 +92,26 @@ def evaluate_all(runs: Sequence[Run], envs: Sequence[str | None], terms: Terms) 
                 if terms.video and matches:  # the first pair is filmed before any other episode anyway
                     with filming(env.env):
                         pass
-                matches.append(_Match(run, folder, policy, factory.name, env))
+                likeness = json.dumps([_settings_in(folder), identity(factory)], sort_keys=True)
+                matches.append(_Match(run, folder, policy, factory.name, env, likeness))
         scores = [_scored(match, terms, number if matches[1:] else None) for number, match in enumerate(matches, 1)]
-    for each in scores:
-        means = [other["return_mean"] for other in scores if other["env"] == each["env"]]
-        if len(runs) > 1 and len(means) > 1:  # of the runs' means, since episodes of one policy are not independent
-            each["across_runs"] = {"runs": len(means), **_spread(means)}
+    for likeness in {match.likeness for match in matches}:
+        alike = [each for match, each in zip(matches, scores, strict=True) if match.likeness == likeness]
+        if len(means := {each["checkpoint"]: each["return_mean"] for each in alike}) > 1:
+            across = {"runs": len(means), **_spread(list(means.values()))}  # one policy's episodes are not independent
+            for each in alike:
+                each["across_runs"] = across
     return scores
+
+
+def _settings_in(folder: Folder) -> list[Any]:
+    """Release 0.1.0 has them only in a pickle. Where they cannot be read, the run is like no other."""
+    manifest, settings = checkpoint.read_manifest(folder), {"path": folder.path}
+    if "settings" not in manifest:
+        with suppress(OSError, ImportError, AttributeError, CheckpointError):
+            settings = redacted(checkpoint.load(folder, "class_and_ctor_args.pkl")["ctor_args_and_kwargs"][0][0])
+    kept = {key: value for key, value in manifest.get("settings", settings).items() if key != "seed" and key[0] != "_"}
+    return [manifest["algorithm"], manifest.get("envs"), kept]
 
 
 def _check_terms(run: Run, folder: Folder, policy: Policy, terms: Terms) -> None:
@@ -113,7 +133,7 @@ def _episodes(match: _Match, terms: Terms, video: Path | None) -> list[Score]:
                 scores.append(play(watch=lambda: add(enlarged(_frame(draw)))))
         else:
             scores.append(play())
-        steps += scores[-1].length
+        steps += max(1, scores[-1].length)
     return scores
 
 
@@ -133,16 +153,20 @@ def _scored(match: _Match, terms: Terms, number: int | None) -> dict[str, Any]:
         scores = _episodes(match, terms, video)
     except EndlessEpisodeError:
         raise ConfigError(f"An episode of `{match.env_name}` does not end. Wrap the env in a `TimeLimit`.") from None
+    played, scores = len(scores), [each for each in scores if math.isfinite(each.total_reward)]
+    if invalid := played - len(scores):
+        notify(f"{invalid} of {played} episodes of {match.run} met a NaN or a failure of the env, and are left out.")
     social = mean_by_key([each.social for each in scores])
     returns, successes = [each.total_reward for each in scores], [each.success for each in scores]
     by_step = [each.returns_by_step for each in scores if each.returns_by_step]
-    outcome = {"successes": successes, "success_rate": sum(filter(None, successes)) / len(scores)}
+    outcome = {"successes": successes, "success_rate": sum(filter(None, successes)) / max(1, len(scores))}
     return {
         **_addresses(match),
         "env": match.env_name,
         "returns": returns,
         "lengths": [each.length for each in scores],
-        **_spread(returns),
+        "invalid_episodes": invalid,
+        **_spread(returns or [math.nan]),
         **(outcome if any(each is not None for each in successes) else {}),
         **({"return_mean_by_step": np.mean(by_step, axis=0).tolist()} if by_step else {}),
         **({"social": social} if social else {}),
@@ -151,43 +175,57 @@ def _scored(match: _Match, terms: Terms, number: int | None) -> dict[str, Any]:
 
 
 def _addresses(match: _Match) -> dict[str, str]:
-    """Scores are stored and passed on, so a URI loses any credentials."""
     if not (isinstance(match.run, str) and "://" in match.run):
         return {"run": str(match.run), "checkpoint": match.folder.path}
     address, mark, query = match.run.partition("?")
     inside = match.folder.path.removeprefix(Folder.at(match.run).path.rstrip("/"))
-    return {"run": redact(match.run), "checkpoint": redact(f"{address.rstrip('/')}{inside}{mark}{query}")}
+    return {"run": match.run, "checkpoint": f"{address.rstrip('/')}{inside}{mark}{query}"}
 
 
 def _spread(returns: list[float]) -> dict[str, float]:
     return {"return_mean": float(np.mean(returns)), "return_std": float(np.std(returns))}
 
 
-def _own_factory(folder: Folder) -> EnvFactory:
+def _own_factory(folder: Folder, file: str = checkpoint.ENV) -> EnvFactory:
     try:
         with reading(folder.path):
-            factory: EnvFactory = checkpoint.load(folder, checkpoint.ENV)
+            factory: EnvFactory = checkpoint.load(folder, file)
     except ImportError as error:
         raise _cannot_import(folder.path, error) from error
     return factory
 
 
-def _named_factory(name: str, policy: Policy) -> EnvFactory:
-    """Our own envs get the option that makes their spaces the policy's."""
+def _named_factory(name: str, policy: Policy, folder: Folder) -> EnvFactory:
+    """The run's own env keeps its options. Others of ours get the one that makes their spaces the policy's."""
+    own = []
+    with suppress(CheckpointError):  # another env is named precisely when the run's own cannot be imported
+        own = [_own_factory(folder, file) for file in (checkpoint.ENV, checkpoint.SOURCE_ENV) if folder.has(file)]
+    if same := [factory for factory in own if factory.name == name]:
+        return same[0]
     options: dict[str, Any] = {}
     if name.removesuffix("_env") in MULTI_AGENT:
         options["num_agents"] = len(by_agent(policy.action_space))
     elif name in PAIRED and isinstance(policy, PixelPolicy):
         options["pixels"] = policy.sight.frame[0]
     try:
-        return EnvFactory(name, ENVIRONMENTS.get(name) or find_source(name), options)
+        named = EnvFactory(name, ENVIRONMENTS.get(name) or find_source(name), options)
     except ValueError as error:
         raise ConfigError(str(error)) from error
+    bare = replace(named, env_config={})
+    if same := [factory for factory in own if identity(replace(factory, env_config={})) == identity(bare)]:
+        return same[0]
+    for factory in own[:1]:
+        dropped = [f"`env_config.{key}`" for key in factory.env_config if key not in options]
+        if dropped := dropped + ["`max_episode_steps`"] * (factory.max_episode_steps is not None):
+            notify(f"`{name}` is not the run's own env, so it does not get the run's {', '.join(dropped)}.")
+    return named
 
 
-def _built(factory: EnvFactory) -> AgentsEnv:
+def _built(factory: EnvFactory, index: int) -> AgentsEnv:
+    """All the envs are open together, so each has its own `vector_index`."""
+    context = EnvContext(factory.env_config, worker_index=0, vector_index=index)
     try:
-        return as_agents(factory())
+        return as_agents(guarded(partial(factory, context), f"`{factory.name}`", Care()))
     except ImportError as error:
         raise _cannot_import(f"`{factory.name}`", error) from error
     except (ValueError, TypeError, gym.error.Error) as error:

@@ -22,10 +22,14 @@ def exported(graph: PolicyGraph, suffix: str) -> bytes:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists the libraries that are not installed
     with warnings.catch_warnings(action="ignore"):
         program = torch.export.export(graph, (inputs,), dynamic_shapes=shapes)
+        for node in program.graph.nodes:
+            node.meta.pop("stack_trace", None)  # it names files on this machine
         if suffix == ".pt2":
             torch.export.save(program, stream := io.BytesIO())
             return stream.getvalue()
         names = {"input_names": list(inputs), "output_names": list(graph(inputs))}
         model = torch.onnx.export(program, dynamic_shapes=shapes, verbose=False, **names)  # type: ignore[arg-type]
     assert model is not None
+    for each in model.model.graph.all_nodes():
+        each.metadata_props.clear()  # the exporter's own traces
     return bytes(model.model_proto.SerializeToString())

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from rllib_evo.acting.policy import Policy, actor_layout
 from rllib_evo.envs.agent_spaces import IMAGE, LONE_AGENT, by_agent, centre_and_half_width, has_key, input_space
+from rllib_evo.envs.normaliser import Normaliser
 from rllib_evo.learning.hardware import load_weights
 from rllib_evo.models.layers import dense
 from rllib_evo.models.meta import MetaArchitecture
@@ -123,6 +124,17 @@ class _Meta(_Agent):
         return self._architecture.forward(self.weights, x[None])[0][0], None
 
 
+class _Normalising(nn.Module):
+    def __init__(self, normaliser: Normaliser) -> None:
+        super().__init__()
+        parts = np.array([normaliser.mean, normaliser.scale, normaliser.low, normaliser.high])
+        self.parts = nn.Parameter(torch.tensor(parts, dtype=torch.float32))
+
+    def forward(self, observation: Tensor) -> Tensor:
+        mean, scale, low, high = self.parts.unbind()
+        return ((observation - mean) / scale).maximum(low).minimum(high)
+
+
 class PolicyGraph(nn.Module):
     """Maps a dict of batches to another. With several agents, each name begins with the agent's and a slash."""
 
@@ -132,6 +144,7 @@ class PolicyGraph(nn.Module):
             agents = _agents(policy.get_state())
         self._prefixes = ["" if name == LONE_AGENT else f"{name}/" for name in by_agent(policy.action_space)]
         self.agents = nn.ModuleList(agents)
+        self.normalising = _Normalising(policy.normaliser) if policy.normaliser else None
         self.inputs = [list(agent.blank_inputs(1)) for agent in agents]
         self.eval().requires_grad_(False)
 
@@ -139,6 +152,8 @@ class PolicyGraph(nn.Module):
         return self._joined([agent.blank_inputs(batch) for agent in self.agents])  # type: ignore[operator]
 
     def forward(self, inputs: Tensors) -> Tensors:
+        if self.normalising is not None:
+            inputs = inputs | {"observation": self.normalising(inputs["observation"])}
         parts = zip(self.agents, self._prefixes, self.inputs, strict=True)
         return self._joined([agent({name: inputs[prefix + name] for name in names}) for agent, prefix, names in parts])
 

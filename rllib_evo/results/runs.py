@@ -1,29 +1,34 @@
-"""From a checkpoint, trial or experiment folder to one checkpoint."""
+"""From a checkpoint, trial or experiment folder to one checkpoint, with the reason that it was chosen."""
 
-import math
 import os
 import pickle
 import posixpath
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import NamedTuple, TypeAlias
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
 
 from pyarrow import ArrowInvalid
 from ray.tune import Checkpoint
 
-from rllib_evo.core.checkpoint import (
-    MANIFEST,
-    CheckpointError,
-    CutShortError,
-    Folder,
-    checkpoint_number,
-    verify,
-)
+from rllib_evo.core import class_paths
+from rllib_evo.core.checkpoint import MANIFEST, TRIAL_RECORD, CheckpointError, CutShortError, read_manifest, verify
+from rllib_evo.core.episode_metrics import FLAT_RETURN, RETURN
+from rllib_evo.core.folders import Folder
+from rllib_evo.core.ranking import ROUND, Goal, numbers_in
 from rllib_evo.core.redaction import redact
+from rllib_evo.registry import ALGORITHMS
 
 Run: TypeAlias = str | os.PathLike[str] | Checkpoint
+
+
+class Choice(NamedTuple):
+    folder: Folder
+    reason: str | None = None
+    """A sentence. None if the run was a checkpoint itself."""
 
 
 @contextmanager
@@ -37,58 +42,117 @@ def reading(place: object) -> Iterator[None]:
         raise CheckpointError(f"The checkpoint {place} is damaged: {error}") from error
 
 
-def find_checkpoint(run: Run, needed: Sequence[str] = ()) -> Folder:
-    """Return `run` itself, a trial's latest checkpoint, or that of an experiment's best trial.
+def find_checkpoint(run: Run, needed: Sequence[str] = (), *, latest: bool = False) -> Choice:
+    """Return `run` itself, a trial's best or `latest` checkpoint, or that of the trial in which it is best.
 
-    One is passed over if a `needed` file is incomplete. By default, all are needed.
+    One is passed over if a `needed` file is not whole. By default, all are needed.
     """
     with reading(run):
-        return _checkpoint_in(
-            Folder(run.filesystem, run.path) if isinstance(run, Checkpoint) else Folder.at(run), needed
-        )
+        folder = Folder(run.filesystem, run.path) if isinstance(run, Checkpoint) else Folder.at(run)
+        if not (files := folder.file_sizes()):
+            raise CheckpointError(f"{folder.path} is not a folder with a run in it.")
+        if MANIFEST in files or "class_and_ctor_args.pkl" in files:
+            return Choice(folder)
+        trials = _by_trial(folder, list(files))
+        goal = Goal.of(trials[0][0].folder.parent.parent)
+        picks = [pick for saved in trials if (pick := _pick(saved, goal, needed, latest=latest))]
+        if not picks:
+            return Choice(trials[0][-1].folder)  # whoever opens it says what is wrong
+        saved, reason = max(picks, key=lambda pick: goal.score(pick[0].value(goal)))
+        if len(trials) > 1:
+            reason += f" Of the {len(trials)} trials, {saved.folder.parent.name} has the best {goal.key}."
+        return Choice(saved.folder, f"Using {saved.folder.path}: {reason}")
 
 
-def _checkpoint_in(folder: Folder, needed: Sequence[str]) -> Folder:
-    files = folder.file_sizes()
-    if not files:
-        raise CheckpointError(f"{folder.path} is not a folder with a run in it.")
-    if MANIFEST in files or "class_and_ctor_args.pkl" in files:
-        return folder
-    by_trial = defaultdict(list)
-    for name in files:
-        if posixpath.basename(name) == MANIFEST:
-            by_trial[posixpath.dirname(posixpath.dirname(name))].append(posixpath.dirname(name))
-    if not by_trial:
+@dataclass(frozen=True)
+class _Saved:
+    folder: Folder
+
+    @cached_property
+    def manifest(self) -> dict[str, Any]:
+        with suppress(CutShortError):
+            return read_manifest(self.folder)
+        return {}
+
+    @cached_property
+    def result(self) -> dict[str, float]:
+        """Release 0.1.0 kept it in the command's record, or else only the return."""
+        if "result" in self.manifest:
+            return dict(self.manifest["result"])
+        with suppress(OSError, pickle.UnpicklingError, EOFError, ImportError):
+            return numbers_in(class_paths.loads(self.folder.read(TRIAL_RECORD))["result"])
+        return numbers_in({FLAT_RETURN: self.manifest.get(RETURN)})
+
+    @property
+    def order(self) -> tuple[int, float]:
+        """The number goes before the time: a checkpoint that PBT copied keeps the donor's."""
+        prefix, _, number = self.folder.name.rpartition("_")
+        is_numbered = prefix in ("checkpoint", "best", "round") and number.isdigit()
+        return int(number) if is_numbered else -1, self.manifest.get("saved_at", 0)
+
+    def is_best_by(self, goal: Goal) -> bool:
+        return {"metric": goal.key, "mode": goal.mode}.items() <= self.manifest.get("best", {}).items()
+
+    def value(self, goal: Goal) -> float | None:
+        return self.manifest["best"]["value"] if self.is_best_by(goal) else self.result.get(goal.key)
+
+    def range(self, goal: Goal) -> tuple[float, float]:
+        """Return the scores of its worst and its best report episode. A few episodes prove only a clear lead."""
+        if goal.metric:
+            return goal.score(self.value(goal)), goal.score(self.value(goal))
+        low, high = (self.result.get(FLAT_RETURN.replace("mean", end)) for end in ("min", "max"))
+        return goal.score(low), goal.score(self.value(goal) if high is None else high)
+
+    def is_whole(self, needed: Sequence[str]) -> bool:
+        """Tune uploads a checkpoint's files in any order, so the manifest may be there without the rest."""
+        try:
+            for name in needed or [None]:  # type: ignore[list-item]
+                verify(self.folder, only=name)
+        except CutShortError as error:
+            warnings.warn(f"{error} Any whole one goes first.", stacklevel=1)
+            return False
+        return True
+
+
+def _by_trial(folder: Folder, files: list[str]) -> list[list[_Saved]]:
+    """Each trial's checkpoints are in the order of their numbers."""
+    trials = defaultdict(list)
+    for place in (posixpath.dirname(name) for name in files if posixpath.basename(name) == MANIFEST):
+        trials[posixpath.dirname(place)].append(_Saved(folder / place))
+    if not trials:
         raise CheckpointError(
             f"{folder.path} holds no finished checkpoint of an rllib_evo algorithm, or of `rllib train`."
         )
-    if len({posixpath.dirname(trial) for trial in by_trial}) > 1:
+    if len({posixpath.dirname(trial) for trial in trials}) > 1:
         raise CheckpointError(f"{folder.path} holds several experiments. Name one of its subfolders.")
-    latest = [_latest([folder / name for name in names], needed) for _, names in sorted(by_trial.items())]
-    return max(latest, key=lambda saved: (saved.is_whole, saved.reported_return)).folder
+    return [sorted(saved, key=lambda each: each.order) for _, saved in sorted(trials.items())]
 
 
-class _Saved(NamedTuple):
-    folder: Folder
-    is_whole: bool = False
-    saved_at: float = 0
-    reported_return: float = -math.inf
+def _pick(saved: list[_Saved], goal: Goal, needed: Sequence[str], *, latest: bool) -> tuple[_Saved, str] | None:
+    for each, reason in _preferences(saved[::-1], goal, needed, latest=latest):
+        if each.is_whole(needed):
+            iteration = each.result.get("training_iteration")
+            return each, reason + (f", from iteration {iteration:.0f}." if iteration else ".")
+    return None
 
 
-def _latest(checkpoints: list[Folder], needed: Sequence[str]) -> _Saved:
-    """The number goes before the time: a checkpoint that PBT copied keeps the donor's."""
-    saved = [_inspected(checkpoint, needed) for checkpoint in checkpoints]
-    saved.sort(key=lambda each: (checkpoint_number(each.folder.path), each.saved_at), reverse=True)
-    if not saved[0].is_whole:
-        warnings.warn(f"The checkpoint {saved[0].folder.path} is incomplete. Any whole one goes first.", stacklevel=1)
-    return next((each for each in saved if each.is_whole), saved[0])
-
-
-def _inspected(checkpoint: Folder, needed: Sequence[str]) -> _Saved:
-    """Tune uploads a checkpoint's files in any order, so the manifest may be there without the rest."""
-    try:
-        manifest, *_ = [verify(checkpoint, only=name) for name in needed] or [verify(checkpoint)]
-    except CutShortError:
-        return _Saved(checkpoint)
-    reported = manifest["episode_return_mean"]
-    return _Saved(checkpoint, True, manifest["saved_at"], -math.inf if reported is None else float(reported))
+def _preferences(
+    newest_first: list[_Saved], goal: Goal, needed: Sequence[str], *, latest: bool
+) -> Iterator[tuple[_Saved, str]]:
+    rounds = [each for each in newest_first if each.folder.name.startswith(ROUND) and "round" in each.manifest]
+    plain = [each for each in newest_first if "best" not in each.manifest and each not in rounds]
+    algorithm = ALGORITHMS.get(next((each.manifest["algorithm"] for each in newest_first if each.manifest), ""))
+    if not latest and (goal.metric or algorithm is None or algorithm.ranks_by_return):
+        best = next((each for each in newest_first if each.is_best_by(goal) and each.is_whole(needed)), None)
+        # A checkpoint that was ranked as it was made has lost to the best, however lucky its report was.
+        rivals = [each for each in plain if not (best and each.manifest.get("was_ranked"))]
+        bar = goal.score(best.value(goal)) if best else max((each.range(goal)[1] for each in plain[:1]), default=0)
+        winners = sorted((each for each in rivals if each.range(goal)[0] > bar), key=lambda each: each.range(goal))
+        for each in filter(None, (*reversed(winners), best)):
+            episodes = each is best and each.manifest["best"]["episodes"]
+            figure = f"{each.value(goal):.4g}" + (f" over {episodes} episodes" if episodes else "")
+            yield each, f"the best checkpoint by {goal.key} ({figure})"
+    elif not latest:
+        yield from ((each, "the last finished round") for each in rounds)
+    yield from ((each, "the latest checkpoint") for each in plain)
+    yield from ((each, "the only kind of checkpoint that is left") for each in newest_first if each not in plain)

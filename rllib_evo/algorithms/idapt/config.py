@@ -16,6 +16,7 @@ from rllib_evo.algorithms.idapt.sections import (
     ModelSettings,
     VisualSettings,
 )
+from rllib_evo.core import memory
 from rllib_evo.core.config import Config
 from rllib_evo.core.sections import ReplaySettings
 from rllib_evo.envs.spaces import check_continuous_control
@@ -39,6 +40,9 @@ _SAC_ONLY = (
     "num_steps_sampled_before_learning_starts",
 )
 _PPO_ONLY = ("minibatch_size", "num_epochs", "clip_param", "lambda_", "entropy_coeff")
+_GROUNDING_ONLY = (
+    *("mode", "rounds", "steps_per_round", "target_steps_per_round", "held_out_share", "dynamics", "visual"),
+)
 _PIXELS_ONLY = (
     *("visual", "source_data"),
     *(f"model_config.{key}" for key in ("frame_stack", "crop", "conv_width", "feature_size")),
@@ -157,8 +161,10 @@ class IDAPTConfig(Config):
     def settings_unused(self) -> dict[str, str]:
         return unused_when(
             (True, _PPO_ONLY if self.rl_algorithm == "SAC" else _SAC_ONLY, f"`rl_algorithm` is {self.rl_algorithm}"),
+            (True, ("num_ranking_episodes",), "IDAPT keeps every round"),
             (self.baseline != "action_noise", ("action_noise",), "`baseline` is not action_noise"),
             (self.baseline, ("target_data", "source_data"), "a `baseline` collects nothing"),
+            (self.baseline, _GROUNDING_ONLY, "a `baseline` trains only the first policy"),
             (self.mode == "dynamics", ("visual", "source_data"), "`mode` is dynamics"),
             (self.mode == "visual", ("dynamics",), "`mode` is visual"),
         )
@@ -186,6 +192,11 @@ class IDAPTConfig(Config):
             (not (self.rounds or design.grounds_look), ("target_data",), "`rounds` is 0"),
             (self.dynamics["form"] == "direct", ("dynamics.reach",), "`dynamics.form` is direct"),
         )
+
+    def bytes_each(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> dict[str, float]:
+        row_bytes = design_of(self, observation_space, action_space).row_type(0).itemsize
+        replay = [memory.CAPACITY] * (self.rl_algorithm == "SAC")
+        return dict.fromkeys([*replay, "train_batch_size", "target_steps_per_round"], row_bytes)
 
     def env_check(self) -> Callable[[Any], None] | None:
         return None if self.in_evaluation else check_gives_state

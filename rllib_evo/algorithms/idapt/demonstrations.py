@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from rllib_evo.core.checkpoint import Folder
+from rllib_evo.core.folders import Folder
 from rllib_evo.envs.spaces import UnitBox
 from rllib_evo.learning.episode_rows import starts
 from rllib_evo.settings import ConfigError
@@ -37,9 +37,7 @@ def encoded(rows: np.ndarray, action_space: Any) -> bytes:
 
 def read(path: str, row_type: np.dtype, action_space: Any) -> np.ndarray:
     """Return a file's rows. Its rewards are never read, nor its states unless the rows have room for them."""
-    # Tune moves a trial to a folder of its own.
-    start = os.environ.get("TUNE_ORIG_WORKING_DIR", "")
-    parent, name = os.path.split(path if "://" in path else os.path.join(start, os.path.expanduser(path)))
+    parent, name = os.path.split(path)
     wanted = (*_NEEDED, "states") if row_type["state"].itemsize else _NEEDED
     try:
         content = io.BytesIO(Folder.at(parent).read(name))

@@ -49,6 +49,9 @@ class DynamicsGrounding:
         if self._centre_and_scale is None:  # once, so that both networks' inputs keep their meaning
             self._centre_and_scale = np.stack([new.mean(0), new.std(0) + _SMALLEST_SCALE])
 
+    def forget_target_data(self) -> None:
+        self._target = self._target[:0]
+
     def transform(self, *, in_training: bool) -> ActionTransform | None:
         """None, which is the identity, until there has been target data."""
         if self._centre_and_scale is None:

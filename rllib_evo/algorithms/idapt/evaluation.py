@@ -14,7 +14,8 @@ from rllib_evo.algorithms.idapt.learner import IDAPTLearner
 from rllib_evo.algorithms.idapt.runner import Domain, IDAPTRunner
 from rllib_evo.algorithms.idapt.schedule import Stage
 from rllib_evo.algorithms.idapt.watching import Watched, comparison_video
-from rllib_evo.core.checkpoint import Folder
+from rllib_evo.core import ray_private
+from rllib_evo.core.folders import Folder
 
 if TYPE_CHECKING:
     from rllib_evo.algorithms.idapt.idapt import IDAPT
@@ -85,7 +86,7 @@ class Evaluation:
                 self._write("video", f"comparison_round_{stage.round}.mp4", video)
 
     def _write(self, subfolder: str, name: str, content: bytes) -> None:
-        filesystem, path = self._run.trial_folder()
+        filesystem, path = ray_private.trial_folder(self._run) or (None, self._run.logdir)
         folder = Folder.at(path, filesystem) / subfolder
         folder.filesystem.create_dir(folder.path)
         folder.write(re.sub(r"[^\w.-]", "-", name), content)

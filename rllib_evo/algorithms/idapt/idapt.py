@@ -18,11 +18,13 @@ from rllib_evo.algorithms.idapt.learner import IDAPTLearner
 from rllib_evo.algorithms.idapt.runner import IDAPTRunner, Pair
 from rllib_evo.algorithms.idapt.schedule import schedule
 from rllib_evo.algorithms.idapt.stages import Stages
+from rllib_evo.core import checkpoint
 from rllib_evo.core.algorithm import Algorithm
 from rllib_evo.core.checkpoint import CheckpointError
-from rllib_evo.core.environments import CheckedEnv, check_env
+from rllib_evo.core.environments import check_env, identity, inspect
 from rllib_evo.core.episode_metrics import RETURN
-from rllib_evo.core.seeding import stream
+from rllib_evo.core.seeding import go_on_from, stream
+from rllib_evo.envs.sources import EnvFactory
 from rllib_evo.envs.transfer.wrappers import spaces_match
 from rllib_evo.learning.hardware import to_numpy, weights_of
 from rllib_evo.settings import ConfigError
@@ -48,6 +50,7 @@ class IDAPT(Algorithm):
     open_ended_keys = (*Algorithm.open_ended_keys, "transfer/stage")
     key_notices = dict.fromkeys(("transfer/target_return", "transfer/target_success"), _ORACLE)
     ends_by_itself = True
+    ranks_by_return = False  # each round has another grounded source, and the first one is the easiest
 
     config: IDAPTConfig
     env_creator: Pair
@@ -89,6 +92,8 @@ class IDAPT(Algorithm):
                 f"`{env.factory.name}` has {env.observation_space} and {env.action_space}" for env in (source, target)
             )
             raise ConfigError(f"The source and `target_env` need the same spaces, but {source_is}, and {target_is}.")
+        if config.observation_space is None and len({inspect(env.factory).normalises for env in (source, target)}) > 1:
+            raise ConfigError("Wrap both the source and `target_env` in `NormalizeObservation`, or neither.")
         return Pair(source.factory, source.observation_space, source.action_space, target)
 
     @classmethod
@@ -106,6 +111,7 @@ class IDAPT(Algorithm):
         self.state_size = self.dispatcher.map([IDAPTRunner.state_size])[0] if self.design.sight else 0
         self.learner.call(IDAPTLearner.start, self.state_size)
         self._stages, self._evaluation = Stages(self), Evaluation(self)
+        self._source = check_env(self.config, (self.config.env, self.config.env_config)).factory  # without a baseline
         self._position = self._done = 0
         self._has_worked = False
         self.latest: dict[str, float] = dict.fromkeys(COUNTERS, 0)
@@ -134,8 +140,24 @@ class IDAPT(Algorithm):
     def adopt_weights(self) -> None:
         self.learner.call(IDAPTLearner.adopt_published)
 
-    def deployment_env(self) -> CheckedEnv:
-        return self.env_creator.target
+    def stored_envs(self) -> dict[str, EnvFactory]:
+        return {checkpoint.ENV: self.env_creator.target.factory, checkpoint.SOURCE_ENV: self._source}
+
+    def _env_identities(self) -> list[str]:
+        return [identity(self.env_creator.target.factory), identity(self.env_creator.factory)]
+
+    def forget_env(self) -> None:
+        """A grounding that is under way begins again, with a new collection."""
+        super().forget_env()
+        self.learner.call(IDAPTLearner.forget_target)
+        if (stage := self.schedule[self._position]).name != "policy":
+            self._position, self._done = [each.round for each in self.schedule].index(stage.round), 0
+
+    def log_result(self, result: dict[str, Any]) -> None:
+        super().log_result(result)
+        stage = self.schedule[self._position]
+        if stage.name == "policy" and self._done >= stage.budget and (keeper := self.keeper()):
+            keeper.keep_round(stage.round)
 
     def figures(self, result: dict[str, Any]) -> dict[str, Any]:
         stage = self.schedule[self._position]
@@ -159,4 +181,5 @@ class IDAPT(Algorithm):
                 f"The checkpoint is in stage `{state['stage']}` of round {state['round']}, which these settings lack."
             )
         self._position, self._done = places.index((state["stage"], state["round"])), state["done"]
-        self.rng.bit_generator.state, self.latest = state["rng"], dict(state["latest"])
+        go_on_from(state["rng"], self.rng)
+        self.latest = dict(state["latest"])

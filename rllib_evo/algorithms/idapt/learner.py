@@ -58,6 +58,11 @@ class IDAPTLearner(Learner):
         """Hold a round's rows, under `source`, `target`, `source_held_out` and `target_held_out`."""
         self._data = data
 
+    def forget_target(self) -> None:
+        self._data = {}
+        if "dynamics" in self.parts:
+            self.dynamics.forget_target_data()
+
     def held_out_target_rows(self) -> np.ndarray:
         return self._data["target_held_out"]
 

@@ -53,7 +53,8 @@ class SACRule:
         state_size: int,
     ) -> None:
         self._config, self._layout, self._hardware, self._rng = config, design.actor, hardware, rng
-        self.replay = EpisodeReplay(config.replay_buffer_config["capacity"], design.row_type(state_size))
+        row_type = design.row_type(state_size)
+        self.replay = EpisodeReplay(config.replay_capacity(design.row_type(0).itemsize), row_type)
         actor = design.actor
         self._actor = ActorTrainer(actor.mlp, actor.initial_parameters(rng), hardware)
         self.parameters = self._actor.parameters

@@ -18,6 +18,7 @@ from rllib_evo.algorithms.idapt.watching import Watched, grounding_error, paired
 from rllib_evo.core.env_runner import EnvRunner
 from rllib_evo.core.environments import CheckedEnv
 from rllib_evo.core.seeding import draw_seeds
+from rllib_evo.envs.spaces import seen_as
 from rllib_evo.envs.transfer.wrappers import STATE, Blindfolded, Disturbed
 from rllib_evo.learning.hardware import Weights, load_weights
 from rllib_evo.models.pixels import frames, pictures
@@ -41,7 +42,7 @@ class Cast(NamedTuple):
 
 class IDAPTRunner(EnvRunner):
     config: IDAPTConfig
-    _env_creator: Pair
+    env_creator: Pair
 
     def state_size(self) -> int:
         return np.size(self.env.reset(seed=0)[1][STATE]) if self._design.sight else 0
@@ -120,12 +121,11 @@ class IDAPTRunner(EnvRunner):
 
     @cached_property
     def _blindfolded_target(self) -> Blindfolded:
-        return Blindfolded(self._build_target(0))
+        return Blindfolded(self._build_target())
 
     @cached_property
     def _watched_target(self) -> gym.Env[Any, Any]:
-        return self._build_target(1)
+        return self._build_target()
 
-    def _build_target(self, vector_index: int) -> gym.Env[Any, Any]:
-        self._envs.append(self._env_creator.target.build(self.worker_index, self.num_workers, vector_index))
-        return self._envs[-1]
+    def _build_target(self) -> gym.Env[Any, Any]:
+        return seen_as(self.build_env(self.env_creator.target), self.observation_space)

@@ -14,11 +14,13 @@ from rllib_evo.acting.video import captioned, enlarged, mp4
 from rllib_evo.envs.filming import filming
 from rllib_evo.envs.info import NUMBERS
 from rllib_evo.envs.spaces import UnitBox, flattener
-from rllib_evo.envs.transfer.wrappers import is_pixels, set_observed_state
+from rllib_evo.envs.transfer.wrappers import is_pixels, state_setter
 from rllib_evo.learning.episode_rows import starts
 
 FRAMES_PER_SECOND = 15
 _INFO_LINES = 4
+_VELOCITY_CLIP = 10
+"""Walker2d and Hopper observe no velocity beyond this, so an observation that has it does not give the state."""
 
 
 @dataclass(frozen=True)
@@ -33,18 +35,17 @@ def watch(
     env: gym.Env[Any, Any], player: GroundedPlayer, seed: int, *, films: bool, captions: bool, keeps: bool
 ) -> Watched:
     """Play a greedy episode."""
-    observations, rewards, frames = list[np.ndarray](), list[float](), list[np.ndarray]()
+    observations, frames = list[np.ndarray](), list[np.ndarray]()
     pixels = is_pixels(env.observation_space)
     with ExitStack() as stack:
         draw = stack.enter_context(filming(env)) if films and not pixels else None
 
-        def note(observation: Any, reward: float, info: dict[str, Any]) -> None:
+        def note(observation: Any, total_reward: float, info: dict[str, Any]) -> None:
             if keeps and pixels:
                 observations.append(np.array(observation))
             if films:
-                rewards.append(reward)
-                frame = enlarged(draw() if draw else observation)
-                frames.append(captioned(frame, _caption(rewards, info), 1 + _INFO_LINES) if captions else frame)
+                frame, text = enlarged(draw() if draw else observation), _caption(len(frames), total_reward, info)
+                frames.append(captioned(frame, text, 1 + _INFO_LINES) if captions else frame)
 
         played = player.play(env, seed, "greedy", watch=note)
     if observations and len(played.rows):
@@ -52,9 +53,9 @@ def watch(
     return Watched(played.summary, played.rows if keeps else None, mp4(frames, FRAMES_PER_SECOND) if films else None)
 
 
-def _caption(rewards: list[float], info: dict[str, Any]) -> str:
+def _caption(step: int, total_reward: float, info: dict[str, Any]) -> str:
     numbers = [f"{key} {float(value):.3g}" for key, value in info.items() if isinstance(value, NUMBERS)]
-    return "\n".join([f"step {len(rewards) - 1}   return {sum(rewards):.4g}", *numbers[:_INFO_LINES]])
+    return "\n".join([f"step {step}   return {total_reward:.4g}", *numbers[:_INFO_LINES]])
 
 
 def grounding_error(source: gym.Env[Any, Any], transform: Transform, rows: np.ndarray) -> float:
@@ -62,25 +63,27 @@ def grounding_error(source: gym.Env[Any, Any], transform: Transform, rows: np.nd
 
     It is NaN if the source cannot be put in a state, or has no gap to close.
     """
+    if (set_state := state_setter(source)) is None:
+        return math.nan
     box: Any = source.action_space
     to_box, flatten, distances = UnitBox(box).to_box, flattener(source.observation_space), np.zeros(2)
-    for place in starts(rows):
+    is_known = (np.abs(rows["observation"]) != _VELOCITY_CLIP).all(1)
+    for place in (place for place in starts(rows) if is_known[place]):
         observation, action = rows["observation"][place], rows["action"][place]
         for index, applied in enumerate([transform(observation, action, None)[0], action]):
             source.reset(seed=0)
-            if not set_observed_state(source, observation):
-                return math.nan
+            set_state(observation)
             distances[index] += np.abs(flatten(source.step(to_box(applied))[0]) - rows["observation"][place + 1]).sum()
     return float(distances[0] / distances[1]) if distances[1] else math.nan
 
 
 def paired_frames(env: Any, rows: np.ndarray) -> np.ndarray | None:
     """Return `rows` with the frames that `env` draws of their states, if it can be put in them."""
-    env.reset(seed=0)
+    if env.render_mode != "rgb_array" or (set_state := state_setter(env)) is None:
+        return None
     paired = rows.copy()
     for row in paired:
-        if env.render_mode != "rgb_array" or not set_observed_state(env, row["state"]):
-            return None
+        set_state(row["state"])
         if np.shape(frame := env.render()) != row["observation"].shape:
             return None
         row["observation"] = frame

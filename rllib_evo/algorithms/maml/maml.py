@@ -12,10 +12,10 @@ from rllib_evo.acting.episodes import EpisodeSummary
 from rllib_evo.acting.meta_policy import MetaPolicy
 from rllib_evo.algorithms.maml.config import MAMLConfig
 from rllib_evo.algorithms.maml.learner import MAMLLearner
-from rllib_evo.algorithms.maml.runner import MAMLRunner, start_and_offsets
+from rllib_evo.algorithms.maml.runner import TRAINING_TASKS, MAMLRunner, start_and_offsets
 from rllib_evo.core.algorithm import Algorithm
 from rllib_evo.core.episode_metrics import RETURN, episode_figures
-from rllib_evo.core.seeding import draw_seeds, stream
+from rllib_evo.core.seeding import draw_seeds, go_on_from, stream
 from rllib_evo.envs.meta.tasks import AS_IT_IS
 from rllib_evo.learning.hardware import Weights
 
@@ -93,6 +93,12 @@ class MAML(Algorithm):
     def adopt_weights(self) -> None:
         """The Learner trains the module itself."""
 
+    def scoring_state(self) -> dict[str, Any]:
+        return super().scoring_state() | {TRAINING_TASKS: set(self._fingerprints)}
+
+    def forget_env(self) -> None:
+        self._pool, self._fingerprints = [], []
+
     def figures(self, result: dict[str, Any]) -> dict[str, Any]:
         figures: dict[str, Any] = {}
         for name, tasks in (("training", self._trained_on), ("held_out", self._held_out)):
@@ -110,5 +116,5 @@ class MAML(Algorithm):
         return {"rng": self._rng.bit_generator.state, "pool": pool, "fingerprints": list(self._fingerprints)}
 
     def set_own_state(self, state: dict[str, Any]) -> None:
-        self._rng.bit_generator.state = state["rng"]
+        go_on_from(state["rng"], self._rng)
         self._pool, self._fingerprints = [task.tobytes() for task in state["pool"]], list(state["fingerprints"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from functools import cached_property
+from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -14,6 +15,8 @@ from rllib_evo.envs.meta.copies import TaskCopies, copies_of
 from rllib_evo.envs.meta.tasks import AS_IT_IS, Task, draw_held_out, draw_tasks, fingerprint
 from rllib_evo.learning.hardware import Weights
 
+TRAINING_TASKS = "training_tasks"
+
 
 def start_and_offsets(weights: Weights) -> tuple[np.ndarray, np.ndarray]:
     return weights["network.start"], weights["network.rate_offsets"]
@@ -21,6 +24,7 @@ def start_and_offsets(weights: Weights) -> tuple[np.ndarray, np.ndarray]:
 
 class MAMLRunner(EnvRunner):
     config: MAMLConfig
+    _training_tasks: Collection[str] = ()
 
     def draw(self, count: int, seed: int) -> tuple[list[bytes], list[str]]:
         """Return pickled tasks, and their fingerprints."""
@@ -47,7 +51,11 @@ class MAMLRunner(EnvRunner):
 
     def play_module(self, seeds: list[int]) -> list[EpisodeSummary]:
         """For RLlib's evaluation, an episode is the first after adapting to a new task."""
-        return [task.episodes[-1][0] for task in self.meta_test(self.module.get_state(), seeds)]
+        return [task.episodes[-1][0] for task in self.meta_test(self.module.get_state(), seeds, self._training_tasks)]
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        self._training_tasks = state.get(TRAINING_TASKS, self._training_tasks)
 
     @cached_property
     def _copies(self) -> TaskCopies:

@@ -91,6 +91,7 @@ class MERLConfig(CriticConfig):
         "savetag": "the experiment's name names its folder",
     }
     advice = Config.advice | {"model.custom_model": "Evolution works on MLPs. Set `model_config.fcnet_hiddens`."}
+    gpu_users = ("num_gpus_per_learner",)
     search_space = {
         "lr": {"loguniform": [1e-4, 3e-3]},
         "exploration_noise": {"uniform": [0.1, 0.6]},

@@ -27,7 +27,8 @@ class MERLLearner(Learner):
     def build(self) -> None:
         super().build()
         self.squad: Squad = self.module[DEFAULT_MODULE_ID].squad
-        self.replay = JointReplay(self.config.replay_buffer_config["capacity"], self.squad.frame)
+        self._capacity = self.config.replay_capacity(4 * self.squad.frame.width)
+        self.replay = JointReplay(self._capacity, self.squad.frame)
         self.rule = RULES[self.config.rl_algorithm](self.squad, self.config, self.rng, self.hardware)
         self._owed = np.zeros(len(self.rule.seats))
         self._updates = np.zeros(len(self.rule.seats), int)
@@ -38,7 +39,7 @@ class MERLLearner(Learner):
         config, replay, stored = self.config, self.replay, np.zeros(len(self._owed))
         if config.experience_filter is not None and evolved:
             evolved = [replay.filtered(np.concatenate(evolved), config.experience_filter, self.rng)]
-        tables, capacity = [*evolved, *explored], config.replay_buffer_config["capacity"]
+        tables, capacity = [*evolved, *explored], self._capacity
         total = sum(map(len, tables))
         for rows in tables:
             # Episodes are played side by side, so the latest frames of too large a generation are only their ends.

@@ -18,7 +18,7 @@ from rllib_evo.algorithms.merl.runner import MERLRunner
 from rllib_evo.core.algorithm import Algorithm
 from rllib_evo.core.dispatcher import Job
 from rllib_evo.core.episode_metrics import RETURN
-from rllib_evo.core.seeding import draw_seeds, stream
+from rllib_evo.core.seeding import draw_seeds, go_on_from, stream
 from rllib_evo.envs.agent_spaces import by_agent
 from rllib_evo.learning.hardware import to_numpy
 from rllib_evo.search.coevolution import credit, form_teams
@@ -101,7 +101,8 @@ class MERL(Algorithm):
             else:
                 generation = multipoint_step(old, fitness, behaviours[index], migrant, rule, self._rng)
             self.champions[index], self.populations[index] = old.genomes[generation.champion], generation.population
-            if old.migrant is not None:
+            # When all tie, the slots alone decide. An individual without a valid episode is one step below the rest.
+            if old.migrant is not None and np.nextafter(fitness.min(), np.inf) < fitness.max():
                 self.record(
                     migrant_selection_rate=float(old.migrant in generation.selected),
                     migrant_champion_rate=float(old.migrant == generation.champion),
@@ -169,6 +170,11 @@ class MERL(Algorithm):
         self.populations = [Population(np.tile(each, (size, 1)), [[] for _ in range(size)]) for each in self.champions]
         self.learner.call(MERLLearner.set_team, self.champions)
 
+    def forget_env(self) -> None:
+        """A lineage is the fitness that was earned there."""
+        super().forget_env()
+        self.populations = [Population(each.genomes, [[] for _ in each.genomes]) for each in self.populations]
+
     def figures(self, result: dict[str, Any]) -> dict[str, float]:
         episodes, self._learner_episodes = [each for each in self._learner_episodes if each.is_valid], []
         local_returns = [own for episode in episodes for own in episode.agent_returns.values()]
@@ -190,7 +196,8 @@ class MERL(Algorithm):
         }
 
     def set_own_state(self, state: dict[str, Any]) -> None:
-        self._rng.bit_generator.state, self._generations = state["rng"], state["generations"]
+        go_on_from(state["rng"], self._rng)
+        self._generations = state["generations"]
         self.populations = [Population(**population) for population in state["populations"]]
         self.champions = list(state["champions"])
 

@@ -25,14 +25,25 @@ class ActorCritic(PolicySearch):
 
     config: ActorCriticConfig
     counts: UpdateCounts
+    replay_began = 0
+    """The `individual_steps` at which the replay was last empty. The warm-up counts from there."""
 
     @property
     def is_warm(self) -> bool:
         """Is the warm-up over, so that gradient updates may be made?"""
-        counts = self.counts
-        return (
-            counts.individual_steps >= self.config.num_steps_sampled_before_learning_starts and counts.replay_size > 0
-        )
+        steps = self.counts.individual_steps - self.replay_began
+        return steps >= self.config.num_steps_sampled_before_learning_starts and self.counts.replay_size > 0
+
+    def forget_replay(self) -> None:
+        super().forget_replay()
+        self.counts.replay_size, self.replay_began = 0, self.counts.individual_steps
+
+    def get_own_state(self) -> dict[str, Any]:
+        return super().get_own_state() | {"replay_began": self.replay_began}
+
+    def set_own_state(self, state: dict[str, Any]) -> None:
+        super().set_own_state(state)
+        self.replay_began = state.get("replay_began", 0)
 
     def remember(self, transitions: np.ndarray) -> None:
         self.observe(Moments.of(columns(transitions, self.layout.sizes[0]).observation))

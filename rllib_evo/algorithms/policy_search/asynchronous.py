@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from rllib_evo.acting.episodes import EpisodeSummary, Played, mean_return
+from rllib_evo.acting.episodes import EpisodeSummary, Played, mean_fitness
 from rllib_evo.algorithms.policy_search.config import PopulationConfig
 from rllib_evo.algorithms.policy_search.population import PopulationSearch, State
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner, Rollout
@@ -128,7 +128,7 @@ class AsynchronousSearch(PopulationSearch[State]):
         self.take_in(rollout)
         self.counts.actor_updates += individual.actor_updates
         self._recent_lengths = [*self._recent_lengths, rollout.episode.length][-RECENT_EPISODES:]
-        fitness = rollout.episode.total_reward
+        fitness = rollout.episode.fitness
         individual = replace(individual, genome=rollout.genome, fitness=fitness)
         if rollout.episode.is_valid and self.config.mean_episodes:
             self._send(individual)
@@ -143,8 +143,8 @@ class AsynchronousSearch(PopulationSearch[State]):
         self.counts.mean_steps += steps
         self.count_steps(steps)
         self.count_invalid(episode.is_valid for episode in episodes)
-        mean_fitness = mean_return(episodes)
-        self._conclude(individual, fitness if math.isfinite(mean_fitness) else math.nan, mean_fitness)
+        of_mean = mean_fitness(episodes)
+        self._conclude(individual, fitness if math.isfinite(of_mean) else math.nan, of_mean)
 
     def _conclude(self, individual: Individual, fitness: float, mean_fitness: float) -> None:
         if math.isfinite(fitness):
@@ -173,6 +173,10 @@ class AsynchronousSearch(PopulationSearch[State]):
         self.dispatcher.forget()
         self._resumed = []
         super().adopt_weights()
+
+    def forget_replay(self) -> None:
+        super().forget_replay()
+        self._resumed = []
 
     def get_own_state(self) -> dict[str, Any]:
         in_flight = [tag for tag in self.dispatcher.pending if isinstance(tag, Individual)]

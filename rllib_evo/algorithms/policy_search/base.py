@@ -14,7 +14,7 @@ from rllib_evo.algorithms.policy_search.config import PolicySearchConfig
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner
 from rllib_evo.core.algorithm import Algorithm
 from rllib_evo.core.dispatcher import Job
-from rllib_evo.core.seeding import draw_seeds, stream
+from rllib_evo.core.seeding import draw_seeds, go_on_from, stream
 from rllib_evo.learning.hardware import to_numpy
 from rllib_evo.learning.moments import Moments
 
@@ -111,7 +111,7 @@ class PolicySearch(Algorithm):
 
     def set_own_state(self, state: dict[str, Any]) -> None:
         self.counts = type(self.counts)(**state["counts"])
-        self.rng.bit_generator.state = state["rng"]
+        go_on_from(state["rng"], self.rng)
         self._moments, self._scaling_is_fixed = Moments(**state["moments"]), state["scaling_is_fixed"]
         self.scaling = self._moments.scaling()
 

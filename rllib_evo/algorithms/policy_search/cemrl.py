@@ -121,11 +121,11 @@ class CEMRL(PopulationSearch[CEMState]):
             self._reusable = [rollout for rollout in plain if rollout.episode.is_valid]
         if valid := [rollout for rollout in generation if rollout.episode.is_valid]:
             genomes = np.array([rollout.genome for rollout in valid])
-            fitness = np.array([rollout.episode.total_reward for rollout in valid])
+            fitness = np.array([rollout.episode.fitness for rollout in valid])
             rule = CEM(config.population_size, config.final_extra_variance, config.extra_variance_decay)
             self.search = rule.tell(self.search, genomes, fitness)
         for slot, rollout in enumerate(generation):
-            self.count_individual(rollout.episode.total_reward, is_gradient=slot < num_trained)
+            self.count_individual(rollout.episode.fitness, is_gradient=slot < num_trained)
 
     def initial_search(self, mean: np.ndarray, variance: np.ndarray) -> CEMState:
         return CEMState(mean, variance, self.config.initial_extra_variance)
@@ -135,6 +135,10 @@ class CEMRL(PopulationSearch[CEMState]):
         self._previous = None
         self._reusable = []
         super().start()
+
+    def forget_replay(self) -> None:
+        super().forget_replay()
+        self._previous, self._reusable = None, []
 
     def get_own_state(self) -> dict[str, Any]:
         return super().get_own_state() | {

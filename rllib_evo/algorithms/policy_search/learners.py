@@ -39,7 +39,8 @@ class TwinCriticLearner(Learner):
         super().build()
         self.actor_layout = self.module[DEFAULT_MODULE_ID].actor.layout
         observation_size, *_, action_size = self.actor_layout.sizes
-        self.replay = Replay(self.config.replay_buffer_config["capacity"], observation_size, action_size)
+        capacity = self.config.replay_capacity(4 * (2 * observation_size + action_size + 2))
+        self.replay = Replay(capacity, observation_size, action_size)
         layout = self.config.critic_layout(self.actor_layout)
         self.critics = Critics(layout, np.stack([layout.initial_parameters(self.rng) for _ in range(2)]), self.hardware)
         self.target_genome = self.hardware.tensor(np.zeros(self.actor_layout.num_parameters))

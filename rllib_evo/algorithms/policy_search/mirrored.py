@@ -6,12 +6,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rllib_evo.acting.episodes import mean_return
+from rllib_evo.acting.episodes import mean_fitness
 from rllib_evo.algorithms.policy_search.base import Counts, PolicySearch
 from rllib_evo.algorithms.policy_search.config import PolicySearchConfig
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner
 from rllib_evo.core.seeding import draw_seeds
-from rllib_evo.envs.agent_spaces import check_flat_observations
+from rllib_evo.envs.agent_spaces import check_stochastic_control
 from rllib_evo.envs.spaces import check_continuous_control, check_lone_agent
 from rllib_evo.search.finite_differences import combine
 from rllib_evo.settings import Count, Number, Positive, PositiveCount
@@ -32,6 +32,8 @@ class MirroredConfig(PolicySearchConfig):
     fixed = {**PolicySearchConfig.fixed, "return_proc_mode": ("centered_rank",)}
     search_space = {"lr": {"loguniform": [3e-3, 0.1]}, "weight_noise": {"loguniform": [0.01, 0.2]}}
 
+    gpu_users = ()
+
     population_size: PositiveCount = 16
     """Episodes for each update. They come in pairs, so an odd number is rounded up."""
     train_batch_size: Count = 0
@@ -42,12 +44,15 @@ class MirroredConfig(PolicySearchConfig):
     """Taken off each step's reward in the fitness, so that standing still is no optimum. Try 1 for Hopper."""
     min_sample_timesteps_per_iteration: Count = 50_000
 
+    def bytes_each(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> dict[str, float]:
+        return {"population_size": 500}  # an individual is only a seed and a summary
+
     def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
         check_lone_agent(action_space)
         if isinstance(action_space, gym.spaces.Box):
             check_continuous_control(observation_space, action_space)
         elif isinstance(action_space, gym.spaces.Discrete):
-            check_flat_observations(observation_space)
+            check_stochastic_control(observation_space, action_space)
         else:
             raise ValueError(f"The action space must be Discrete or a Box, but it is {action_space}.")
 
@@ -85,9 +90,9 @@ class MirroredSearch(PolicySearch):
                 self.counts.individual_steps += sum(episode.length for episode in episodes)
                 if all(episode.is_valid for episode in episodes):
                     self.observe(moments)
-                    self.record(plain_fitness=mean_return(episodes))
+                    self.record(plain_fitness=mean_fitness(episodes))
                     seeds.append(seed)
-                    fitness.append([each.total_reward - config.survival_bonus * each.length for each in episodes])
+                    fitness.append([each.fitness - config.survival_bonus * each.length for each in episodes])
             if self.counts.individual_steps - first_step >= config.train_batch_size:
                 return seeds, fitness
 

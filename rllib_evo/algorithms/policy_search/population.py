@@ -69,6 +69,10 @@ class PopulationSearch(ActorCritic, Generic[State]):
     def start_from(self, genome: np.ndarray) -> None:
         self.search = self.initial_search(genome.astype(np.float64), np.full(len(genome), self.config.initial_variance))
 
+    def forget_replay(self) -> None:
+        super().forget_replay()
+        self._critic_backlog, self._left_until_snapshot = 0.0, 0
+
     # Individuals
 
     def make_lesson(self, recent_steps: int) -> Lesson:

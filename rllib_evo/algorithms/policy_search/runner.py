@@ -12,7 +12,7 @@ from rllib_evo.acting.episodes import Episode, EpisodeSummary, Played, play
 from rllib_evo.acting.policy import MLPPolicy
 from rllib_evo.algorithms.policy_search.config import PolicySearchConfig
 from rllib_evo.core.env_runner import EnvRunner
-from rllib_evo.core.seeding import stream
+from rllib_evo.core.seeding import draw_seeds, stream
 from rllib_evo.learning.compiled_mlp import fastest_mlp
 from rllib_evo.learning.hardware import to_numpy
 from rllib_evo.learning.mlp import Layout
@@ -83,7 +83,8 @@ class PolicySearchRunner(EnvRunner):
     def play_pair(self, genome: np.ndarray, scaling: Scaling, seed: int) -> tuple[list[EpisodeSummary], Moments]:
         """Play the two individuals along the seed's direction from the same start, so that their luck cancels."""
         offset = self.config.weight_noise * direction(seed, len(genome))
-        pair = [self.roll_out(individual, scaling, seed) for individual in (genome + offset, genome - offset)]
+        (start,) = draw_seeds(stream(seed, "start"), 1)  # an env would make the direction's generator of `seed`
+        pair = [self.roll_out(individual, scaling, start) for individual in (genome + offset, genome - offset)]
         return [each.episode for each in pair], self._moments([each.transitions for each in pair])
 
     def survey(self, genome: np.ndarray, seeds: list[int]) -> Moments:
@@ -107,6 +108,10 @@ class PolicySearchRunner(EnvRunner):
 
     def play_module(self, seeds: list[int]) -> list[EpisodeSummary]:
         return self.score(to_numpy(self.module.actor.genome), seeds)
+
+    def forget_envs(self) -> None:
+        super().forget_envs()
+        self._open_episode = None
 
     @cached_property
     def _exploration_env(self) -> gym.Env[Any, Any]:

@@ -59,6 +59,7 @@ class TD3Config(ActorCriticConfig):
         "target_network_update_freq": "Slow the targets with `tau` or `policy_delay`.",
         "training_intensity": "Divide it by `train_batch_size`, and give that as `critic_update_ratio`.",
     }
+    gpu_users = ("num_gpus_per_learner",)
     search_space = ActorCriticConfig.search_space | {"exploration_noise": {"uniform": [0.05, 0.4]}}
 
     exploration_noise: NonNegative = 0.2
@@ -115,7 +116,7 @@ class TD3(ActorCritic):
             PolicySearchRunner.explore,
             genome=self.folded_genome,
             steps=config.rollout_fragment_length,
-            at_random=not self.is_warm,
+            at_random=not (self.is_warm or self.replay_began),
         )
         seeds = draw_seeds(self.rng, max(1, self.dispatcher.num_healthy_runners))
         return self.dispatcher.map(partial(explore, seed=seed) for seed in seeds)

@@ -86,6 +86,10 @@ class PolicyGradientRunner(EnvRunner):
         """They are played again at the next job, so that a restore for evaluation builds no env."""
         self._saved_episodes = episodes
 
+    def forget_envs(self) -> None:
+        super().forget_envs()
+        self._sampler = self._saved_episodes = None
+
     @cached_property
     def _networks(self) -> dict[Agent, BaselineNetwork]:
         for module in self.modules.values():

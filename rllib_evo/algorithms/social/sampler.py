@@ -39,7 +39,10 @@ class Sampler:
     ) -> None:
         self._envs, self._agents, self._incentives, self._length = envs, list(networks), incentives, sequence_length
         self._players = [Player(network, envs.size) for network in networks.values()]
-        self._acted = np.zeros_like(envs.present)
+        self._acted, self._has_acted = np.zeros_like(envs.present), np.zeros_like(envs.present)
+        # Once the env has paid an agent that had left, such agents' last sequences wait for their episodes' ends.
+        self._pays_late = False
+        self._held: list[dict[int, np.ndarray]] = [{} for _ in self._players]
         # Envs cannot be saved, but an open episode can be played again from its seed and actions.
         self._seeds, self._ages = np.zeros(envs.size, np.int64), np.zeros(envs.size, np.int64)
         self._history: list[list[np.ndarray]] = []
@@ -48,7 +51,7 @@ class Sampler:
     def sample(self, length: int, steps_so_far: int, rng: np.random.Generator) -> Fragment:
         """Take `length` steps in each env. `steps_so_far` sets the incentives' weights."""
         envs, fragment = self._envs, Fragment()
-        recorders = [Recorder(envs.size, min(self._length, length)) for _ in self._players]
+        recorders = [Recorder(envs.size, min(self._length, length), held) for held in self._held]
         weights = [
             [each.weight(steps_so_far) * each.pays(agent) for each in self._incentives] for agent in self._agents
         ]
@@ -74,10 +77,15 @@ class Sampler:
                     terminated=step.terminated[:, agent],
                     goes_on=envs.present[:, agent],
                 )
+            for env, agent in np.argwhere(self._has_acted & ~step.acted & (step.rewards != 0)).tolist():
+                recorders[agent].credit(env, step.rewards[env, agent])
+                self._pays_late = True
             fragment.env_steps += int(step.acted.any(1).sum())
             is_valid = was_open & np.isfinite(step.raw_rewards).all(1)
             fragment.episodes_were_valid += is_valid[~envs.present.any(1)].tolist()
         del self._history[: len(self._history) - self._ages.max()]
+        may_be_paid = self._pays_late & self._has_acted & ~envs.present & envs.present.any(1, keepdims=True)
+        self._held = [recorder.hold_back(own) for recorder, own in zip(recorders, may_be_paid.T, strict=True)]
         fragment.sequences = [recorders.pop(0).finish() for _ in self._players]
         fragment.figures = self._mean_rewards(fragment.sequences)
         return fragment
@@ -90,13 +98,14 @@ class Sampler:
 
     def _reset(self, env: int, seed: int) -> None:
         self._envs.reset(env, seed)
-        self._seeds[env], self._ages[env], self._acted[env] = seed, 0, False
+        self._seeds[env], self._ages[env], self._acted[env], self._has_acted[env] = seed, 0, False, False
 
     def _step(self, actions: list[np.ndarray]) -> Step:
         step = self._envs.step(actions)
         self._history.append(actions)
         self._ages += 1
         self._acted = step.acted.copy()
+        self._has_acted |= step.acted
         return step
 
     def _intrinsic_rewards(
@@ -127,6 +136,8 @@ class Sampler:
 
     def get_state(self) -> dict[str, Any]:
         return {
+            "pays_late": self._pays_late,
+            "held": self._held,
             "seeds": self._seeds.copy(),
             "ages": self._ages * self._envs.present.any(1),
             "actions": [np.array(of_agent) for of_agent in zip(*self._history, strict=True)],
@@ -136,9 +147,12 @@ class Sampler:
     def set_state(self, state: dict[str, Any] | None) -> None:
         """Play the saved episodes again. Without any, or with another number of envs, new ones begin."""
         self._envs.present[:], self._history = False, []
-        self._ages[:] = 0
+        self._ages[:], self._held = 0, [{} for _ in self._players]
         if state is None or len(state["seeds"]) != self._envs.size:
             return
+        self._pays_late = state.get("pays_late", False)
+        for own, held in zip(self._held, state.get("held", ()), strict=False):
+            own |= held
         history = list(zip(*state["actions"], strict=True))
         for time, actions in enumerate(history):
             for env in np.flatnonzero(state["ages"] == len(history) - time).tolist():

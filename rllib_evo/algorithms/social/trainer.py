@@ -13,7 +13,7 @@ from rllib_evo.algorithms.social.runner import PolicyGradientRunner, WeightsByMo
 from rllib_evo.algorithms.social.sampler import Fragment
 from rllib_evo.core.algorithm import Algorithm
 from rllib_evo.core.dispatcher import Job
-from rllib_evo.core.seeding import draw_seeds, stream
+from rllib_evo.core.seeding import draw_seeds, go_on_from, stream
 
 if TYPE_CHECKING:
     from rllib_evo.algorithms.social.baseline import SocialBaselineConfig
@@ -120,6 +120,9 @@ class PolicyGradient(Algorithm):
         self.dispatcher.forget()
         self._arrived.clear()
 
+    def forget_env(self) -> None:
+        self.env_runner.set_episodes({})
+
     def figures(self, result: dict[str, Any]) -> dict[str, float]:
         weights = {f"{each.name}_reward_weight": each.weight(self._steps) for each in self.config.incentives()}
         return {"lr": self._lr, **weights}
@@ -129,6 +132,7 @@ class PolicyGradient(Algorithm):
         return {"rng": self._rng.bit_generator.state, "steps": self._steps, "episodes": self.env_runner.get_episodes()}
 
     def set_own_state(self, state: dict[str, Any]) -> None:
-        self._rng.bit_generator.state, self._steps = state["rng"], state["steps"]
+        go_on_from(state["rng"], self._rng)
+        self._steps = state["steps"]
         self.env_runner.set_episodes(state["episodes"])
         self._arrived.clear()

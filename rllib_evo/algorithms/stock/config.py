@@ -13,7 +13,7 @@ from ray.rllib.connectors.env_to_module import MeanStdFilter
 from ray.rllib.models.utils import get_activation_fn
 
 from rllib_evo.algorithms.stock import keys
-from rllib_evo.core import gpu_shares, ray_private
+from rllib_evo.core import credentials, gpu_shares, ray_private
 from rllib_evo.core.config import Config
 from rllib_evo.core.translation import Vocabulary, same
 from rllib_evo.settings import (
@@ -48,6 +48,7 @@ _KINDS: dict[str, Any] = {
 _AS_IN_OURS = (
     *("env_config", "evaluation_interval", "log_level", "max_episode_steps", "min_time_s_per_iteration", "seed"),
     *("num_cpus_for_main_process", "num_cpus_per_env_runner", "num_gpus_per_trial", *gpu_shares.SHARES),
+    *("num_env_runners", "evaluation_num_env_runners", "num_ranking_episodes"),
 )
 _SAC_RATES = {"actor_lr", "critic_lr", "alpha_lr"}
 
@@ -61,7 +62,9 @@ class StockConfig:
 
     def __init__(self, given: Mapping[str, Any]) -> None:
         self._given = {name: self._checked(name, value) for name, value in self.translate(given).items()}
+        credentials.refuse_literals(self._given)
         self.max_episode_steps = self._given.get("max_episode_steps")
+        self.num_ranking_episodes = self._given.get("num_ranking_episodes", Config.num_ranking_episodes)
         self.rllib = self._build(dict(self._given))
         self.env, self.evaluation_interval = self.rllib.env, self.rllib.evaluation_interval
         for name, reason in self.settings_unused().items():
@@ -108,6 +111,12 @@ class StockConfig:
         return {name: self._given.get(name) for name in names}
 
     @property
+    def flattens(self) -> bool:
+        """Is it left to us to encode observations? A user's own connector or module takes them as they are."""
+        own = self._given.keys() & {"_env_to_module_connector", "_rl_module_spec", "observation_space"}
+        return not (own or self.rllib.is_offline or self.algorithm_name == "DreamerV3")
+
+    @property
     def has_result_callbacks(self) -> bool:
         return bool(self.rllib.callbacks_on_train_result) or self.rllib.callbacks_class is not RLlibCallback
 
@@ -146,7 +155,8 @@ class StockConfig:
 
     def _build(self, settings: dict[str, Any]) -> AlgorithmConfig:
         config = self._pristine()
-        settings.pop("max_episode_steps", None)
+        for ours in ("max_episode_steps", "num_ranking_episodes"):
+            settings.pop(ours, None)
         gpus = {"num_gpus_per_trial": settings.pop("num_gpus_per_trial", 0)}
         model = settings.pop("model_config", {})
         # Given a dict, RLlib fails at the first update without this one of its defaults.

@@ -9,6 +9,7 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.models import MODEL_DEFAULTS
 
 from rllib_evo.core import rllib_keys
+from rllib_evo.core.config import Config
 from rllib_evo.core.translation import Vocabulary
 
 UNREAD = ("lstm_use_prev_action", "lstm_use_prev_reward")
@@ -140,6 +141,7 @@ def vocabulary(name: str, pristine: AlgorithmConfig) -> Vocabulary:
     dismissed = {*_ALIASES, *_WITHOUT_EFFECT, *_FIXED, *_NOT_SETTINGS, *_MODEL_SECTIONS}
     defaults = {key: value for key, value in attributes.items() if key not in dismissed and not _is_retired(value)}
     defaults |= {"max_episode_steps": None, "num_gpus_per_trial": 0, "train_batch_size_per_learner": None}
+    defaults["num_ranking_episodes"] = Config.num_ranking_episodes
     defaults |= {f"model_config.{key}": value for key, value in _MODEL.items()}
     if isinstance(replay := attributes.get("replay_buffer_config"), Mapping):
         defaults |= {f"replay_buffer_config.{key}": value for key, value in replay.items()}

@@ -13,10 +13,12 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+from ray.rllib.utils.spaces.space_utils import unbatch
 
 from rllib_evo.acting.policy import Policy, draws_from
-from rllib_evo.core import ray_private
-from rllib_evo.envs.agent_spaces import PerAgent, check_observations_by_agent
+from rllib_evo.algorithms.stock.envs import Fit
+from rllib_evo.core import class_paths, ray_private
+from rllib_evo.envs.agent_spaces import LONE_AGENT, PerAgent, by_agent, check_observations_by_agent
 from rllib_evo.learning.hardware import threads_for
 
 _LONGEST, _LOOKBACK = 2000, 100
@@ -35,6 +37,7 @@ class RLlibPolicy(Policy):
         connectors: bytes,
         mapping: Callable[..., str],
         steps: int,
+        flattens: bool = False,
     ) -> None:
         """`connectors` are the two pipelines, pickled. `steps` is how far exploration schedules have come."""
         self._state = {name: value for name, value in locals().items() if name != "self"}
@@ -44,24 +47,26 @@ class RLlibPolicy(Policy):
         modules.set_state(weights)
         self._is_team, self.has_memory = isinstance(action_space, PerAgent), modules.is_stateful()
         self._module = modules if self._is_team else modules[DEFAULT_MODULE_ID]
-        self._to_module, self._to_env = cloudpickle.loads(connectors)
+        seen = by_agent(observation_space)
+        self._fits = {agent: Fit(seen[agent], own, flattens) for agent, own in by_agent(action_space).items()}
+        self._to_module, self._to_env = class_paths.loads(connectors)
         ray_private.fix_for_acting(self._to_module)
         self.reset(seed=0)
 
     def reset(self, seed: int | None = None) -> None:
         if seed is not None:
             self._rng = draws_from(seed)
-        spaces = {"observation_space": self.observation_space, "action_space": self.action_space}
+        names = ("observation_space", "action_space")
+        spaces = {name: {agent: getattr(fit, name) for agent, fit in self._fits.items()} for name in names}
         if self._is_team:
-            by_agent = {name: dict(space.items()) for name, space in spaces.items()}  # type: ignore[attr-defined]
-            self._episode = MultiAgentEpisode(**by_agent, agent_to_module_mapping_fn=self._state["mapping"])
+            self._episode = MultiAgentEpisode(**spaces, agent_to_module_mapping_fn=self._state["mapping"])
         else:
-            self._episode = SingleAgentEpisode(**spaces)
+            self._episode = SingleAgentEpisode(**{name: each[LONE_AGENT] for name, each in spaces.items()})
         self._last: dict[str, Any] | None = None
 
     @threads_for(1)
     @torch.no_grad()
-    def act(self, observation: Any, *, greedy: bool = False) -> Any:
+    def _choose(self, observation: Any, greedy: bool) -> Any:
         self._record(observation)
         shared: dict[str, Any] = {"vector_env_episodes_map": {}}
         details = {"rl_module": self._module, "episodes": [self._episode], "explore": not greedy, "shared_data": shared}
@@ -70,8 +75,11 @@ class RLlibPolicy(Policy):
             batch = self._to_module(batch={}, **details)
             explore = partial(self._module.forward_exploration, t=self._state["steps"])
             outputs = self._to_env(batch=(self._module.forward_inference if greedy else explore)(batch), **details)
-        self._last = {column: values[0] for column, values in outputs.items()}
-        return self._last.pop(Columns.ACTIONS_FOR_ENV, self._last[Columns.ACTIONS])
+        self._last = {name: (each if isinstance(each, list) else unbatch(each))[0] for name, each in outputs.items()}
+        action = self._last.pop(Columns.ACTIONS_FOR_ENV, self._last[Columns.ACTIONS])
+        if self._is_team:
+            return {agent: self._fits[agent].action(own) for agent, own in action.items()}
+        return self._fits[LONE_AGENT].action(action)
 
     def _record(self, observation: Any) -> None:
         """The connectors read the observation and the memory from an episode. They get no rewards."""
@@ -81,6 +89,10 @@ class RLlibPolicy(Policy):
             observation = np.asarray(observation, self.observation_space.dtype)
             if observation.shape != self.observation_space.shape:
                 raise ValueError(f"Expected one observation from {self.observation_space}, got {observation.shape}.")
+        if self._is_team:
+            observation = {agent: self._fits[agent].observation(own) for agent, own in observation.items()}
+        else:
+            observation = self._fits[LONE_AGENT].observation(observation)
         if self._last is None:
             self._episode.add_env_reset(**{"observations" if self._is_team else "observation": observation})
             return
@@ -99,17 +111,9 @@ class RLlibPolicy(Policy):
         return {"kind": "rllib", **self._state}
 
 
-def policy_state(algorithm: Any, spaces: tuple[gym.Space[Any], gym.Space[Any]], steps: int) -> dict[str, Any]:
-    """Return the `get_state` of an algorithm's policy as it stands."""
+def policy_of(algorithm: Any, spaces: tuple[gym.Space[Any], gym.Space[Any]], steps: int, flattens: bool) -> RLlibPolicy:
+    """Return an algorithm's policy as it stands."""
     learners = algorithm.learner_group
     spec = next(iter(learners.foreach_learner(lambda learner: MultiRLModuleSpec.from_module(learner.module)))).get()
-    return {
-        "kind": "rllib",
-        "observation_space": spaces[0],
-        "action_space": spaces[1],
-        "spec": spec,
-        "weights": learners.get_weights(),
-        "connectors": cloudpickle.dumps(ray_private.connectors_of(algorithm)),
-        "mapping": algorithm.config.policy_mapping_fn,
-        "steps": steps,
-    }
+    connectors, mapping = cloudpickle.dumps(ray_private.connectors_of(algorithm)), algorithm.config.policy_mapping_fn
+    return RLlibPolicy(*spaces, spec, learners.get_weights(), connectors, mapping, steps, flattens)

@@ -6,25 +6,31 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-import gymnasium as gym
 from ray import tune
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.registry import ALGORITHMS
-from ray.rllib.env.env_context import EnvContext
 
+from rllib_evo.acting.episodes import EpisodeSummary
+from rllib_evo.acting.scoring import score
 from rllib_evo.algorithms.stock.config import StockConfig
-from rllib_evo.algorithms.stock.policy import policy_state
+from rllib_evo.algorithms.stock.policy import RLlibPolicy, policy_of
+from rllib_evo.algorithms.stock.upkeep import EnvUpkeep, factory_of, with_env
 from rllib_evo.core import checkpoint, cluster, gpu_shares, ray_private, resources
-from rllib_evo.core.checkpoint import Folder
-from rllib_evo.core.environments import shared_source, spaces_of
-from rllib_evo.core.episode_metrics import OLD_RESULT_KEYS, RETURN, STEPS
-from rllib_evo.envs.sources import EnvFactory, EnvSource, GymnasiumEntry
-from rllib_evo.settings import ConfigError
+from rllib_evo.core.checkpoint import STOCK_REPLAY, CheckpointError
+from rllib_evo.core.environments import CheckedEnv, identity, inspect, other_env
+from rllib_evo.core.episode_metrics import ENV_FAILURES, FLAT_RETURN, OLD_RESULT_KEYS, RETURN, STEPS
+from rllib_evo.core.folders import Folder
+from rllib_evo.core.ranking import KeepsBest, numbers_in
+from rllib_evo.core.redaction import redacted
+from rllib_evo.core.seeding import draw_seeds, stream
+from rllib_evo.envs.guard import Care
+from rllib_evo.envs.multi_agent import as_agents
+from rllib_evo.envs.normaliser import Normaliser
+from rllib_evo.envs.sources import EnvFactory
+from rllib_evo.envs.watchdog import Patience
+from rllib_evo.settings import notify
 
-REPLAY = "replay_buffer.pkl"
 
-
-class StockTrainable(tune.Trainable):
+class StockTrainable(KeepsBest, tune.Trainable):
     config_class: ClassVar[type[StockConfig]]
 
     @classmethod
@@ -38,15 +44,17 @@ class StockTrainable(tune.Trainable):
 
     @classmethod
     def unchecked_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
-        resolved = _with_env(cls.config_class(config))
+        resolved = with_env(cls.config_class(config))
         request = resolved.algo_class.default_resource_request(resolved)
         gpu_shares.warn_if_crowded(request.bundles)
         return request
 
     def setup(self, config: dict[str, Any]) -> None:
         cluster.check_own_version()
-        self._stock, self._return, self._steps = self.config_class(config), math.nan, 0
-        self.algorithm = _with_env(self.config_class(config)).build_algo()
+        self._stock, self._steps, self._keeper = self.config_class(config), 0, None
+        self._result: dict[str, float] = {}
+        self.algorithm = with_env(self.config_class(config)).build_algo()
+        self._envs = EnvUpkeep(self.algorithm)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.cleanup()
@@ -54,77 +62,103 @@ class StockTrainable(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
+        self._envs.brief(self.seconds_left())
         result = self.algorithm.step()
         ray_private.set_iteration(self.algorithm, self.iteration + 1)
         runners = result.setdefault("env_runners", {})
+        runners |= self._envs.figures()
         # Every key is there from the first iteration, which fixes the columns of Tune's CSV file.
         result |= {old: runners.setdefault(key, float("nan")) for old, key in OLD_RESULT_KEYS.items()}
         result["timesteps_total"] = result[STEPS] = runners[STEPS] = int(result.get(STEPS) or 0)
         result["episodes_total"] = int(runners.get("num_episodes_lifetime", 0))
-        self._return, self._steps = float(runners[RETURN]), result[STEPS]
+        self._steps = result[STEPS]
         return dict(result)
 
     def log_result(self, result: dict[str, Any]) -> None:
         self.algorithm.log_result(result)
+        self._result = numbers_in(result)
+        if self._has_policy and (keeper := self.keeper()):
+            play = self._play_for_ranking if keeper.goal.key == FLAT_RETURN else None
+            keeper.consider(self._result, identity(self._factory), play, self._stock.num_ranking_episodes)
+
+    def _play_for_ranking(self, count: int, played: int) -> list[EpisodeSummary] | None:
+        """RLlib's return is that of earlier policies, so after a bad update it is still at its best."""
+        config = self.algorithm.config
+        env = CheckedEnv(self._factory, *inspect(self._factory).spaces)
+        care = Care(Patience(config.sample_timeout_s or math.inf, may_exit=ray_private.in_worker()))
+        seeds = draw_seeds(stream(config.seed, f"ranking {self.iteration} {played}"), count)
+        try:
+            last_worker = config.num_env_runners + config.evaluation_num_env_runners + 2
+            with as_agents(env.build(last_worker, config.num_env_runners, 0, care)) as agents:
+                scores = list(map(partial(score, agents, self._policy()), seeds))
+        except ValueError as error:  # such as agents that take turns, which only RLlib's own runner plays
+            notify(f"The best policy is chosen by the returns of training episodes. {error}")
+            self._stock.num_ranking_episodes = 0
+            return None
+        return [EpisodeSummary(each.total_reward, each.length, {}, {}) for each in scores]
+
+    @property
+    def _has_policy(self) -> bool:
+        """DreamerV3 and offline runs lack the usual connectors."""
+        return self.config_class.algorithm_name != "DreamerV3" and not self._stock.rllib.is_offline
+
+    @property
+    def _factory(self) -> EnvFactory:
+        return factory_of(self._stock.rllib, self._stock.max_episode_steps)
+
+    def _policy(self) -> RLlibPolicy:
+        policy = policy_of(self.algorithm, inspect(self._factory).spaces, self._steps, self._stock.flattens)
+        return policy.with_normaliser(self._envs.normaliser)
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
-        self.algorithm.save_checkpoint(checkpoint_dir)
         if (replay := self.algorithm.local_replay_buffer) is not None:
-            with Path(checkpoint_dir, REPLAY).open("wb") as file:
+            with Path(checkpoint_dir, STOCK_REPLAY).open("wb") as file:
                 pickle.dump(replay.get_state(), file)
-        self._save_policy(Folder.at(checkpoint_dir))
+        self.save_without_replay(checkpoint_dir)
 
-    def _save_policy(self, folder: Folder) -> None:
-        """Add the files that `load_policy` reads. DreamerV3 and offline runs lack the usual connectors."""
-        name, config = self.config_class.algorithm_name, self._stock.rllib
-        if name == "DreamerV3" or config.is_offline:
-            return
-        factory = EnvFactory(
-            getattr(config.env, "__name__", str(config.env)),
-            shared_source(config.env),
-            EnvContext(config.env_config, 0),
-            self._stock.max_episode_steps,
-        )
-        spaces = spaces_of(factory)
-        about = {"algorithm": name, RETURN: self._return if math.isfinite(self._return) else None}
-        checkpoint.finish(
-            folder, about, policy=policy_state(self.algorithm, spaces, self._steps), env=factory, replay=[]
-        )
+    def save_without_replay(self, path: str) -> None:
+        self.algorithm.save_checkpoint(path)
+        if self._has_policy:
+            about = {
+                "algorithm": self.config_class.algorithm_name,
+                "envs": [identity(self._factory)],
+                "settings": redacted(self._stock.settings()),
+                RETURN: self._result.get(FLAT_RETURN),
+                "result": self._result,
+                "was_ranked": self.keeper() is not None,
+                "lacks_replay": not Path(path, STOCK_REPLAY).exists(),
+            }
+            pickles = {checkpoint.POLICY: self._policy().stored(), checkpoint.ENV: self._factory}
+            checkpoint.finish(Folder.at(path), about, pickles)
 
     def load_checkpoint(self, checkpoint_dir: str) -> None:
-        learners = self.algorithm.learner_group
+        folder, learners = Folder.at(checkpoint_dir), self.algorithm.learner_group
+        manifest = checkpoint.verify(folder) if folder.has(checkpoint.MANIFEST) else {}
         rates = next(iter(learners.foreach_learner(_learning_rates))).get()
         self.algorithm.load_checkpoint(checkpoint_dir)
         learners.foreach_learner(partial(_set_learning_rates, rates=rates))  # the optimisers' state holds the old ones
         ray_private.set_iteration(self, self.algorithm.iteration)
-        if Path(checkpoint_dir, REPLAY).exists():
-            with Path(checkpoint_dir, REPLAY).open("rb") as file:
+        self._result = manifest.get("result", {})
+        self._steps = int(self._result.get(STEPS, 0))
+        self._envs.num_failures = int(self._result.get(f"env_runners/{ENV_FAILURES}", 0))
+        if manifest and (normaliser := checkpoint.load(folder, checkpoint.POLICY).get("normaliser")):
+            self._envs.normaliser = Normaliser(**normaliser)
+        if self.algorithm.local_replay_buffer is not None:
+            self._load_replay(folder, manifest)
+
+    def _load_replay(self, folder: Folder, manifest: dict[str, Any]) -> None:
+        if other := manifest and other_env(folder, manifest, [identity(self._factory)]):
+            notify(f"The checkpoint is of {other}. The replay of that env is left behind.")
+        elif folder.has(STOCK_REPLAY):
+            with Path(folder.path, STOCK_REPLAY).open("rb") as file:
                 self.algorithm.local_replay_buffer.set_state(pickle.load(file))
+        elif manifest and not manifest.get("lacks_replay"):  # release 0.1.0 did not list the file
+            raise CheckpointError(f"The checkpoint {folder.path} is incomplete: {STOCK_REPLAY} is missing.")
+        else:
+            notify("This checkpoint was kept without the replay. Training fills a new one.")
 
     def cleanup(self) -> None:
         self.algorithm.stop()
-
-
-def _with_env(stock: StockConfig) -> AlgorithmConfig:
-    """Gymnasium's own envs stay plain ids, so that RLlib alone can load the checkpoints."""
-    config, steps = stock.rllib, stock.max_episode_steps
-    if config.env is None and config.is_offline:
-        return config
-    try:
-        source = shared_source(config.env)
-    except ValueError as error:
-        raise ConfigError(str(error)) from error
-    if isinstance(source, GymnasiumEntry) and str(source.spec.entry_point).startswith("gymnasium."):
-        limit = {"max_episode_steps": min(steps, source.spec.max_episode_steps or steps)} if steps else {}
-        return config.environment(source.spec.id, env_config=limit)
-    name = f"rllib_evo/{getattr(config.env, '__name__', config.env)}/{steps}"
-    tune.register_env(name, partial(_build_env, source, steps))
-    return config.environment(name)
-
-
-def _build_env(source: EnvSource, steps: int | None, env_config: EnvContext) -> Any:
-    env = source(env_config)
-    return gym.wrappers.TimeLimit(env, steps) if steps else env
 
 
 def _parameter_groups(learner: Any) -> list[dict[str, Any]]:

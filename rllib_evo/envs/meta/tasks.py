@@ -12,6 +12,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from rllib_evo.envs.guard import GuardedEnv
 from rllib_evo.envs.time_limits import layers
 
 Task = Any
@@ -45,6 +46,7 @@ def check_has_tasks(env: Any) -> None:
 def draw_tasks(env: Any, count: int, seed: int) -> list[Task]:
     """Whichever generator the env draws from, `seed` decides the tasks."""
     check_has_tasks(env)
+    env = env.env if isinstance(env, GuardedEnv) else env  # a reset that fails here is no lost episode
     with _global_generators_seeded(seed):
         try:
             env.reset(seed=seed)

@@ -4,7 +4,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from rllib_evo.compiling import kernel
 
 SECTORS = 36
 OBSERVATION_SIZE = 2 * SECTORS + 3
@@ -33,7 +34,7 @@ class State(NamedTuple):
     observations: np.ndarray  # [E, N, OBSERVATION_SIZE]
 
 
-@njit(cache=True)
+@kernel()
 def step(state: State, rules: Rules, fields: np.ndarray, actions: np.ndarray, rewards: np.ndarray) -> None:
     """Move the rovers of `fields` by `actions` [E, N, 2], and fill in their `rewards` [E, N]."""
     for field in fields:
@@ -59,7 +60,7 @@ def step(state: State, rules: Rules, fields: np.ndarray, actions: np.ndarray, re
         sense(state, rules, field)
 
 
-@njit(cache=True)
+@kernel()
 def sense(state: State, rules: Rules, field: int) -> None:
     """An observation is the rover's index, the sectors for rovers, those for points, its speed and its heading."""
     rovers, counts = state.rovers[field], np.empty(OBSERVATION_SIZE, np.int64)

@@ -6,8 +6,8 @@ numba renews its cache of a function only when that function's own file changes,
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from rllib_evo.compiling import kernel
 from rllib_evo.envs.social.maps import (
     APPLE,
     CLEAN_BEAM,
@@ -71,7 +71,7 @@ class State(NamedTuple):
     generators: np.ndarray  # [E] uint64
 
 
-@njit(cache=True)
+@kernel()
 def _uniform(generator: np.ndarray) -> float:
     """SplitMix64 (Steele, Lea & Flood 2014). Its state is one number, so each world can have its own."""
     generator[0] += np.uint64(0x9E3779B97F4A7C15)
@@ -81,7 +81,7 @@ def _uniform(generator: np.ndarray) -> float:
     return ((z ^ (z >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
 
 
-@njit(cache=True)
+@kernel()
 def _permutation(count: int, generator: np.ndarray) -> np.ndarray:
     order = np.empty(count, np.int64)
     for i in range(count):
@@ -91,13 +91,13 @@ def _permutation(count: int, generator: np.ndarray) -> np.ndarray:
     return order
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def _cell(terrain: np.ndarray, row: int, column: int) -> np.uint8:
     """Beyond the map's edge, all is wall."""
     return terrain[row, column] if 0 <= row < terrain.shape[0] and 0 <= column < terrain.shape[1] else np.uint8(WALL)
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def _agent_at(positions: np.ndarray, row: int, column: int) -> int:
     found = -1
     for agent in range(len(positions)):
@@ -106,7 +106,7 @@ def _agent_at(positions: np.ndarray, row: int, column: int) -> int:
     return found
 
 
-@njit(cache=True)
+@kernel()
 def _move(
     terrain: np.ndarray, positions: np.ndarray, facings: np.ndarray, actions: np.ndarray, generator: np.ndarray
 ) -> None:
@@ -148,7 +148,7 @@ def _move(
         positions[i, 0], positions[i, 1] = divmod(target[i], width)
 
 
-@njit(cache=True)
+@kernel()
 def _shoot(state: State, world: int, shooter: int, beam: int, rewards: np.ndarray) -> None:
     terrain, positions, tallies = state.terrain[world], state.positions[world], state.tallies[world]
     down, right = AHEAD[state.facings[world, shooter]]
@@ -174,7 +174,7 @@ def _shoot(state: State, world: int, shooter: int, beam: int, rewards: np.ndarra
                 break
 
 
-@njit(cache=True)
+@kernel()
 def _toggle(state: State, world: int, agent: int) -> None:
     terrain, tally = state.terrain[world], state.tallies[world, agent]
     down, right = AHEAD[state.facings[world, agent]]
@@ -191,7 +191,7 @@ def _toggle(state: State, world: int, agent: int) -> None:
             tally["first_pull"] = state.times[world]
 
 
-@njit(cache=True)
+@kernel()
 def waste_cells(rules: Rules, terrain: np.ndarray) -> int:
     count = 0
     for k in range(len(rules.river)):
@@ -199,7 +199,7 @@ def waste_cells(rules: Rules, terrain: np.ndarray) -> int:
     return count
 
 
-@njit(cache=True)
+@kernel()
 def growth_chances(rules: Rules, terrain: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """Return the probability of a new apple on each orchard cell."""
     orchard, neighbours = rules.orchard, rules.neighbours
@@ -221,7 +221,7 @@ def growth_chances(rules: Rules, terrain: np.ndarray, positions: np.ndarray) -> 
     return chances
 
 
-@njit(cache=True)
+@kernel()
 def waste_chance(rules: Rules, terrain: np.ndarray) -> float:
     """Return the probability that one river cell turns to waste."""
     waste = waste_cells(rules, terrain)
@@ -230,7 +230,7 @@ def waste_chance(rules: Rules, terrain: np.ndarray) -> float:
     return rules.waste_probability if rules.waste_probability >= 0 else 1 - 0.5 ** (len(rules.river) - waste)
 
 
-@njit(cache=True)
+@kernel()
 def _spawn(rules: Rules, terrain: np.ndarray, positions: np.ndarray, generator: np.ndarray) -> None:
     if rules.world == SWITCH:
         cells, door = terrain.reshape(terrain.size), OPEN_DOOR
@@ -252,7 +252,7 @@ def _spawn(rules: Rules, terrain: np.ndarray, positions: np.ndarray, generator: 
                 terrain[rules.river[k, 0], rules.river[k, 1]], is_due = WASTE, False
 
 
-@njit(cache=True)
+@kernel()
 def populate(rules: Rules, state: State, world: int) -> None:
     """Place the agents on a world whose terrain is new."""
     positions, generator = state.positions[world], state.generators[world : world + 1]
@@ -264,7 +264,7 @@ def populate(rules: Rules, state: State, world: int) -> None:
     _spawn(rules, state.terrain[world], positions, generator)
 
 
-@njit(cache=True)
+@kernel()
 def _step_world(rules: Rules, state: State, world: int, actions: np.ndarray, rewards: np.ndarray) -> None:
     terrain, positions, tallies = state.terrain[world], state.positions[world], state.tallies[world]
     generator = state.generators[world : world + 1]
@@ -293,14 +293,14 @@ def _step_world(rules: Rules, state: State, world: int, actions: np.ndarray, rew
     _spawn(rules, terrain, positions, generator)
 
 
-@njit(cache=True)
+@kernel()
 def step(rules: Rules, state: State, worlds: np.ndarray, actions: np.ndarray, rewards: np.ndarray) -> None:
     """Step the listed worlds. `actions` and `rewards`, which must be zero, are [E, N]."""
     for world in worlds:
         _step_world(rules, state, world, actions[world], rewards[world])
 
 
-@njit(cache=True)
+@kernel()
 def paint(rules: Rules, state: State, world: int, canvas: np.ndarray) -> None:
     """Write colour numbers into the middle of `canvas`: terrain, then agents, then beams."""
     terrain, beams, positions = state.terrain[world], state.beams[world], state.positions[world]
@@ -315,7 +315,7 @@ def paint(rules: Rules, state: State, world: int, canvas: np.ndarray) -> None:
             canvas[margin + row, margin + column] = FIRST_AGENT_COLOUR + agent
 
 
-@njit(cache=True)
+@kernel()
 def observe(rules: Rules, state: State, worlds: np.ndarray, images: np.ndarray, visible: np.ndarray) -> None:
     """Write the listed worlds' views, facing up, into `images` [N, E, V, V, 3], and `visible` [E, N, N]."""
     size, palette = images.shape[2], rules.palette

@@ -1,11 +1,15 @@
 """What stands between a pair's envs and the learner."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from rllib_evo.envs.time_limits import longest_episode
+from rllib_evo.envs.guard import ENV_FAILED
+from rllib_evo.envs.spaces import layout_of
+from rllib_evo.envs.time_limits import layers, longest_episode
 
 STATE = "state"
 """The key in `info` under which a source with pixels gives its true state."""
@@ -26,8 +30,8 @@ class Blindfolded(gym.Env[Any, Any]):
         return self._reset(seed=seed)[0], {}
 
     def step(self, action: Any) -> Step:
-        observation, _, terminated, truncated, _ = self._step(action)
-        return observation, 0.0, terminated, truncated, {}
+        observation, _, terminated, truncated, info = self._step(action)
+        return observation, math.nan if ENV_FAILED in info else 0.0, terminated, truncated, {}
 
 
 class Disturbed(gym.Wrapper[Any, Any, Any, Any]):
@@ -47,7 +51,7 @@ class Disturbed(gym.Wrapper[Any, Any, Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
-            self._rng = np.random.default_rng([seed, 1])  # apart from the env's own stream
+            self._rng = np.random.default_rng([seed, 4])  # apart from the streams of the env and the policy
         observation, info = self.env.reset(seed=seed, options=options)
         return self._noisy(observation), info
 
@@ -85,10 +89,9 @@ def is_pixels(space: gym.Space[Any]) -> bool:
 
 
 def spaces_match(source: Any, target: Any) -> bool:
-    """Observations may differ in their bounds. Both have the two spaces."""
+    """Observations may differ in their bounds, and in the order of their keys. Both have the two spaces."""
     kinds = [
-        (is_pixels(each), each.shape, gym.spaces.flatdim(each))
-        for each in (source.observation_space, target.observation_space)
+        (is_pixels(each), each.shape, layout_of(each)) for each in (source.observation_space, target.observation_space)
     ]
     return kinds[0] == kinds[1] and source.action_space == target.action_space
 
@@ -104,17 +107,24 @@ def check_gives_state(env: gym.Env[Any, Any]) -> None:
         state_in(env.reset(seed=0)[1])
 
 
-def set_observed_state(env: gym.Env[Any, Any], state: np.ndarray) -> bool:
-    """Put the env in the state that it would observe as `state`. Return whether that is possible."""
-    if env.has_wrapper_attr("set_observation"):
-        env.get_wrapper_attr("set_observation")(state)
-        return True
+def state_setter(env: gym.Env[Any, Any]) -> Callable[[np.ndarray], None] | None:
+    """Reset the env, and return a function that puts it in the state that it would observe so, if there is one."""
+    observation, info = env.reset(seed=0)
+    for layer in layers(env):
+        if hasattr(layer, "set_observation"):
+            return layer.set_observation
+        if isinstance(layer, gym.ObservationWrapper) and not is_pixels(layer.observation_space):
+            return None
     inner: Any = env.unwrapped
     parts = {name: size for name, size in getattr(inner, "observation_structure", {}).items() if size}
     if parts.keys() - {"skipped_qpos"} != {"qpos", "qvel"}:  # Gymnasium's MuJoCo envs say what they observe
-        return False
-    if np.shape(state) != (parts["qpos"] + parts["qvel"],):  # a wrapper has changed it
-        return False
-    positions = np.concatenate([np.zeros(parts.get("skipped_qpos", 0)), state[: parts["qpos"]]])
-    inner.set_state(positions, np.asarray(state[parts["qpos"] :], float))
-    return True
+        return None
+    seen, true = info.get(STATE, ()) if is_pixels(env.observation_space) else observation, inner._get_obs()
+    if np.shape(seen) != true.shape or not np.allclose(seen, true):  # a wrapper has changed it
+        return None
+
+    def set_state(state: np.ndarray) -> None:
+        positions = np.concatenate([np.zeros(parts.get("skipped_qpos", 0)), state[: parts["qpos"]]])
+        inner.set_state(positions, np.asarray(state[parts["qpos"] :], float))
+
+    return set_state

@@ -35,6 +35,8 @@ class Line:
     y: Estimate
     colour: int | None
     """A place in the palette, or None for grey."""
+    trials: np.ndarray
+    """How many there are at each x."""
     seeds: np.ndarray | None = None
     """Each trial's values, where there is no interval."""
 
@@ -96,7 +98,9 @@ def _curve(group: Group, label: str, x: str, y: str, colour: int | None, unit: f
 
 def _line(group: Group, label: str, x: np.ndarray, values: np.ndarray, colour: int | None) -> Line:
     y = group.estimate(values)
-    return Line(label, x, y, colour, values if y.interval is None and len(values) > 1 else None)
+    return Line(
+        label, x, y, colour, np.isfinite(values).sum(0), values if y.interval is None and len(values) > 1 else None
+    )
 
 
 def _adaptation(group: Group) -> Chart:
@@ -140,6 +144,5 @@ def _schedule(group: Group) -> Iterator[Chart]:
         if all(isinstance(step.get(path), (int, float)) for step in steps):
             y = Estimate(np.array([step[path] for step in (*steps, steps[-1])], float), None)
             name = nested.dotted(path)
-            yield Chart(
-                f"PBT's schedule of {name}", group.label, _STEPS_LABEL, name, [Line("winner", x, y, 0)], "stairs"
-            )
+            line = Line("winner", x, y, 0, np.ones(len(x), int))
+            yield Chart(f"PBT's schedule of {name}", group.label, _STEPS_LABEL, name, [line], "stairs")

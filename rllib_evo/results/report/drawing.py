@@ -5,6 +5,7 @@ import warnings
 from typing import Any, Literal
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
@@ -28,6 +29,7 @@ _STYLE: Any = {
     "legend.fontsize": 8,
 }
 _MOST_LEVEL_TICKS = 6
+_TICK = {"arrowstyle": "-", "color": "#6b7280", "linewidth": 0.6}
 
 
 def colour_of(place: int | None) -> str:
@@ -61,6 +63,9 @@ def _draw(axes: Axes, line: Line, style: str) -> Any:
         axes.fill_between(line.x, *line.y.interval, color=colour, alpha=0.16, linewidth=0)
     if line.seeds is not None and not is_grey:
         axes.plot(line.x, line.seeds.T, color=colour, alpha=0.3, linewidth=0.6)
+    for place in () if is_grey else np.flatnonzero(np.diff(line.trials) < 0) + 1:
+        point, text = (line.x[place], line.y.centre[place]), f"{line.trials[place]} left"
+        axes.annotate(text, point, (0, 12), textcoords="offset points", color=colour, fontsize=7, arrowprops=_TICK)
     (handle,) = axes.plot(
         line.x,
         line.y.centre,

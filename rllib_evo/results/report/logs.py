@@ -16,14 +16,16 @@ import pyarrow.csv
 from ray.tune.utils import flatten_dict
 
 from rllib_evo.core import nested
-from rllib_evo.core.checkpoint import CheckpointError, Folder, checkpoint_number
+from rllib_evo.core.checkpoint import CheckpointError, checkpoint_number
 from rllib_evo.core.episode_metrics import FLAT_RETURN, STEPS
+from rllib_evo.core.folders import Folder
 from rllib_evo.core.redaction import redacted
 from rllib_evo.envs.social.outcomes import OUTCOMES
 from rllib_evo.results.runs import reading
 
 SECONDS = "time_total_s"
 STAGE = "transfer/stage"
+_TARGET_RETURN = "transfer/target_return"
 _OTHER_NAMES = {"timesteps_total": STEPS, "episode_reward_mean": FLAT_RETURN}
 _OTHER_NAMES |= {f"a3c/{name}": f"social/{name}" for name in OUTCOMES}
 _WANTED = re.compile(
@@ -92,7 +94,12 @@ def _trial(folder: Folder, columns: dict[str, np.ndarray]) -> Trial:
     algorithm = about.get("run") or name.partition("_")[0]  # Tune's own folder names begin with it
     population = _json(parent, "pbt_schedule.json") if is_population else None
     start = {"restore": about["restore"]} if about.get("restore") else {}
-    return Trial(parent.path, name, algorithm, shared | _dotted(own) | start, columns, population)
+    settings = shared | _dotted(own) | start
+    if np.isfinite(columns.get(_TARGET_RETURN, [])).any():  # a transfer is judged where its policy is to work
+        columns = columns | {FLAT_RETURN: columns[_TARGET_RETURN]}
+    elif _TARGET_RETURN in columns:  # never scored there, so it stands with the runs on its source
+        settings.pop("target_env", None)
+    return Trial(parent.path, name, algorithm, settings, columns, population)
 
 
 def _dotted(config: dict[str, Any]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from rllib_evo.results.report.charts import MOST_COLOURED, Chart, family_charts,
 from rllib_evo.results.report.drawing import colour_of, picture
 from rllib_evo.results.report.groups import Group, differing, grouped, text_of
 from rllib_evo.results.report.logs import SECONDS, read_trials
-from rllib_evo.results.report.statistics import FEWEST_SEEDS, RESAMPLES
+from rllib_evo.results.report.statistics import AS_GOOD_AS_ALL, FEWEST_SEEDS, RESAMPLES
 from rllib_evo.version import VERSION
 
 _LONGEST_NAME = 200
@@ -81,7 +81,7 @@ def summary(group: Group) -> dict[str, Any]:
 def steps_text(group: Group) -> str:
     """A range, if some trials have come much further than others: their final returns are then not alike."""
     steps = [np.nanmax(each) for each in group.column(STEPS)]
-    shown = [min(steps), max(steps)] if min(steps) < 0.9 * max(steps) else [np.median(steps)]
+    shown = [min(steps), max(steps)] if min(steps) < AS_GOOD_AS_ALL * max(steps) else [np.median(steps)]
     return " to ".join(map(figure_text, shown))
 
 
@@ -103,13 +103,14 @@ def figure_files(sections: Sequence[Section]) -> Iterator[tuple[str, bytes]]:
                 name += "_"
             used.add(name)
             yield from ((f"{name}.svg", picture(chart, "svg")), (f"{name}.png", picture(chart, "png")))
-            yield f"{name}.csv", _csv(["line", chart.x_label, "iqm", "low", "high"], _points(chart))
+            yield f"{name}.csv", _csv(["line", chart.x_label, "iqm", "low", "high", "trials"], _points(chart))
 
 
 def _points(chart: Chart) -> Iterator[list[Any]]:
     for line in chart.lines:
-        ends = [[None] * len(line.x)] * 2 if line.y.interval is None else line.y.interval.tolist()
-        for point in zip(chart.ticks or line.x.tolist(), line.y.centre.tolist(), *ends, strict=True):
+        ends = np.full((2, len(line.x)), np.nan) if line.y.interval is None else line.y.interval
+        columns = line.y.centre.tolist(), *np.where(np.isnan(ends), np.array(None), ends).tolist(), line.trials.tolist()
+        for point in zip(chart.ticks or line.x.tolist(), *columns, strict=True):
             yield [line.label, *point]
 
 

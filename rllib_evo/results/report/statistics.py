@@ -6,6 +6,8 @@ import numpy as np
 
 FEWEST_SEEDS = 3
 RESAMPLES = 2000
+AS_GOOD_AS_ALL = 0.9
+"""Trials with the same stop rule end a little apart. One that has this share of the longest has not ended early."""
 
 
 class Estimate(NamedTuple):
@@ -20,7 +22,15 @@ def interquartile_mean(values: np.ndarray) -> np.ndarray:
 
 
 def estimate(values: np.ndarray, *, are_independent: bool = True) -> Estimate:
-    """`values` is [seeds, points]. The same values always give the same interval."""
+    """`values` is [seeds, points], with NaN where a seed has ended. The same values always give the same interval."""
+    counts = np.isfinite(values).sum(0)
+    if counts.any() and (counts < len(values)).any():
+        centre, interval = np.full(len(counts), np.nan), np.full((2, len(counts)), np.nan)
+        for left in set(counts.tolist()) - {0}:  # sorting puts NaN last
+            part = estimate(np.sort(values[:, counts == left], axis=0)[:left], are_independent=are_independent)
+            centre[counts == left] = part.centre
+            interval[:, counts == left] = np.nan if part.interval is None else part.interval
+        return Estimate(centre, interval if np.isfinite(interval).any() else None)
     count, ordered = len(values), np.sort(values, axis=0)
     if count < FEWEST_SEEDS or not are_independent:
         return Estimate(interquartile_mean(values), None)
@@ -36,7 +46,7 @@ def _weights(counts: np.ndarray) -> np.ndarray:
 
 
 def on_one_grid(xs: list[np.ndarray], ys: list[np.ndarray], points: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return a grid over the range that all the series cover, and their values on it, [series, points].
+    """Return a grid as far as the longest series go, and the values on it, [series, points]: NaN after a series' end.
 
     Where a series is denser than the grid, its values are averaged. Those that are not finite are left out.
     """
@@ -44,10 +54,12 @@ def on_one_grid(xs: list[np.ndarray], ys: list[np.ndarray], points: int) -> tupl
     series = [(x[keep], y[keep]) for x, y, keep in zip(xs, ys, kept, strict=True) if keep.any()]
     if not series:
         return np.empty(0), np.empty((0, 0))
-    end = min(x.max() for x, _ in series)
-    start = min(end, max(x.min() for x, _ in series))
+    ends = np.array([x.max() for x, _ in series])
+    end = ends[ends >= AS_GOOD_AS_ALL * ends.max()].min()
+    start = min(ends.min(), max(x.min() for x, _ in series))
     grid = np.linspace(start, end, points if end > start else 1)
-    return grid, np.array([np.interp(grid, *_binned(x, y, grid)) for x, y in series])
+    values = np.array([np.interp(grid, *_binned(x, y, grid)) for x, y in series])
+    return grid, np.where(grid <= ends[:, None], values, np.nan)
 
 
 def _binned(x: np.ndarray, y: np.ndarray, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,74 @@
+"""Running one trial in this process, without Tune, where a debugger can reach it."""
+
+import json
+import tempfile
+import time
+from typing import Any
+
+from ray import tune
+from ray.tune.utils import flatten_dict
+from ray.tune.utils.util import SafeFallbackEncoder
+
+from rllib_evo.core import checkpoint
+from rllib_evo.core.folders import Folder
+from rllib_evo.core.redaction import redacted
+from rllib_evo.experiment import checks, trials
+from rllib_evo.experiment.resuming import Standing, meets
+from rllib_evo.experiment.running import Outcome
+from rllib_evo.experiment.saving import SaveTimer
+from rllib_evo.experiment.signals import Interruption
+from rllib_evo.experiment.spec import Experiment
+from rllib_evo.experiment.storage import Location
+from rllib_evo.experiment.supervisor import OnResult
+from rllib_evo.results.runs import find_checkpoint
+
+
+def without_workers(experiment: Experiment) -> Experiment:
+    """Move runners and Learner into the trial's own process, where a breakpoint can reach them."""
+    workers = dict.fromkeys(("num_env_runners", "num_learners", "evaluation_num_env_runners"), 0)
+    return experiment.with_config(workers | {"evaluation_parallel_to_training": False})
+
+
+def run_in_process(
+    experiment: Experiment, standing: Standing, location: Location, interruption: Interruption, on_result: OnResult
+) -> list[Outcome]:
+    """Exceptions pass through, for a debugger to catch."""
+    config, trial = trials.config_of(experiment, standing.planned.own), location / "debug"
+    folder, lines, saved, is_finished = trial.folder, list[str](), None, False
+    folder.filesystem.create_dir(folder.path)
+    folder.write("params.json", json.dumps(redacted(config), indent=1).encode())
+    algorithm, timer = experiment.algorithm(config=dict(config)), SaveTimer(experiment.saving)
+    algorithm.keep_best_in(folder)
+    try:
+        if experiment.restore is not None:
+            start = find_checkpoint(experiment.restore, latest=True).folder
+            algorithm.restore(tune.Checkpoint(start.path, start.filesystem))
+        is_last = False
+        while not is_last:
+            result = algorithm.train()
+            lines.append(json.dumps(result, cls=SafeFallbackEncoder) + "\n")
+            flat, is_finished = flatten_dict(result), result["done"] or meets(experiment.stop, result)
+            on_result("debug", flat)
+            if len(lines) == 1:
+                checks.check_first_result(experiment, flat)
+            is_interrupted, since = interruption.number is not None, time.monotonic()
+            is_last = is_finished or is_interrupted
+            if is_interrupted or timer.is_due(result | {"done": is_finished}):
+                saved = trial / _save(algorithm, folder, experiment.saving["num_to_keep"])
+                folder.write("result.json", "".join(lines).encode())
+                timer.note_save(time.monotonic() - since)
+    finally:
+        folder.write("result.json", "".join(lines).encode())
+        algorithm.stop()
+    return [Outcome("debug", str(trial), config, flat, str(saved) if saved else None, is_finished)]
+
+
+def _save(algorithm: Any, trial: Folder, num_to_keep: int | None) -> str:
+    """Return the new checkpoint's name."""
+    name = f"{checkpoint.PREFIX}{max(trial.numbered(checkpoint.PREFIX), default=-1) + 1:06d}"
+    with tempfile.TemporaryDirectory() as scratch:
+        algorithm.save(scratch)
+        checkpoint.copy(Folder.at(scratch), trial / name)
+    for old in list(trial.numbered(checkpoint.PREFIX).values())[: -num_to_keep if num_to_keep else 0]:
+        trial.filesystem.delete_dir(old.path)
+    return name
