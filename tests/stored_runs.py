@@ -16,6 +16,7 @@ from toy_pairs import PIXELS
 
 import rllib_evo
 from rllib_evo.core import checkpoint
+from rllib_evo.core.folders import Folder
 from rllib_evo.envs.agent_spaces import LONE_AGENT
 from rllib_evo.envs.multi_agent import as_agents
 from rllib_evo.experiment import journal
@@ -52,6 +53,8 @@ EXPERIMENTS = {
     },
 }
 RUNS = [*(f"checkpoints/{name}" for name in CHECKPOINTS), *(f"experiments/{name}" for name in EXPERIMENTS)]
+PLAIN_TUNE = {"tune/TD3": "TD3_0/checkpoint_000000", "tune/MOA": "MOA_0/checkpoint_000000"}
+"""In format 1 alone, as is `experiments/credential`: `tune.run` made them, so they hold the actor's class by value."""
 _NEVER_READ = ("cmd.sh", "git.txt", "packages.txt", "events.out", "experiment_state", "basic-variant", "params.pkl")
 """They describe the machine."""
 
@@ -73,7 +76,7 @@ def missing_runs():
 def play(run):
     """Return some steps' observations and the policy's likeliest actions."""
     policy, steps = rllib_evo.load_policy(run), []
-    with as_agents(checkpoint.load(find_checkpoint(run), checkpoint.ENV)()) as env:
+    with as_agents(checkpoint.load(find_checkpoint(run, latest=True).folder, checkpoint.ENV)()) as env:
         observations = env.reset(0)
         while env.agents and len(steps) < STEPS_RECORDED:
             seen = observations.get(LONE_AGENT, observations)
@@ -95,7 +98,7 @@ def write_checkpoint(folder, case, settings):
 
 def write_experiment(name, experiment):
     rllib_evo.run({name: experiment}, stop={"training_iteration": 2}, storage_path="experiments")
-    folder = checkpoint.Folder.at(f"experiments/{name}")
+    folder = Folder.at(f"experiments/{name}")
     stored, trials = journal.read_experiment(folder)
     journal.write_experiment(folder, replace(stored, module_folders=()), trials)
     return {"trials": len(trials), "steps": play(folder.path)}

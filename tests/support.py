@@ -1,5 +1,6 @@
 """Helpers that several test files share."""
 
+import csv
 import json
 import os
 import subprocess
@@ -8,14 +9,19 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+import pytest
+import torch
 from ray import tune
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
+import rllib_evo
 from rllib_evo.experiment import files
 from rllib_evo.learning.adam import Adam
 from rllib_evo.registry import ALGORITHMS
 
 _ADAM_STEP = Adam.step
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no CUDA device.")
 
 TINY = {
     "env": "Pendulum-v1",
@@ -86,6 +92,8 @@ TINY_IDAPT = {
     "train_batch_size": 16,
     "lr": 0.01,
 }
+QUICK = {"env": "toy_envs.Toy", "seed": 0, "min_sample_timesteps_per_iteration": 80, "normalize_observations": False}
+PPO = {"num_env_runners": 0, "seed": 0, "train_batch_size": 64, "minibatch_size": 32, "num_epochs": 1}
 TINY_BY_FAMILY = {
     **{"search": TINY, "social": TINY_SOCIAL, "a3c": TINY_SOCIAL},
     **{"maml": TINY_MAML, "merl": TINY_MERL, "transfer": TINY_IDAPT},
@@ -117,6 +125,15 @@ def tiny_config(case, **settings):
 def shipped(name):
     (experiment,) = files.from_file(Path(__file__).parents[1] / "experiments" / f"{name}.yaml")
     return experiment.config
+
+
+def turning(tmp_path):
+    env = {"env": "toy_faults.Turning", "env_config": {"turned": str(tmp_path / "turned")}}
+    return QUICK | env | {"callbacks": "toy_faults.Turn", "lr": 0.3, "weight_noise": 2, "population_size": 16}
+
+
+def action_of(run, **options):
+    return rllib_evo.load_policy(run, **options).act([0.5, -0.5]).item()
 
 
 def weights(algorithm):
@@ -170,6 +187,20 @@ class Witness(RLlibCallback):
 
 def results_in(trial_folder):
     return [json.loads(line) for line in Path(trial_folder, "result.json").read_text().splitlines()]
+
+
+def iterations_in(trial_folder):
+    """In each of the two logs."""
+    with Path(trial_folder, "progress.csv").open() as file:
+        logs = results_in(trial_folder), list(csv.DictReader(file))
+    return [[int(row["training_iteration"]) for row in log] for log in logs]
+
+
+def files_holding(text, folder):
+    files = [path for path in Path(folder).rglob("*") if path.is_file()]
+    assert files
+    forms = text.encode(), text.encode().hex().encode()  # Tune's state holds pickles in hexadecimal
+    return [path for path in files if any(form in path.read_bytes() for form in forms)]
 
 
 class ReplaySize(RLlibCallback):

@@ -11,6 +11,7 @@ from ray.tune.registry import get_trainable_cls
 from ray.tune.utils import flatten_dict
 from support import (
     CASES,
+    MIRRORED,
     POLICY_SEARCH,
     SOCIAL_PAIRS,
     algorithm_of,
@@ -219,6 +220,6 @@ def test_a_seed_repeats_exactly_and_another_differs(name, build, tmp_path):
 @pytest.mark.parametrize("as_dict", [lambda config: config.to_dict(), lambda config: dict(config.items())])
 @pytest.mark.filterwarnings("error::rllib_evo.settings.ConfigNotice")
 def test_its_config_survives_a_trip_through_a_dict(name, as_dict):
-    config = tiny_config(name, num_gpus=0.5)
+    config = tiny_config(name, num_gpus=0 if name in MIRRORED else 0.5)
     config.validate()
     assert type(config)().update_from_dict(as_dict(config)).settings() == config.settings()

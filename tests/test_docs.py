@@ -9,7 +9,7 @@ import pytest
 import rllib_evo
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 FILES = [
     pytest.param(kind, text, id=f"{page.stem}-{index}")
     for page in PAGES

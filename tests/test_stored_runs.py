@@ -1,14 +1,18 @@
 """The second promise: what a release stored opens, whole, in every later one."""
 
+import os
+import re
+import shutil
 import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 import stored_runs
 import tree
 from ray.rllib.algorithms.algorithm import Algorithm
-from stored_runs import CHECKPOINTS, EXPERIMENTS, RUNS, archives, facts_in, missing_runs
-from support import results_in, weights
+from stored_runs import CHECKPOINTS, EXPERIMENTS, PLAIN_TUNE, RUNS, archives, facts_in, missing_runs
+from support import files_holding, results_in, run_python, weights
 
 import rllib_evo
 from rllib_evo.core import checkpoint
@@ -54,7 +58,7 @@ def test_a_later_algorithm_gets_an_archive_of_its_own(monkeypatch, tmp_path, ray
     assert {name: (tmp_path / name).read_bytes() for name in released} == released
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", [*RUNS, *PLAIN_TUNE, "experiments/credential"])
 def test_its_policy_acts_as_recorded_and_can_be_scored(stored, name):
     folder, facts = stored[name]
     policy = rllib_evo.load_policy(folder)
@@ -65,10 +69,10 @@ def test_its_policy_acts_as_recorded_and_can_be_scored(stored, name):
     assert np.isfinite(evaluate(folder, episodes=1)["return_mean"])
 
 
-@pytest.mark.parametrize("name", CHECKPOINTS)
+@pytest.mark.parametrize("name", [*(f"checkpoints/{name}" for name in CHECKPOINTS), *PLAIN_TUNE])
 def test_a_checkpoint_opens_whole_and_trains_on(stored, name, ray_address):
-    folder, facts = stored[f"checkpoints/{name}"]
-    algorithm = Algorithm.from_checkpoint(str(folder))
+    folder, facts = stored[name]
+    algorithm = Algorithm.from_checkpoint(str(folder / PLAIN_TUNE.get(name, "")))
     np.testing.assert_array_equal(weights(algorithm), facts["weights"])
     assert sum(map(len, algorithm.get_state("replay")["replay"])) == facts["replay_rows"]
     results = [algorithm.train() for _ in range(3)]
@@ -88,3 +92,58 @@ def test_an_experiment_resumes_and_can_be_reported(stored, name, ray_address, rl
     for trial, results in before.items():
         assert results_in(trial)[0] == results[0]
     assert rllib("report", str(folder))[0] == 0
+
+
+OPEN_AND_TRAIN = """
+import sys, ray, rllib_evo
+from ray.rllib.algorithms.algorithm import Algorithm
+
+ray.init()
+print(rllib_evo.__file__)
+for folder in sys.argv[1:]:
+    algorithm = Algorithm.from_checkpoint(folder)
+    print(type(algorithm).__name__, algorithm.train()["training_iteration"])
+    algorithm.stop()
+"""
+
+
+@pytest.mark.slow
+def test_checkpoints_made_under_tune_open_after_private_names_have_changed(stored, ray_address, tmp_path):
+    package = shutil.copytree(Path(rllib_evo.__file__).parent, tmp_path / "rllib_evo")
+    for path in package.rglob("*.py"):
+        text = re.sub(r"\b(_lifetime|play_published|EpisodeSummary)\b", r"\1_renamed", path.read_text())
+        path.write_text(text.replace("learning.moments", "learning.moved"))
+    (package / "learning/moments.py").rename(package / "learning/moved.py")
+    folders = [stored["tune/MOA"][0] / PLAIN_TUNE["tune/MOA"]]
+    folders.append(min(stored["experiments/population"][0].glob("0*/checkpoint_*")))
+    process = run_python("-c", OPEN_AND_TRAIN, *folders, cwd=tmp_path, RAY_ADDRESS=ray_address)
+    assert process.stdout.splitlines() == [str(package / "__init__.py"), "MOA 3", "TD3 2"], process.stderr
+
+
+def test_every_class_path_of_format_1_leads_somewhere():
+    import pkgutil
+
+    from rllib_evo.core.class_paths import CLASS_PATHS
+
+    found = {path: pkgutil.resolve_name(today) for path, today in CLASS_PATHS.items()}
+    assert set(ALGORITHMS.values()) < set(found.values())
+
+
+def test_a_stored_class_that_has_moved_is_found_through_its_row(monkeypatch):
+    from rllib_evo.core import class_paths
+
+    monkeypatch.setitem(class_paths.CLASS_PATHS, "rllib_evo.gone:Old", "rllib_evo:TD3Config")
+    assert class_paths.loads(b"crllib_evo.gone\nOld\n.") is rllib_evo.TD3Config
+    with pytest.raises(ImportError):
+        class_paths.loads(b"crllib_evo.gone\nOther\n.")
+
+
+@pytest.mark.slow
+def test_a_run_with_a_secret_in_its_files_goes_on_whole_and_does_not_store_it_again(stored, ray_address, monkeypatch):
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    folder, _ = stored["experiments/credential"]
+    with pytest.warns(UserWarning, match="needs the variable RLLIB_EVO_ENV_CONFIG_API_KEY"):
+        (outcome,) = rllib_evo.run(folder, resume=True, stop={"training_iteration": 3})
+    assert outcome.result["search/replay_size"] == outcome.result["timesteps_total"] == 720
+    for new in (outcome.checkpoint, folder / "resume-1"):
+        assert files_holding("made-up-key-of-an-older-run", new) == []

@@ -17,11 +17,7 @@ def current():
 
 
 def test_nothing_that_was_released_has_gone(current):
-    def in_any_standing(triples):
-        """A name may become an older one, which still works."""
-        return {(kind.removeprefix("older "), owner, name) for kind, owner, name in triples}
-
-    assert in_any_standing(surface.recorded()) - in_any_standing(current) == set()
+    assert surface.recorded() - current == set(), "Give the upgrade step in CHANGELOG.md, and edit surface.yaml."
 
 
 def test_nothing_is_public_by_accident(current):

@@ -8,7 +8,7 @@ from rllib_evo.acting.episodes import Episode, play
 from rllib_evo.acting.policy import MLPPolicy, actor_layout
 from rllib_evo.acting.scoring import score
 from rllib_evo.envs import time_limits
-from rllib_evo.learning.replay import columns
+from rllib_evo.learning.replay import CUT, columns
 from rllib_evo.models.actor import Actor
 
 
@@ -54,6 +54,7 @@ def test_rows_replay_the_episode_and_stretches_add_up_to_it():
     np.testing.assert_array_equal([step[0] for step in steps], batch.next_observation)
 
     episode = Episode(env, seed=3)
+    batch.terminated[[69, 139]] = CUT
     np.testing.assert_array_equal(np.concatenate([episode.advance(policy, 70) for _ in range(3)]), rows)
     assert episode.is_over
 

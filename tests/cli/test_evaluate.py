@@ -11,7 +11,7 @@ import pytest
 
 from rllib_evo.acting.policy import MLPPolicy
 from rllib_evo.core import checkpoint
-from rllib_evo.core.checkpoint import Folder
+from rllib_evo.core.folders import Folder
 from rllib_evo.envs.sources import EnvFactory, find_source
 from rllib_evo.results import evaluation
 
@@ -25,9 +25,9 @@ def runs(tmp_path):
         genome = np.array([0, np.arctanh(action / 2.5 - 1)])
         policy = MLPPolicy(env.observation_space, env.action_space, [], "relu", genome)
         (tmp_path / name).mkdir()
-        about = {"algorithm": "TD3", "episode_return_mean": action - 4}
-        replay = [np.zeros(3)]
-        checkpoint.finish(Folder.at(tmp_path / name), about, policy=policy.get_state(), env=factory, replay=replay)
+        about = {"algorithm": "TD3", "settings": {"seed": action}, "episode_return_mean": action - 4}
+        pickles = {checkpoint.POLICY: policy.stored(), checkpoint.ENV: factory}
+        checkpoint.finish(Folder.at(tmp_path / name), about, pickles, [np.zeros(3)])
     return ["low", "middle", "high"]
 
 
@@ -124,7 +124,8 @@ def test_the_best_trial_needs_no_replay_and_one_that_is_passed_over_is_named(rll
     for index, run in enumerate(runs):
         shutil.rmtree(tmp_path / run / "replay")
         shutil.copytree(tmp_path / run, tmp_path / f"experiment/{index}/checkpoint_000000")
-    assert evaluated() == (0, "")
+    chosen = f"Using {tmp_path}/experiment/2/checkpoint_000000: the latest checkpoint."
+    assert evaluated() == (0, f"{chosen} Of the 3 trials, 2 has the best env_runners/episode_return_mean.\n")
     (tmp_path / "experiment/2/checkpoint_000000/policy.pkl").write_bytes(b"")
     second_best, errors = evaluated()
     assert second_best == -1.5
@@ -146,11 +147,13 @@ def test_a_file_of_the_right_size_may_still_be_damaged(rllib, runs, tmp_path, na
     assert "low is damaged" in errors
 
 
-def test_a_uri_gives_its_checkpoint_as_a_uri_and_no_credentials(rllib, runs, tmp_path):
+def test_a_uri_gives_its_checkpoint_as_a_uri_and_may_hold_no_credentials(rllib, runs, tmp_path):
     shutil.copytree(tmp_path / "low", tmp_path / "trial/checkpoint_000000")
     uri = (tmp_path / "trial").as_uri()
-    (score,) = json.loads(rllib("evaluate", f"{uri}/?token=hunter22", "--json")[1])
-    assert score["checkpoint"] == f"{uri}/checkpoint_000000?token=REDACTED"
+    status, _, errors = rllib("evaluate", f"{uri}/?token=hunter22")
+    assert (status, "?token=REDACTED holds credentials" in errors) == (2, True)
+    (score,) = json.loads(rllib("evaluate", f"{uri}/?region=here", "--json")[1])
+    assert score["checkpoint"] == f"{uri}/checkpoint_000000?region=here"
     assert ["hunter22" in file.read_text() for file in (tmp_path / "trial/evaluation").iterdir()] == [False, False]
 
 

@@ -11,7 +11,7 @@ import torch
 from ray import tune
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.rl_module.rl_module import RLModule
-from support import TINY, learner_of, own_state, replay_rows
+from support import TINY, learner_of, needs_cuda, own_state, replay_rows
 from toy_envs import Broken, Toy
 
 import rllib_evo
@@ -106,12 +106,19 @@ def test_bfloat16_computes_differently_but_keeps_float32_weights(build):
     assert 0 < (critics[0] - critics[1]).abs().mean() < 0.01
 
 
-@pytest.mark.filterwarnings("ignore:The Learner was given a GPU")
+@needs_cuda
 @pytest.mark.parametrize("name", ["AES-RL", "TD3"])
-def test_a_learner_given_a_gpu_uses_cuda_if_there_is_any(build, tmp_path, name):
+def test_a_learner_given_a_gpu_trains_on_it(build, name):
     algorithm = build(name, num_gpus=1)
     assert algorithm.train()["search"]["actor_updates"] > 0
-    assert learner_of(algorithm).critics.parameters.is_cuda == torch.cuda.is_available()
+    assert learner_of(algorithm).critics.parameters.is_cuda
+
+
+@pytest.mark.filterwarnings("ignore:The Learner was given a GPU")
+@pytest.mark.parametrize("name", ["AES-RL", "TD3"])
+def test_the_checkpoint_of_a_learner_given_a_gpu_opens_without_one(build, tmp_path, name):
+    algorithm = build(name, num_gpus=1)
+    assert algorithm.train()["search"]["actor_updates"] > 0
     on_cpu = build(name)
     on_cpu.restore(algorithm.save(tmp_path))
     np.testing.assert_equal(own_state(on_cpu), own_state(algorithm))

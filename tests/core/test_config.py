@@ -196,7 +196,7 @@ def test_a_request_that_cannot_fit_is_refused_at_once(build):
     with pytest.raises(ConfigError, match="needs 21 CPU, but Ray has 6. Lower `num_env_runners`"):
         request(num_env_runners=20)
     with pytest.raises(ConfigError, match="needs 2 GPU, but Ray has 1"):
-        build("TD3", num_env_runners=2, num_gpus_per_env_runner=1)
+        build("AES-RL", num_env_runners=2, num_gpus_per_env_runner=1)
 
 
 def test_a_setting_of_minus_one_is_not_taken_for_rllibs_mark_of_a_retired_key():

@@ -35,10 +35,12 @@ def test_a_trials_gpus_become_the_shares_that_tune_sees(name):
     def shares(**settings):
         env = tiny_config(name).env if name in ALGORITHMS else "Pendulum-v1"
         return [
-            each["GPU"] for each in bundles(name, env, **settings, **({"target_env": env} if name == "IDAPT" else {}))
+            each.get("GPU", 0)
+            for each in bundles(name, env, **settings, **({"target_env": env} if name == "IDAPT" else {}))
         ]
 
-    assert shares(num_gpus_per_trial=2, num_env_runners=2) == [1, 0.5, 0.5]
+    unlike_the_rest = {"TD3": [1, 0, 0], "MERL": [1, 0, 0], "ES": [0, 0, 0], "ARS": [0, 0, 0]}
+    assert shares(num_gpus_per_trial=2, num_env_runners=2) == unlike_the_rest.get(name, [1, 0.5, 0.5])
     assert shares(num_gpus=0.5, num_gpus_per_worker=0.25, num_env_runners=1) == [0.5, 0.25]
 
 
@@ -88,3 +90,9 @@ def test_on_a_cluster_that_can_grow_a_large_request_waits_and_says_so(ray_addres
     monkeypatch.setenv(cluster.QUEUE_TRIALS, "1")
     with pytest.warns(UserWarning, match="needs 50 CPU.*Waiting for the cluster to grow"):
         resources.check_fits([{"CPU": 50}])
+
+
+@pytest.mark.parametrize(("name", "key"), [("TD3", "num_gpus_per_env_runner"), ("ARS", "num_gpus_per_learner")])
+def test_a_share_that_is_set_by_hand_and_never_used_draws_a_notice(name, key):
+    with pytest.warns(UserWarning, match=f"`{key}` reserves a GPU on which this algorithm computes nothing"):
+        tiny_config(name, **{key: 0.5}).validate()

@@ -20,9 +20,9 @@ config key:
     model_config.fcnet_activation=leaky_relu, model_config.fcnet_activation=relu, model_config.fcnet_activation=tanh,
     model_config.fcnet_hiddens, num_consecutive_env_runner_failures_tolerance, num_cpus_for_main_process, num_cpus_per_env_runner,
     num_cpus_per_learner, num_cpus_per_learner=auto, num_env_runners, num_gpus_per_env_runner, num_gpus_per_learner,
-    num_gpus_per_trial, num_learners, num_report_episodes, observation_space, placement_strategy, placement_strategy=PACK,
-    placement_strategy=SPREAD, placement_strategy=STRICT_PACK, placement_strategy=STRICT_SPREAD, precision, precision=auto,
-    precision=float32, restart_failed_env_runners, seed]
+    num_gpus_per_trial, num_learners, num_ranking_episodes, num_report_episodes, observation_space, placement_strategy,
+    placement_strategy=PACK, placement_strategy=SPREAD, placement_strategy=STRICT_PACK, placement_strategy=STRICT_SPREAD,
+    precision, precision=auto, precision=float32, restart_failed_env_runners, sample_timeout_s, seed]
   (1+1)-ES A3C ACEM-RL AES-RL ARS CEM-RL ES IDAPT MERL MOA P-CEM-RL SCM SocialBaseline TD3: [precision=bfloat16]
   (1+1)-ES A3C ACEM-RL AES-RL CEM-RL IDAPT MAML MERL MOA P-CEM-RL SCM SocialBaseline TD3: [gamma]
   (1+1)-ES ACEM-RL AES-RL: [population_control_gain]
@@ -127,15 +127,17 @@ file key:
     callbacks.type=tensorboard, callbacks.type=wandb, checkpoint_config.checkpoint_at_end, checkpoint_config.checkpoint_frequency,
     checkpoint_config.checkpoint_score_attribute, checkpoint_config.checkpoint_score_order, checkpoint_config.num_to_keep,
     config, env, max_failures, name, num_samples, restore, run, scheduler, scheduler.type=asha, scheduler.type=fifo,
-    scheduler.type=hyperband, scheduler.type=median_stopping_rule, scheduler.type=pbt, stop, storage_path, timezone]
+    scheduler.type=hyperband, scheduler.type=median_stopping_rule, scheduler.type=pbt, stop, storage_path, store_diff,
+    timezone]
 flag:
   evaluate: [--adapt-steps, --env-config, --episodes, --greedy, --json, --save, --seed, --steps, --video]
+  evaluate export: [--latest]
   evaluate train: [--env, --run]
   export report: [--out]
   report: [--figures, --title]
   train: [--checkpoint-freq, --config, --config-file, --debug, --dry-run, --experiment-name, --keep-checkpoints-num,
     --max-failures, --num-samples, --queue-trials, --ray-address, --ray-num-cpus, --ray-num-gpus, --restore, --resume,
-    --scheduler, --scheduler-config, --set, --stop, --storage-path]
+    --scheduler, --scheduler-config, --set, --stop, --storage-path, --store-diff]
 info key:
   cleanup_env harvest_env: [apples_eaten, clean_beams, efficiency, equality, fire_beams, hits, peace, sustainability,
     waste_cleaned]
@@ -218,7 +220,7 @@ parameter:
   act: [greedy, observation@1]
   adapt: [env@1, episodes, steps@2, task]
   adapt pbt: [seed]
-  load_policy: [run@0]
+  load_policy: [latest, run@0]
   parallel_env: [world@0]
   pbt: [hyperparam_mutations@1, name@0]
   reset: [seed@1]
@@ -233,9 +235,9 @@ result key:
   (1+1)-ES: [search/success_rate]
   (1+1)-ES A3C ACEM-RL AES-RL ARS CEM-RL ES IDAPT MAML MERL MOA P-CEM-RL SCM SocialBaseline TD3: [env_runners/agent_episode_returns_mean/,
     env_runners/episode_len_mean, env_runners/episode_return_max, env_runners/episode_return_mean, env_runners/episode_return_min,
-    env_runners/info_final/, env_runners/info_mean/, env_runners/num_env_steps_sampled_lifetime, env_runners/num_episodes,
-    env_runners/num_invalid_episodes_lifetime, episode_len_mean, episode_reward_max, episode_reward_mean, episode_reward_min,
-    num_env_steps_sampled_lifetime, timesteps_total]
+    env_runners/info_final/, env_runners/info_mean/, env_runners/num_env_failures_lifetime, env_runners/num_env_steps_sampled_lifetime,
+    env_runners/num_episodes, env_runners/num_invalid_episodes_lifetime, episode_len_mean, episode_reward_max, episode_reward_mean,
+    episode_reward_min, num_env_steps_sampled_lifetime, timesteps_total]
   (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES P-CEM-RL: [search/plain_fitness]
   (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES P-CEM-RL TD3: [search/individual_steps, search/report_steps]
   (1+1)-ES ACEM-RL AES-RL CEM-RL P-CEM-RL: [search/discarded_individuals, search/gradient_fitness, search/gradient_individuals,

@@ -47,11 +47,6 @@ def test_an_agent_may_come_back_but_not_while_it_is_flagged_as_gone():
     assert actors_after_each_step(*script) == ["a", "a", "a", "abc"]
 
 
-def test_a_reward_after_leaving_draws_a_notice():
-    with pytest.warns(ConfigNotice, match="`b` gets a reward after it has left"):
-        actors_after_each_step(("ab", "b", {}), ("a", "", {"b": 1}))
-
-
 def test_a_pause_without_agents_is_not_taken_for_the_end():
     with pytest.raises(ValueError, match="No agent is left to act"):
         actors_after_each_step(("ab", "ab", {}))

@@ -18,7 +18,7 @@ from support import TINY, TINY_IDAPT, results_in
 
 import rllib_evo
 from rllib_evo.core import checkpoint
-from rllib_evo.core.checkpoint import Folder
+from rllib_evo.core.folders import Folder
 from rllib_evo.settings import ConfigNotice
 
 pytestmark = pytest.mark.slow
@@ -58,7 +58,7 @@ def test_a_run_resumed_on_a_later_day_equals_one_that_never_stopped(ray_address,
     with (trial / "progress.csv").open() as file:
         assert [row["training_iteration"] for row in csv.DictReader(file)] == list("123456")
     assert (last.path, last.is_finished) == (str(trial), True)
-    assert len(list(trial.glob("*/rllib_evo.json"))) == 3
+    assert len(list(trial.glob("checkpoint_*/rllib_evo.json"))) == 2 + 3  # the first run's whole ones, and its own
 
     (again,) = rllib_evo.run(trial.parent, resume=True)  # nothing is left to do
     assert (again.checkpoint, again.is_finished, len(results_in(trial))) == (last.checkpoint, True, 6)
@@ -187,6 +187,8 @@ def test_a_store_that_goes_away_is_reported_and_keeps_a_whole_checkpoint(start, 
     before, relay.is_cut = recorded()[-1], False
     command.wait_until(lambda: max(recorded(), default="") > before)
     assert "is back" in command.output
+    stored = [json.loads(line) for line in store.read("mine/0/result.json").splitlines()]
+    assert counted(stored) == list(range(1, len(stored) + 1))
 
     relay.is_cut = True
     assert command.child.wait(200) == 1, command.output

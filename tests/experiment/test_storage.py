@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 import pytest
 from servers import SECRET, Store, free_port
 
-from rllib_evo.core.checkpoint import Folder
+from rllib_evo.core.folders import Folder
 from rllib_evo.core.redaction import redact
 from rllib_evo.experiment import provenance, spec, storage
 
@@ -61,7 +61,7 @@ def test_the_check_of_a_bucket_names_what_is_wrong_and_leaves_nothing(rllib, sto
         strict.process.kill()
 
 
-def test_provenance_has_the_command_commit_diff_and_packages_but_no_credential(tmp_path, monkeypatch):
+def test_provenance_has_the_command_commit_and_packages_a_diff_on_request_and_no_credential(tmp_path, monkeypatch):
     def git(*arguments):
         identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
         return subprocess.run(["git", *identity, *arguments], check=True, capture_output=True, text=True).stdout
@@ -69,7 +69,7 @@ def test_provenance_has_the_command_commit_diff_and_packages_but_no_credential(t
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
     arguments = ["-m", "rllib_evo", "--config", '{"a": "$(touch hacked); it\'s"}']
-    monkeypatch.setattr(sys, "orig_argv", ["python", *arguments, "--api-key", "hunter22"])
+    monkeypatch.setattr(sys, "orig_argv", ["python", *arguments, "--set", "api_key=hunter22"])
     (tmp_path / "env.py").write_text("gravity = 9\n")
     git("init")
     git("add", "env.py")
@@ -77,7 +77,7 @@ def test_provenance_has_the_command_commit_diff_and_packages_but_no_credential(t
     (tmp_path / "env.py").write_text(f"gravity = 10\nconnect('{SECRET}')\npassword = 'hunter22'\n")
     (out := tmp_path / "out").mkdir()
 
-    provenance.record(Folder.at(out), {"config": {"lr": 0.5, "env_config": {"token": "hunter22"}}})
+    provenance.record(Folder.at(out), {"config": {"lr": 0.5, "env_config": {"token": "hunter22"}}}, with_diff=True)
 
     texts = {path.name: path.read_text() for path in out.iterdir()}
     assert shlex.split(texts["cmd.sh"])[1:5] == arguments
@@ -86,6 +86,10 @@ def test_provenance_has_the_command_commit_diff_and_packages_but_no_credential(t
     assert "\nray==" in texts["packages.txt"]
     assert json.loads(texts["params.json"])["config"]["lr"] == 0.5
     assert not any(secret in text for text in texts.values() for secret in (SECRET, "hunter22"))
+
+
+def test_the_arguments_of_another_program_are_left_out():
+    assert provenance.command(["mine.py", "--login", "hunter22"]).endswith(" mine.py  # its arguments are left out\n")
 
 
 def test_provenance_does_without_git(tmp_path, monkeypatch):

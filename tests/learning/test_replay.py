@@ -40,7 +40,8 @@ def test_only_a_terminal_last_step_is_marked():
     np.testing.assert_array_equal(batch.observation, observations[:-1])
     np.testing.assert_array_equal(batch.next_observation, observations[1:])
     assert (batch.reward.ravel().tolist(), batch.terminated.ravel().tolist()) == ([7, 8, 9], [0, 0, 1])
-    assert not columns(pack(observations, actions, rewards, terminated=False), 2).terminated.any()
+    (replay := Replay(9, 2, 1)).add(pack(observations, actions, rewards, terminated=False))
+    assert not columns(replay.sample(50, np.random.default_rng(0)), 2).terminated.any()
 
 
 def test_rows_that_are_not_finite_are_refused():
@@ -60,3 +61,18 @@ def test_a_span_of_steps_stops_where_its_episode_or_the_replay_does():
     assert span.next_observation.ravel().tolist() == [3, 4, 4, 4, 12, 12, 14, 14]
     assert span.reward.ravel().tolist() == [1.75, 1.75, 1.5, 1, 1.5, 1, 1.5, 1]
     assert (0.5 * (1 - span.terminated)).ravel().tolist() == [0.125, 0.125, 0.25, 0.5, 0, 0, 0.25, 0.5]
+
+
+def test_a_span_stops_at_a_time_limit_even_if_the_next_episode_begins_with_the_same_observation():
+    replay = Replay(9, 1, 1)
+    for reward in (1, 100):
+        replay.add(pack(np.zeros((3, 1)), np.zeros((2, 1)), np.full(2, reward), terminated=False))
+    spans = columns(replay.sample(500, np.random.default_rng(0), steps=3, gamma=0.5), 1)
+    assert set(zip(spans.reward.flat, spans.terminated.flat, strict=True)) == {
+        *((1, 0), (1.5, 0.5), (100, 0), (150, 0.5))
+    }
+
+
+def test_the_newest_row_of_a_replay_without_marked_ends_counts_once():
+    (replay := Replay(9, 1, 1)).add(np.array([[0, 0, 1, 0, 0]], np.float32))
+    assert columns(replay.sample(1, np.random.default_rng(0), steps=3), 1).reward.item() == 1

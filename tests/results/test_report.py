@@ -45,8 +45,8 @@ def test_the_interquartile_mean_and_its_interval_are_scipys():
     assert interquartile_mean(np.array([0, 6, 60])) == pytest.approx((0 + 4 * 6 + 60) / 6)
 
 
-def test_a_grid_covers_what_all_series_do_and_averages_dense_ones():
-    dense, sparse = np.arange(10_000.0), np.array([1000, 3000, 4000, 5000.0])
+def test_a_grid_covers_what_series_of_like_length_all_do_and_averages_dense_ones():
+    dense, sparse = np.arange(5500.0), np.array([1000, 3000, 4000, 5000.0])
     grid, values = on_one_grid([dense, sparse], [dense % 2, np.array([1, np.nan, 4, 5])], 5)
     np.testing.assert_allclose(grid, [1000, 2000, 3000, 4000, 5000])
     np.testing.assert_allclose(values, [[0.5] * 5, [1, 2, 3, 4, 5]], atol=0.01)
@@ -91,8 +91,9 @@ def test_names_and_values_stay_text_and_the_page_loads_nothing(rllib, tmp_path):
     assert words.count("_<b>& note=plain") == 4  # two tables and two legends
     assert "hunter" not in text
     assert not re.search(r'(src|href)="[^#]', text)
-    for path in (tmp_path / "figures").glob("*.csv"):
-        assert not [cell for row in csv.reader(path.open()) for cell in row if cell.startswith(("=", "@"))]
+    cells = [cell for path in (tmp_path / "figures").glob("*.csv") for row in csv.reader(path.open()) for cell in row]
+    assert f"'{HOSTILE}" in cells
+    assert not [cell for cell in cells if cell.startswith(("=", "@"))]
 
 
 def test_each_family_has_its_own_charts(tmp_path):
@@ -112,9 +113,9 @@ def test_each_family_has_its_own_charts(tmp_path):
     charts = charts_of(tmp_path)
     assert list(charts)[2:] == [
         "Equality",
+        "Transfer by stage",
         "Return by adaptation step",
         "Gradient against plain individuals",
-        "Transfer by stage",
     ]
     assert charts["Return by adaptation step"].lines[0].y.centre.tolist() == [0, 10, 20]
     assert charts["Transfer by stage"].ticks == ["0 policy", "1 policy"]
@@ -213,3 +214,23 @@ def test_a_page_that_cannot_be_written_is_named(rllib, tmp_path):
     write_trial(tmp_path / "X_0", [1])
     name = f"{'a' * 300}.html"
     assert rllib("report", "X_0", "--out", name) == (2, "", f"Error: Cannot write {name}: File name too long.\n")
+
+
+def test_transfers_are_ranked_by_their_return_in_the_target(tmp_path):
+    for name, source, target in (("no_transfer", 100, 1), ("grounded", 50, 40)):
+        more = {"transfer/target_return": [0, target]}
+        write_trial(tmp_path / name / "IDAPT_0", [0, source], more=more, baseline=name, target_env="Other")
+    (section,) = page.sections_of([str(tmp_path)])
+    assert [(group.experiment, page.summary(group)["iqm"]) for group in section.groups] == [
+        *(("grounded", 40), ("no_transfer", 1))
+    ]
+
+
+def test_a_curve_goes_on_after_a_seed_has_died_and_says_how_many_are_left(rllib, tmp_path):
+    for seed, (level, length) in enumerate([(0, 3), (10, 10), (20, 10), (30, 10)]):
+        write_trial(tmp_path / f"runs/TD3_{seed}", [level] * length, seed=seed)
+    assert rllib("report", "runs", "--figures", "figures")[0] == 0
+    rows = list(csv.DictReader((tmp_path / "figures/toy-return-against-steps.csv").open()))
+    ends = [[float(row[key]) for key in ("env steps", "iqm", "trials")] for row in (rows[0], rows[-1])]
+    np.testing.assert_allclose(ends, [[100, 15, 4], [1000, 20, 3]])
+    assert ">3 left<" in (tmp_path / "report.html").read_text()

@@ -8,7 +8,7 @@ from rllib_evo.core.checkpoint import CheckpointError
 from rllib_evo.results.runs import find_checkpoint
 
 
-def test_a_trial_gives_its_latest_checkpoint_and_an_experiment_its_best_trial(build, tmp_path):
+def test_a_trial_gives_its_best_or_latest_checkpoint_and_an_experiment_its_best_trial(build, tmp_path):
     experiment = tmp_path / "experiment"
     for trial, lengths in {"a": [9, 3], "b": [1, 4], "c": [2]}.items():
         for index, length in enumerate(lengths):
@@ -17,8 +17,9 @@ def test_a_trial_gives_its_latest_checkpoint_and_an_experiment_its_best_trial(bu
             algorithm.save(experiment / trial / f"after_{9 + index}")
     (experiment / "a/after_11").mkdir()  # one that was never finished
 
-    assert find_checkpoint(experiment / "a").path == str(experiment / "a/after_10")
-    assert find_checkpoint(f"{experiment}/").path == str(experiment / "b/after_10")
+    assert find_checkpoint(experiment / "a", latest=True).folder.path == str(experiment / "a/after_10")
+    assert find_checkpoint(f"{experiment}/", latest=True).folder.path == str(experiment / "b/after_10")
+    assert find_checkpoint(experiment).folder.path == str(experiment / "a/after_9")
     shutil.copytree(experiment, tmp_path / "another")
     with pytest.raises(CheckpointError, match="several experiments"):
         find_checkpoint(tmp_path)

@@ -4,8 +4,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-import torch
-from support import algorithm_of, learner_of, own_state, replay_rows, shipped, tiny_config
+from support import algorithm_of, learner_of, needs_cuda, own_state, replay_rows, shipped, tiny_config
 from toy_pairs import PIXELS, Metered, OtherInfo
 
 import rllib_evo
@@ -297,9 +296,10 @@ def test_grounding_closes_most_of_the_gap_to_a_heavy_pendulum(ray_address):
 
 
 @pytest.mark.slow
-def test_a_learner_given_a_gpu_trains_every_stage_on_cuda_if_there_is_any(build):
+@needs_cuda
+def test_a_learner_given_a_gpu_trains_every_stage_on_it(build):
     algorithm = build(SAC, **PIXELS, rounds=1, num_gpus=1)
     list(stages(algorithm))
     learner = learner_of(algorithm)
     for tensor in (learner.rule.parameters, *learner.visual.to_target.parameters(), learner.dynamics._adam.parameters):
-        assert tensor.is_cuda == torch.cuda.is_available()
+        assert tensor.is_cuda

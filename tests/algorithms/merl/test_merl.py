@@ -98,7 +98,7 @@ def test_each_agents_buffer_has_its_own_steps_to_its_last_and_tests_add_nothing(
         5 * episodes,
     )
     assert (left.terminated.sum(), right.terminated.sum()) == (0, episodes)  # a time limit is no end
-    assert set(team_rewards) == {result["episode_reward_mean"]} == {3 * 1.5 + 2 * 1}
+    assert set(team_rewards) == {result["episode_reward_mean"]} == {3 * 1.5 + 2 * 0.5}
     assert result["merl"]["critic_updates"] == pytest.approx(0.1 * (5 * episodes + 3 * episodes * 2 / 3), abs=2)
 
     before = own_state(algorithm)

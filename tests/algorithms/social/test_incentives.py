@@ -42,9 +42,7 @@ def team(config, build=crowded, *, envs=2, length=10, device="cpu"):
         agent: config.module_class.network_class(env.observation_space[agent], space, settings).to(device)
         for agent, space in env.action_space.items()
     }
-    return Sampler(batch_of(lambda _: build(), envs), networks, config.incentives(), length), networks[
-        env.possible_agents[0]
-    ]
+    return Sampler(batch_of(build, envs), networks, config.incentives(), length), networks[env.possible_agents[0]]
 
 
 def sample(sampler, steps, steps_so_far=0, agent=0):

@@ -21,11 +21,11 @@ def wrapped(env):
 
 def test_both_protocols_and_the_array_form_give_the_same_trajectories():
     makers = [
-        lambda _: gym.make("PointEnv"),
-        lambda _: wrapped(gym.make("PointEnv")),
-        lambda _: wrapped(PointByResetArguments()),
+        lambda: gym.make("PointEnv"),
+        lambda: wrapped(gym.make("PointEnv")),
+        lambda: wrapped(PointByResetArguments()),
     ]
-    all_copies, env = [copies_of(make(0), make) for make in makers], makers[0](0)
+    all_copies, env = [copies_of(make(), make) for make in makers], makers[0]()
     assert [isinstance(copies, LoopedCopies) for copies in all_copies] == [False, True, True]
     architecture = architecture_of(env.observation_space, env.action_space, {})
     parameters = np.stack([architecture.initial_parameters().numpy() for _ in range(3)])

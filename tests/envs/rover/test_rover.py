@@ -92,7 +92,7 @@ def test_the_batched_form_equals_separate_envs():
         return rllib_evo.parallel_env("rover", num_agents=3, coupling=1, num_pois=1, radius=6)
 
     batches, rng = (
-        (batch_of(lambda _: build(), 8), LoopedEnvs([as_agents(build()) for _ in range(8)])),
+        (batch_of(build, 8), LoopedEnvs([as_agents(build()) for _ in range(8)])),
         np.random.default_rng(0),
     )
     for batch in batches:

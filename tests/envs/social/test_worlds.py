@@ -107,7 +107,7 @@ def test_the_batched_form_equals_the_rllib_env_stepped_alone(episode_length):
     def build():
         return AgentsEnv(ENVIRONMENTS["harvest_env"](options), max_episode_steps=80)
 
-    batches = batch_of(lambda _: build(), 2), LoopedEnvs([build(), build()])
+    batches = batch_of(build, 2), LoopedEnvs([build(), build()])
     assert isinstance(batches[0], Worlds)
     for batch in batches:
         batch.reset(0, 5)
