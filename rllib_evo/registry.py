@@ -22,7 +22,8 @@ from rllib_evo.algorithms.social.moa import MOA
 from rllib_evo.algorithms.social.scm import SCM
 from rllib_evo.algorithms.stock.trainable import STOCK, StockTrainable
 from rllib_evo.core import cluster, ray_private
-from rllib_evo.core.algorithm import Algorithm, from_checkpoint_if_ours
+from rllib_evo.core.algorithm import Algorithm
+from rllib_evo.core.checkpointing import from_checkpoint_if_ours
 from rllib_evo.core.own_worlds import WorldEnv
 from rllib_evo.envs.catalogue import MULTI_AGENT, SPECS
 from rllib_evo.envs.sources import EnvSource, GymnasiumEntry

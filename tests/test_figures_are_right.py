@@ -128,15 +128,26 @@ def test_a_checkpoint_of_a_given_state_is_all_of_that_state(build, tmp_path):
 # Returns and successes
 
 
-@pytest.mark.parametrize("name", ["TD3", "AES-RL", "CEM-RL", "ES", "A3C", "MAML", "IDAPT/SAC", "PPO"])
+@pytest.mark.parametrize("name", [*FAMILIES, "CEM-RL", "PPO"])
 def test_training_and_evaluate_both_report_the_untransformed_reward(ray_address, build, rllib, tmp_path, name):
     settings = on("toy_faults.Shaped", name)
     algorithm = algorithm_named(name)(config=PPO | settings) if name == "PPO" else build(name, **settings)
     result = algorithm.train()
     algorithm.save(str(tmp_path / "run"))
-    assert result["episode_reward_mean"] == scores(rllib, "run", "--episodes", 1)[0]["return_mean"] == 5
+    assert (
+        pytest.approx(result["episode_reward_mean"])
+        == scores(rllib, "run", "--episodes", 1)[0]["return_mean"]
+        == pytest.approx(5)
+    )
     if "plain_fitness" in result.get("search", {}):  # it learns from the shaped one
         assert result["search"]["plain_fitness"] == pytest.approx(500, abs=5)
+
+
+@pytest.mark.parametrize("name", ["TD3", "PPO"])
+def test_returns_are_those_from_before_normalize_reward(ray_address, build, name):
+    settings = {"env": "toy_faults.with_scaled_rewards"}
+    algorithm = algorithm_named(name)(config=PPO | settings) if name == "PPO" else build(name, **settings)
+    assert algorithm.train()["episode_reward_mean"] == 5
 
 
 def test_evaluate_leaves_out_an_episode_with_an_observation_of_nan_and_says_so(build, rllib, tmp_path):

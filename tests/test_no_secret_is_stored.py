@@ -73,6 +73,10 @@ def test_a_variable_that_is_not_set_is_named(build):
         ({"config": {"env_config": {"servers": [f"https://{TOKEN}@host/a"]}}}, '"${env:SERVERS}"'),
         ({"config": {"env_config": {"headers": {"x": f"Bearer {TOKEN}"}}}}, '"${env:X}"'),
         ({"config": {"evaluation_config": {"env_config": {"url": f"http://host?token={TOKEN}"}}}}, '"${env:URL}"'),
+        ({"config": {"env_config": {"db": f"redis://:{TOKEN}@db:6379/0"}}}, '"${env:DB}"'),
+        ({"config": {"env_config": {"db": f"https://${{env:USER}}:{TOKEN}@host"}}}, '"${env:DB}"'),
+        ({"config": {"env_config": {"credentials": {"user": "me", "key": TOKEN}}}}, '"${env:KEY}"'),
+        ({"config": {"env_config": {"api_keys": [TOKEN]}}}, '"${env:API_KEYS}"'),
         ({"run": "PPO", "config": {"env_config": {"api_key": TOKEN}}}, '"${env:API_KEY}"'),
         ({"restore": f"s3://KEY:{TOKEN}@bucket/run"}, "AWS_SECRET_ACCESS_KEY"),
         ({"storage_path": f"gs://me:{TOKEN}@bucket"}, "environment variable"),
@@ -109,6 +113,8 @@ def test_a_secret_that_a_scripts_env_has_captured_is_refused(build, monkeypatch)
 
 def test_options_that_only_sound_like_secrets_are_taken(build):
     options = {"eos_token": "</s>", "token": 3, "max_tokens": "many", "credentials": __file__, "url": "ssh://git@host"}
+    options |= {"player_token": "X", "max_token": 200_000, "image": "docker://sim:1.2@sha256:abcd"}
+    options |= {"at": ["https://me:${env:HOME}@host", "https://${env:HOME}@host?token=${env:HOME}"]}
     assert build("ARS", env="toy_envs.Toy", env_config=options).train()["episode_reward_mean"] == 5
 
 

@@ -11,6 +11,7 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from support import PPO, QUICK, learner_of, replay_rows, tiny_config
 from toy_envs import Toy
+from toy_teams import Meeting
 
 import rllib_evo
 from rllib_evo.learning.replay import columns
@@ -103,10 +104,13 @@ def test_a_module_that_cannot_tell_a_size_from_rllibs_default_names_the_one_it_u
     assert (256, 256) in [tuple(each.shape) for each in module.parameters()]
 
 
-def test_rllibs_own_algorithms_cut_off_the_episodes_of_several_agents(ray_address):
+def test_rllibs_own_algorithms_cut_off_several_agents_episodes_and_let_callbacks_reach_their_env(ray_address):
     team = {"env": "toy_teams.RLlibMeeting", "policies": ["a", "b"], "policy_mapping_fn": lambda a, *_, **__: a}
     trainable = algorithm_named("PPO")(config=PPO | team | {"horizon": 3})
     assert trainable.train()["episode_len_mean"] == 3
+    (env,) = trainable.algorithm.env_runner.env.envs
+    env.unwrapped.env = Meeting(length=2)  # as a curriculum's callback would
+    assert trainable.train()["env_runners"]["episode_len_min"] == 2
     trainable.stop()
 
 

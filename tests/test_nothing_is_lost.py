@@ -12,6 +12,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+import toy_faults
 import yaml
 from ray import tune
 from support import PPO, QUICK, TINY, TINY_IDAPT, action_of, iterations_in, results_in, tiny_config, turning
@@ -70,6 +71,31 @@ def test_a_lucky_report_does_not_make_a_policy_the_best(ray_address, tmp_path):
     (outcome,) = rllib_evo.run({"run": "ARS", "config": config, **saving}, stop={"training_iteration": 3})
     assert outcome.result["episode_reward_mean"] == 100
     assert action_of(outcome.path) > 0 > action_of(outcome.checkpoint)
+
+
+def best_of(trial):
+    (manifest,) = Path(trial).glob("best_*/rllib_evo.json")
+    return json.loads(manifest.read_text())
+
+
+def test_the_best_by_an_evaluation_is_a_policy_that_was_evaluated(ray_address, tmp_path):
+    config = turning(tmp_path) | {"evaluation_interval": 2, "lr": 0.01, "weight_noise": 0.1}
+    saving = {"checkpoint_score_attribute": "evaluation/env_runners/episode_return_mean"}
+    experiment = {"run": "ARS", "config": config, "checkpoint_config": saving}
+    (outcome,) = rllib_evo.run(experiment, stop={"training_iteration": 3}, storage_path=tmp_path, debug=True)
+    assert best_of(outcome.path)["result"]["training_iteration"] == 2
+    assert best_of(outcome.path)["best"]["value"] == pytest.approx(5 * action_of(outcome.path))
+
+
+def test_a_lucky_rate_of_success_does_not_outlive_episodes_that_mention_none(build, tmp_path):
+    from rllib_evo.core.folders import Folder
+    from rllib_evo.core.ranking import Goal
+
+    Goal(key := "env_runners/info_final/is_success").write(Folder.at(tmp_path))
+    algorithm = build("ARS", env=Toy, callbacks_on_train_result=lambda result, **_: result.update({key: 0.4}))
+    algorithm.keep_best_in(Folder.at(tmp_path / "trial"))
+    algorithm.train()
+    assert [best_of(tmp_path / "trial")["best"][name] for name in ("reported", "value")] == [0.4, 0]
 
 
 @pytest.mark.slow
@@ -304,6 +330,23 @@ def test_a_trial_that_dies_more_often_than_max_failures_but_gets_on_finishes_wit
     errors = capsys.readouterr().err
     assert "from the start (1 of 1)" in errors
     assert "from its last checkpoint (1 of 1)" in errors
+
+
+@pytest.mark.timeout(60)
+def test_a_simulator_gets_time_to_come_back_but_not_to_hang(build, monkeypatch):
+    settings = {"env": toy_faults.Rebooting, "min_sample_timesteps_per_iteration": 1, "sample_timeout_s": 1}
+    algorithms = [build("ARS", **settings, env_config={"hangs": hangs}) for hangs in (False, True)]
+    monkeypatch.setattr(toy_faults.Rebooting, "down_until", 0)
+    assert algorithms[0].train()["env_runners"]["num_env_failures_lifetime"] > 0
+    with pytest.raises(RuntimeError, match="stuck in `__init__`"):
+        algorithms[1].train()
+
+
+@pytest.mark.slow
+def test_a_trial_that_fails_as_it_is_built_is_retried_and_reported(ray_address, tmp_path):
+    experiment = {"run": "ARS", "config": QUICK | {"callbacks": "toy_faults.Stillborn"}, "max_failures": 1}
+    with pytest.raises(rllib_evo.TrainingError, match="a bug in the set-up"):
+        rllib_evo.run(experiment, stop={"time_total_s": 100}, storage_path=tmp_path)
 
 
 @pytest.mark.timeout(60)

@@ -96,6 +96,25 @@ class FlakyLevers(Levers):
         return super().reset(seed=seed)
 
 
+class Rebooting(OftenFlaky):
+    """After a crash it cannot be built for half a second. With `hangs`, the attempt never returns."""
+
+    down_until = 0
+
+    def __init__(self, config):
+        super().__init__(config)
+        if time.monotonic() < Rebooting.down_until:
+            time.sleep(10**5 * config.get("hangs", False))
+            raise ConnectionRefusedError
+
+    def close(self):
+        Rebooting.down_until = time.monotonic() + 0.5 * bool(self.steps)
+
+
+def with_scaled_rewards():
+    return gym.wrappers.NormalizeReward(Toy())
+
+
 class Hanging(Toy):
     """It hangs in its `at`-th step: always, or with `fuse` only while that file exists. `in_c` keeps the GIL too."""
 
@@ -108,6 +127,11 @@ class Hanging(Toy):
                 os.remove(fuse)
             sum(range(10**14)) if self.config.get("in_c") else time.sleep(10**5)
         return 1.0
+
+
+class Stillborn(RLlibCallback):
+    def on_algorithm_init(self, **details):
+        raise ZeroDivisionError("a bug in the set-up")
 
 
 class Dying(RLlibCallback):

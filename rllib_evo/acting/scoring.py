@@ -1,9 +1,8 @@
 """Scoring any policy."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -12,8 +11,8 @@ from rllib_evo.acting.meta_policy import MetaPolicy, meta_test
 from rllib_evo.acting.policy import Policy
 from rllib_evo.acting.team_policy import TeamPolicy
 from rllib_evo.envs.agent_spaces import LONE_AGENT, Agent, PerAgent
-from rllib_evo.envs.batches import TeamReward, default_team_reward
-from rllib_evo.envs.info import SUCCESS_KEYS, UNTRANSFORMED_REWARD
+from rllib_evo.envs.batches import TeamReward, default_team_reward, untransformed
+from rllib_evo.envs.info import SUCCESS_KEYS
 from rllib_evo.envs.multi_agent import AgentsEnv, as_agents
 from rllib_evo.envs.normaliser import freeze
 from rllib_evo.envs.spaces import is_finite
@@ -83,13 +82,10 @@ def _play(env: AgentsEnv, policy: Policy, seed: int, greedy: bool, watch: Callab
 def _step_reward(policy: Policy, num_agents: int) -> TeamReward:
     """The return is the one that the policy's algorithm reports."""
     if not isinstance(policy, TeamPolicy):
-        return _summed_before_any_transform
-    source = policy.get_state()["team_reward"]
-    return partial(default_team_reward, num_agents) if source is None else source.load()
-
-
-def _summed_before_any_transform(rewards: Mapping[Agent, Any], infos: Mapping[Agent, Any]) -> float:
-    return sum(float((infos.get(agent) or {}).get(UNTRANSFORMED_REWARD, reward)) for agent, reward in rewards.items())
+        return lambda rewards, infos: sum(map(float, untransformed(rewards, infos).values()))
+    if source := policy.get_state()["team_reward"]:
+        return source.load()
+    return lambda rewards, infos: default_team_reward(num_agents, untransformed(rewards, infos), infos)
 
 
 def _score_after_adapting(stages: list[list[EpisodeSummary]]) -> Score:

@@ -49,11 +49,12 @@ def _play_wave(
 ) -> tuple[list[EpisodeSummary], list[np.ndarray]]:
     wave, size = Wave(envs, seeds), len(seeds)
     team_rewards, tables, seen = np.zeros(size), [], _flat_copies(envs, size)
-    last_acted = np.full((size, len(seen)), -1)
+    last_acted, shaping = np.full((size, len(seen)), -1), np.zeros(size)
     while not wave.is_over:
         step = wave.step(actions := teams.act(seen))
         next_seen, is_running = _flat_copies(envs, size), np.asarray(step.acted.any(1))
         team_rewards += envs.team_rewards[:size]
+        shaping += envs.team_shaping[:size]
         if frame is not None:
             tables.append((np.flatnonzero(is_running), _rows(frame, seen, actions, step, next_seen, is_running)))
             last_acted[step.acted] = len(tables) - 1
@@ -66,7 +67,10 @@ def _play_wave(
     team_rewards[~np.isfinite(wave.returns).all(1)] = np.nan
     for episodes, rows in tables:
         rows[:, -1] = team_rewards[episodes]
-    summaries, is_valid = wave.summaries(team_rewards, [*map(str, range(len(seen)))]), np.isfinite(team_rewards)
+    plain, is_valid = wave.summaries(team_rewards - shaping, [*map(str, range(len(seen)))]), np.isfinite(team_rewards)
+    summaries = [
+        replace(each, transformed_return=paid) for each, paid in zip(plain, team_rewards.tolist(), strict=True)
+    ]
     return summaries, [rows if is_valid.all() else rows[is_valid[episodes]] for episodes, rows in tables]
 
 

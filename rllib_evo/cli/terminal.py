@@ -48,8 +48,9 @@ def warnings_as_notes() -> Iterator[None]:
     """Show each warning once, as one line."""
     shown: set[str] = set()
 
-    def show(message: Warning | str, category: type[Warning], *details: Any, **more: Any) -> None:
-        if str(message) not in shown and not issubclass(category, (DeprecationWarning, FutureWarning)):
+    def show(message: Warning | str, category: type[Warning], filename: str, *details: Any, **more: Any) -> None:
+        is_between_libraries = "-packages" in filename and issubclass(category, (DeprecationWarning, FutureWarning))
+        if str(message) not in shown and not is_between_libraries:
             shown.add(str(message))
             note(str(message))
 

@@ -1,65 +1,49 @@
-"""The Algorithm that all others extend: set-up checks, result keys and complete checkpoints."""
+"""The Algorithm that all others extend: set-up checks, iterations and result keys."""
 
-import copy
-import json
 import logging
-import os
-import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 import ray
-from gymnasium.spaces import flatdim
-from ray.rllib.algorithms.algorithm import Algorithm as RLlibAlgorithm
 from ray.rllib.callbacks.utils import make_callback
 from ray.rllib.core import COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
-from ray.tune import Checkpoint, PlacementGroupFactory
+from ray.tune import PlacementGroupFactory
 
 from rllib_evo.acting.episodes import EpisodeSummary
 from rllib_evo.acting.policy import Policy
-from rllib_evo.core import checkpoint, cluster, credentials, gpu_shares, ray_private, resources
-from rllib_evo.core.checkpoint import REPLAY, CheckpointError
+from rllib_evo.core import checkpoint, cluster, gpu_shares, ray_private, resources
+from rllib_evo.core.checkpointing import Checkpointing
 from rllib_evo.core.config import Config
 from rllib_evo.core.dispatcher import Dispatcher, Result
 from rllib_evo.core.env_runner import EVALUATION_SEED, NORMALISER, EnvRunner
-from rllib_evo.core.environments import CheckedEnv, check_env, check_training_and_evaluation_envs, identity, other_env
+from rllib_evo.core.environments import CheckedEnv, check_env, check_training_and_evaluation_envs, identity
 from rllib_evo.core.episode_metrics import (
     AGENT_RETURNS,
     ENV_FAILURES,
-    FLAT_RETURN,
     INVALID_EPISODES,
     OLD_RESULT_KEYS,
-    RETURN,
     STEPS,
     episode_metrics,
 )
-from rllib_evo.core.folders import Folder
-from rllib_evo.core.learner import OWN_STATE, Learner, LearnerHandle
-from rllib_evo.core.ranking import KeepsBest, numbers_in
-from rllib_evo.core.redaction import redacted
-from rllib_evo.core.seeding import draw_seeds, go_on_from, stream
-from rllib_evo.envs.agent_spaces import by_agent
-from rllib_evo.envs.normaliser import Normaliser
+from rllib_evo.core.learner import Learner, LearnerHandle
+from rllib_evo.core.ranking import numbers_in
+from rllib_evo.core.seeding import draw_seeds, stream
 from rllib_evo.envs.sources import EnvFactory
 from rllib_evo.learning.hardware import threads_for
-from rllib_evo.settings import notify
 
 logger = logging.getLogger(__name__)
 
-PUBLISHED = "published"
-"""The part of a state that says what its policy is."""
 MOST_DISCARDS_IN_A_ROW = 100
 _COUNTERS = (STEPS, INVALID_EPISODES, ENV_FAILURES)
 REPORT_ATTEMPTS = 5
 """A report episode that meets a NaN is replaced, up to this many tries."""
 
 
-class Algorithm(ray_private.AlgorithmHooks, KeepsBest, RLlibAlgorithm):
+class Algorithm(ray_private.AlgorithmHooks, Checkpointing):
     """A subclass supplies `training_step` and the methods under "What a family defines"."""
 
     config_class: ClassVar[type[Config]]
@@ -241,7 +225,7 @@ class Algorithm(ray_private.AlgorithmHooks, KeepsBest, RLlibAlgorithm):
 
     def finish_setup(self) -> None:
         self._discards_in_a_row = self._failures_counted = 0
-        self._result: dict[str, float] = {}  # of the published policy
+        self._result = {}
         self._keeper = None
         self.learner: LearnerHandle[Any] = LearnerHandle(self.learner_group)
         self.dispatcher = Dispatcher(self.env_runner_group, self.config, self._on_runner_restart)
@@ -297,9 +281,11 @@ class Algorithm(ray_private.AlgorithmHooks, KeepsBest, RLlibAlgorithm):
             with threads_for(self.config.num_cpus_for_main_process):
                 keeper.consider(self._result, identity(env), play, self.config.num_ranking_episodes)
 
-    def _play_for_ranking(self, count: int, played: int) -> list[EpisodeSummary]:
+    def _play_for_ranking(self, count: int, played: int, in_evaluation: bool) -> list[EpisodeSummary]:
         seeds = draw_seeds(stream(self.config.seed, f"ranking {self.iteration} {played}"), count)
         play = partial(EnvRunner.play_state, state=self.scoring_state())
+        if in_evaluation:
+            return play(self.eval_env_runner, seeds=seeds)
         shares = self.dispatcher.aside(partial(play, seeds=seeds[share]) for share in self.shares(count))
         return [episode for share in shares for episode in share]
 
@@ -348,140 +334,8 @@ class Algorithm(ray_private.AlgorithmHooks, KeepsBest, RLlibAlgorithm):
         self._result = {}
         self.adopt_weights()
 
-    # Checkpoints
-
-    def get_state(self, components: Any = None, *, not_components: Any = None, **kwargs: Any) -> dict[str, Any]:
-        state = dict(super().get_state(components, not_components=not_components, **kwargs))
-        if self._check_component(OWN_STATE, components, not_components):
-            rngs = {f"{name}_rng": rng.bit_generator.state for name, rng in self._rngs.items()}
-            normaliser = self.dispatcher.normaliser
-            state[OWN_STATE] = self.get_own_state() | rngs | {NORMALISER: normaliser and asdict(normaliser)}
-        if self._check_component(PUBLISHED, components, not_components):
-            state[PUBLISHED] = {"policy": self.get_policy().stored(), "result": self._result}
-        # `save_to_path` leaves the replay out, to write it a block at a time.
-        if self._check_component(REPLAY, components, not_components):
-            state[REPLAY] = list(self._replay_blocks())
-        return state
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        super().set_state(state)
-        self.learner.call(Learner.raise_failure)
-        if OWN_STATE in state:
-            self.dispatcher.forget()
-            for name, rng in self._rngs.items():
-                go_on_from(state[OWN_STATE][f"{name}_rng"], rng)
-            normaliser = state[OWN_STATE].get(NORMALISER)
-            self.dispatcher.normaliser = normaliser and Normaliser(**normaliser)
-            self.set_own_state(state[OWN_STATE])
-        if PUBLISHED in state:
-            self._result = state[PUBLISHED]["result"]
-        if REPLAY in state:
-            self._refill_replay(state[REPLAY])
-
-    def save_to_path(self, path: Any = None, *, state: Any = None, filesystem: Any = None, **kwargs: Any) -> str:
-        if state is None:
-            state, replay = self.get_state(not_components=[REPLAY]), self._replay_blocks()
-        else:
-            replay = state.get(REPLAY)
-            state = copy.deepcopy({key: part for key, part in state.items() if key != REPLAY})  # RLlib empties it
-        if not state.keys() >= {OWN_STATE, PUBLISHED, "learner_group"}:
-            raise ValueError("`state` should be all that `get_state()` gave. Only its replay may be left out.")
-        folder, published = Folder.at(tempfile.mkdtemp() if path is None else path, filesystem), state.pop(PUBLISHED)
-        checkpoint.begin(folder)
-        super().save_to_path(folder.path, state=state, filesystem=folder.filesystem, **kwargs)
-        self.learner.call(Learner.raise_failure)
-        own_class = ray_private.without_actor_wrapper(type(self))
-        constructor = {"class": own_class, "ctor_args_and_kwargs": self.get_ctor_args_and_kwargs()}
-        about = {
-            "algorithm": self.config.algorithm_name,
-            "shape": self._shape(),
-            "envs": self._env_identities(),
-            "settings": redacted(self.config.settings()),
-            RETURN: published["result"].get(FLAT_RETURN),
-            "result": published["result"],
-            "was_ranked": self.keeper() is not None,
-            "lacks_replay": replay is None and self.learner.call(Learner.has_replay),
-        }
-        pickles = {self.CLASS_AND_CTOR_ARGS_FILE_NAME: constructor, checkpoint.POLICY: published["policy"]}
-        checkpoint.finish(folder, about, pickles | self.stored_envs(), replay or ())
-        return folder.path
-
-    def save_without_replay(self, path: str) -> None:
-        self.save_to_path(path, state=self.get_state(not_components=[REPLAY]))
-
-    def restore_from_path(self, path: Any, *, component: str | None = None, filesystem: Any = None, **kw: Any) -> None:
-        folder = Folder.at(path, filesystem)
-        if component is not None:  # `path` is then that component's own folder
-            super().restore_from_path(folder.path, component=component, filesystem=folder.filesystem, **kw)
-            self.learner.call(Learner.raise_failure)
-            self.set_weights(self.get_weights())
-            return
-        manifest = checkpoint.verify(folder)
-        if manifest["algorithm"] != self.config.algorithm_name:
-            raise CheckpointError(f"{folder.path} is a checkpoint of {manifest['algorithm']}, not of {self}.")
-        for name, value in self._shape().items():
-            if (saved := manifest["shape"][name]) != value:
-                raise CheckpointError(f"{folder.path} was saved with `{name}` = {saved}, but here it is {value}.")
-        super().restore_from_path(folder.path, filesystem=folder.filesystem, **kw)
-        if other := other_env(folder, manifest, self._env_identities()):
-            notify(f"The checkpoint is of {other}. Any replay, task pool or other data of that env is left behind.")
-            self.forget_env()
-        elif manifest.get("lacks_replay"):
-            notify("This checkpoint was kept for its policy, without the replay. Training fills a new one.")
-            self.forget_replay()
-        else:
-            self._refill_replay(checkpoint.replay_blocks(folder, manifest))
-        self.publish(self.get_weights())
-        self._result = manifest.get("result") or numbers_in({FLAT_RETURN: manifest[RETURN]})
-
-    @classmethod
-    def from_checkpoint(cls, path: str | os.PathLike[str] | Checkpoint, filesystem: Any = None, **kwargs: Any) -> Any:
-        folder = Folder(path.filesystem, path.path) if isinstance(path, Checkpoint) else Folder.at(path, filesystem)
-        stored = checkpoint.load(folder, cls.CLASS_AND_CTOR_ARGS_FILE_NAME)
-        if not issubclass(stored["class"], cls):
-            raise CheckpointError(f"{folder.path} is a checkpoint of {stored['class'].__name__}, not {cls.__name__}.")
-        if (config := kwargs.pop("config", None)) is None:
-            config = credentials.moved_to_variables(stored["ctor_args_and_kwargs"][0][0])
-            if any(config[name] for name in gpu_shares.SHARES):
-                ray.init(ignore_reinit_error=True)
-                config |= {} if ray.cluster_resources().get("GPU") else dict.fromkeys(gpu_shares.SHARES, 0)
-        with ExitStack() as on_failure:
-            on_failure.callback((algorithm := stored["class"](config)).stop)
-            algorithm.restore_from_path(folder.path, filesystem=folder.filesystem, **kwargs)
-            on_failure.pop_all()
-        return algorithm
-
-    def _env_identities(self) -> list[str]:
-        """As the config has them, whatever a curriculum has made of them since."""
-        return [identity(self.env_creator.factory)]
-
-    def _shape(self) -> dict[str, Any]:
-        """What must be the same for saved weights to mean the same."""
-        env = self.env_creator
-        sizes = {"observation size": flatdim(env.observation_space), "action size": flatdim(env.action_space)}
-        agents = {"agents": [str(agent) for agent in by_agent(env.action_space)]}
-        return dict(json.loads(json.dumps(agents | sizes | self.config.network_shape())))  # as the manifest holds it
-
-    def _replay_blocks(self) -> Iterator[np.ndarray]:
-        start = 0
-        while len(block := self.learner.call(Learner.replay_block, start)):
-            yield block
-            start += len(block)
-
-    def _refill_replay(self, blocks: Iterable[np.ndarray]) -> None:
-        self.learner.call(Learner.clear_replay)
-        for block in blocks:
-            self.learner.call(Learner.add_replay_block, block)
-
     def __repr__(self) -> str:
         return self.config_class.algorithm_name  # Ray calls this on an actor whose `__init__` failed
-
-
-def from_checkpoint_if_ours(path: Any, filesystem: Any = None, **kwargs: Any) -> Algorithm | None:
-    folder = Folder(path.filesystem, path.path) if isinstance(path, Checkpoint) else Folder.at(path, filesystem)
-    if folder.has(checkpoint.MANIFEST) and "shape" in checkpoint.read_manifest(folder):  # RLlib's own have none
-        return Algorithm.from_checkpoint(folder.path, folder.filesystem, **kwargs)
-    return None
 
 
 def _on_living_actors(calls: list["ray.ObjectRef[Any]"]) -> None:

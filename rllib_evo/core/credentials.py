@@ -10,6 +10,8 @@ from rllib_evo.core.redaction import holds_secret, is_secret_name, secret_variab
 from rllib_evo.envs.variables import REFERENCE, SHORTEST_SECRET
 from rllib_evo.settings import ConfigError, notify
 
+_SHORTEST_TOKEN = 8
+
 
 def refuse_literals(settings: Mapping[Any, Any]) -> None:
     """Settings go into every log and checkpoint."""
@@ -62,14 +64,17 @@ def _paths_of_secrets(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[Any, 
 
 
 def _is_secret(path: tuple[Any, ...], value: Any) -> bool:
-    if isinstance(value, bytes) or (type(value) is int and len(str(value)) >= SHORTEST_SECRET):
-        value = os.fsdecode(value) if isinstance(value, bytes) else str(value)
-    if not (isinstance(value, str) and value):
+    text = os.fsdecode(value) if isinstance(value, bytes) else str(value) if type(value) is int else value
+    if not (isinstance(text, str) and text):
         return False
-    if holds_secret(value):
+    if holds_secret(text):
         return True
-    # `credentials` may name a file.
-    return is_secret_name(_name_in(path)) and not (REFERENCE.search(value) or os.path.isfile(os.path.expanduser(value)))
+    name = next((key for key in path[::-1] if isinstance(key, str) and is_secret_name(key)), None)
+    if name is None or REFERENCE.search(text) or os.path.isfile(os.path.expanduser(text)):  # as `credentials` may be
+        return False
+    if name.lower().endswith("token"):  # in a game or a language, a token is a short word or a number
+        return type(value) is not int and len(text) >= _SHORTEST_TOKEN
+    return len(text) >= SHORTEST_SECRET or (name == _name_in(path) and type(value) is not int)
 
 
 def _name_in(path: tuple[Any, ...]) -> str:

@@ -22,7 +22,7 @@ from rllib_evo.envs.multi_agent import AgentsEnv
 from rllib_evo.envs.normaliser import normaliser_of
 from rllib_evo.envs.sources import EnvFactory, EnvSource, GymnasiumEntry, ImportPath, find_source, source_of
 from rllib_evo.envs.spaces import check_same_spaces, layout_of
-from rllib_evo.envs.watchdog import Patience, Watch
+from rllib_evo.envs.watchdog import Patience, Watch, patiently
 from rllib_evo.settings import ConfigError
 
 _RESET_PATIENCE_S = 20
@@ -151,7 +151,7 @@ def _inspected(pickled_factory: bytes, check: Callable[[Any], None] | None) -> I
     """Tune checks a config several times for each trial, and some envs are slow to build."""
     factory = cloudpickle.loads(pickled_factory)
     try:
-        env = factory()
+        env = patiently(factory, f"`{factory.name}`")
     except Exception as error:
         cause = error if isinstance(error, ConfigError) else f"{type(error).__name__}: {error}"
         raise ConfigError(f"The env `{factory.name}` could not be built. {cause}") from error

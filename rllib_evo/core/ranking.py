@@ -15,15 +15,20 @@ from rllib_evo.acting.episodes import EpisodeSummary
 from rllib_evo.core import checkpoint, ray_private
 from rllib_evo.core.episode_metrics import FLAT_RETURN, OLD_RESULT_KEYS, episode_metrics
 from rllib_evo.core.folders import Folder
+from rllib_evo.envs.info import SUCCESS_KEYS
 
 GOAL = "goal.json"
 BEST, ROUND = "best_", "round_"
+EVALUATION = "evaluation/"
 EPISODES_AT_ONCE = 10
 CLEAR_LEAD = 3
 """In standard errors."""
 
-Play = Callable[[int, int], Sequence[EpisodeSummary] | None]
-"""Plays so many new episodes of the current policy, having played so many already. It gives None if it cannot."""
+Play = Callable[[int, int, bool], Sequence[EpisodeSummary] | None]
+"""Plays so many new episodes of the current policy, having played so many already, in evaluation's env or training's.
+
+It gives None if it cannot.
+"""
 
 
 @dataclass(frozen=True)
@@ -81,6 +86,7 @@ class Keeper:
     def __init__(self, trial: Folder, save: Callable[[str], object]) -> None:
         """`save` writes a checkpoint without the replay to a local folder."""
         self._trial, self._save, self.goal = trial, save, Goal.of(trial.parent)
+        self._last_report: float | None = None
         self._kept: dict[int, dict[str, Any] | None] = {}
         for number, folder in trial.numbered(BEST).items():
             self._kept[number] = None
@@ -92,7 +98,8 @@ class Keeper:
         if not self._kept:  # plain Tune stores its state only once the run has begun
             self.goal = Goal.of(self._trial.parent)
         goal, terms = self.goal, {"metric": self.goal.key, "mode": self.goal.mode, "env": env}
-        if (reported := result.get(goal.key)) is None:
+        before, self._last_report = self._last_report, (reported := result.get(goal.key))
+        if reported is None or (goal.key.startswith(EVALUATION) and reported == before):  # RLlib repeats the last one
             return
         latest = next(filter(None, reversed(self._kept.values())), None)
         best = latest if latest and terms.items() <= latest.items() else {}
@@ -109,12 +116,13 @@ class Keeper:
 
     def _measure(self, play: Play, most: int, to_beat: float) -> tuple[float | None, int]:
         """The report that made the policy a candidate was chosen for being high, so only new episodes count."""
-        key, episodes = self.goal.key, list[EpisodeSummary]()
+        key, episodes = self.goal.key.removeprefix(EVALUATION), list[EpisodeSummary]()
+        in_evaluation = self.goal.key.startswith(EVALUATION)
         if not key.removeprefix("env_runners/").startswith(("episode_", "info_", "agent_", "social/")):
             return None, 0
         key = key.replace("social/", "env_runners/info_final/")
         while len(episodes) < most:
-            if (new := play(min(EPISODES_AT_ONCE, most - len(episodes)), len(episodes))) is None:
+            if (new := play(min(EPISODES_AT_ONCE, most - len(episodes)), len(episodes), in_evaluation)) is None:
                 return None, 0
             episodes += new
             if not (valid := [episode for episode in episodes if episode.is_valid]):
@@ -165,4 +173,5 @@ class KeepsBest:
 
 
 def _figure(key: str, episodes: Sequence[EpisodeSummary]) -> float | None:
-    return numbers_in({"env_runners": episode_metrics(episodes)}).get(key)
+    failure = 0.0 if key.rpartition("/")[2] in SUCCESS_KEYS else None  # an env may mention only successes
+    return numbers_in({"env_runners": episode_metrics(episodes)}).get(key, failure)

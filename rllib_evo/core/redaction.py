@@ -2,24 +2,27 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
 from ray.tune.search.sample import Domain
 
-from rllib_evo.envs.variables import SHORTEST_SECRET, scrubbed
+from rllib_evo.envs.variables import REFERENCE, SHORTEST_SECRET, scrubbed
 
 HIDDEN = "REDACTED"
+_MARK = "\ue000"
+"""Stands for a `${env:NAME}`, whose colon would look like that of a password."""
 _SECRET_NAME = (
-    r"(?:secret|passw(?:or)?d|passphrase|credentials?|authorization"
+    r"(?:secrets?|passw(?:or)?ds?|passphrase|credentials?|authorization"
     r"|(?<![be]os_)(?<!pad_)(?<!unk_)(?<!sep_)(?<!cls_)(?<!mask_)(?<!stop_)token"  # but not a language model's
-    r"|(?:api|access|auth|secret|private|licen[sc]e|wandb)[_-]?key(?:[_-]id)?)"
+    r"|(?:api|access|auth|secret|private|licen[sc]e|wandb)[_-]?key(?:s|[_-]id)?)"
 )
 _PATTERNS = (
     rf"""({_SECRET_NAME}["'\]]*[ \t]*[:=][ \t]*)(?:(")[^"\n]+(?=")|(')[^'\n]+(?=')|[^\s"',&}}]+)""",
-    r"(://)()()[^/\s@:]+:(?!\d+/)[^\s@]+(?=@)",
-    r"((?:https?|wss?)://)()()[^/\s@:]+(?=@)",
+    r"(://[^/\s@:]*:)()()(?!\d+/)[^\s@]+(?=@(?!sha256:))",
+    r"((?:https?|wss?|grpcs?)://)()()[^/\s@:]+(?=@)",
     r"(://\S*[?&](?:key|sig|[\w-]*signature)=)()()[^\s&\"']+",
     r"(\bBearer )()()[\w.~+/=-]{8,}",
     r"()()()\b(?-i:A[KS]IA[A-Z0-9]{16})\b",
@@ -28,7 +31,8 @@ _PATTERNS = (
 """Each keeps its three groups, and hides the rest."""
 
 
-def is_secret_name(name: Any) -> bool:
+@cache
+def is_secret_name(name: Hashable) -> bool:
     return re.search(f"{_SECRET_NAME}$", str(name), re.IGNORECASE) is not None
 
 
@@ -40,19 +44,26 @@ def secret_variables() -> dict[str, str]:
 
 def redact(text: str) -> str:
     """What `${env:NAME}` says is no secret, and stays."""
-    parts = re.split(r"(\$\{env:\w+\})", scrubbed(text))
-    return "".join(part if index % 2 else _redact(part) for index, part in enumerate(parts))
+    return _redact(scrubbed(text))
 
 
 def holds_secret(text: str) -> bool:
-    return any(_redact(part) != part for part in re.split(r"\$\{env:\w+\}", text))
+    return _redact(text) != text
 
 
 def _redact(text: str) -> str:
+    def hidden(match: re.Match[str]) -> str:
+        kept = "".join(match.groups(default=""))
+        return match[0] if _MARK in match[0][len(kept) :] else kept + HIDDEN
+
+    references = [match[0] for match in REFERENCE.finditer(text)]
+    text = REFERENCE.sub(_MARK, text)
     for value in secret_variables().values():
         text = text.replace(value, HIDDEN)
     for pattern in _PATTERNS:
-        text = re.sub(pattern, rf"\1\2\3{HIDDEN}", text, flags=re.IGNORECASE)
+        text = re.sub(pattern, hidden, text, flags=re.IGNORECASE)
+    for reference in references:
+        text = text.replace(_MARK, reference, 1)
     return text
 
 

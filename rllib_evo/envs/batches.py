@@ -31,6 +31,10 @@ def default_team_reward(num_agents: int, rewards: Mapping[Agent, Any], infos: Ma
     return sum(map(float, named or rewards.values())) / (len(named) or num_agents)
 
 
+def untransformed(rewards: Mapping[Agent, Any], infos: Mapping[Agent, Any]) -> dict[Agent, Any]:
+    return {agent: (infos.get(agent) or {}).get(UNTRANSFORMED_REWARD, reward) for agent, reward in rewards.items()}
+
+
 class Step(NamedTuple):
     """Each is [E, N], for E envs of N agents."""
 
@@ -53,6 +57,8 @@ class EnvBatch(ABC):
         """Who acts next."""
         self.team_rewards = np.zeros(self.size)
         """Of the last step."""
+        self.team_shaping = np.zeros(self.size)
+        """How much of those a transform of the agents' rewards has added."""
         self.visible = np.ones((self.size, count, count), bool)
         """[e, i, j] tells whether agent i sees agent j."""
         self.others = [np.delete(np.arange(count), agent) for agent in range(count)]
@@ -83,6 +89,7 @@ class LoopedEnvs(EnvBatch):
     def __init__(self, envs: list[AgentsEnv], team_reward: TeamReward | None = None) -> None:
         self._envs, self._agents = envs, envs[0].possible_agents
         self._team_reward = team_reward or partial(default_team_reward, len(self._agents))
+        self._is_the_default = team_reward is None
         self._index_of = {agent: index for index, agent in enumerate(self._agents)}
         spaces = list(by_agent(envs[0].observation_space).values())
         self._readers = [observation_reader(space) for space in spaces]
@@ -98,7 +105,7 @@ class LoopedEnvs(EnvBatch):
     def step(self, actions: Sequence[np.ndarray]) -> Step:
         shape = self.present.shape
         step = Step(self.present.copy(), np.zeros(shape), np.zeros(shape), np.zeros(shape, bool))
-        self.team_rewards[:] = 0
+        self.team_rewards[:] = self.team_shaping[:] = 0
         for index in np.flatnonzero(step.acted.any(1)).tolist():
             env, index_of = self._envs[index], self._index_of
             chosen = {agent: self._writers[i := index_of[agent]](actions[i][index]) for agent in env.agents}
@@ -109,6 +116,8 @@ class LoopedEnvs(EnvBatch):
                 step.rewards[index, i], step.raw_rewards[index, i] = reward, info.get(UNTRANSFORMED_REWARD, reward)
                 step.terminated[index, i] = agent in result.terminated
                 self._logs[index][agent].add(info)
+            if self._is_the_default and (raw := untransformed(result.rewards, result.infos)) != result.rewards:
+                self.team_shaping[index] = self.team_rewards[index] - self._team_reward(raw, result.infos)
             if not (np.isfinite(step.rewards[index]).all() and self._is_sound(index, result.observations)):
                 step.acted[index] = self.present[index] = False
                 step.rewards[index], step.raw_rewards[index] = 0, np.nan

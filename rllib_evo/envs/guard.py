@@ -1,7 +1,9 @@
 """Keeping an env going: one that raises is built again, and loses only its episode."""
 
+import itertools
 import logging
 import math
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,13 +14,16 @@ import gymnasium as gym
 
 from rllib_evo.envs.multi_agent import AgentsEnv
 from rllib_evo.envs.normaliser import SharedStatistics
+from rllib_evo.envs.reward_scale import note_unscaled_rewards
 from rllib_evo.envs.variables import without_secrets
-from rllib_evo.envs.watchdog import EnvStuckError, Patience, Watch
+from rllib_evo.envs.watchdog import EnvStuckError, Patience, Watch, patiently
 
 logger = logging.getLogger(__name__)
 
 MOST_FAILURES_IN_A_ROW = 10
 """Without a whole episode between them. An env that loses 3 episodes in 10 gets there once in 170,000."""
+_FIRST_PAUSE_S = 0.25
+"""It doubles with each build that fails, so a simulator has about a minute to come back."""
 ENV_FAILED = "env_failed"
 """A key in the `info` of the step that stands in for one that raised."""
 
@@ -36,10 +41,10 @@ class Guard:
     """Holds an env, and makes the calls to it."""
 
     def __init__(self, env: Any, build: Callable[[], Any], label: str, care: Care) -> None:
-        self.env, self._build, self._label, self._care = env, build, label, care
+        self._build, self._label, self._care = build, label, care
         self._watch = Watch(label, care.patience)
         self._failures_in_a_row, self._is_lost, self._is_stuck = 0, False, False
-        care.statistics.attach(env)
+        self._take(env)
 
     def reset(self, *args: Any, **kwargs: Any) -> Any:
         """An episode that begins with a failure is lost too, since the new env lacks whatever was set on the old."""
@@ -70,14 +75,17 @@ class Guard:
             raise
         except Exception as error:
             failure = without_secrets(error)
-        self._failures_in_a_row, self._is_lost = self._failures_in_a_row + 1, True
-        if self._failures_in_a_row >= MOST_FAILURES_IN_A_ROW:
-            failure.add_note(f"The env {self._label} has failed {self._failures_in_a_row} times in a row: {failure}")
-            raise failure
+        self._count(failure)
         self._care.num_failures += 1
         self._tell(name, failure)
         self._replace()
         return self
+
+    def _count(self, failure: Exception) -> None:
+        self._failures_in_a_row, self._is_lost = self._failures_in_a_row + 1, True
+        if self._failures_in_a_row >= MOST_FAILURES_IN_A_ROW:
+            failure.add_note(f"The env {self._label} has failed {self._failures_in_a_row} times in a row: {failure}")
+            raise failure
 
     def _tell(self, name: str, failure: Exception) -> None:
         if (count := self._care.num_failures) == 1:
@@ -88,10 +96,23 @@ class Guard:
             logger.warning("The env %s has failed, as this runner's have %d times: %r", self._label, count, failure)
 
     def _replace(self) -> None:
+        """A simulator that has just crashed may need a while before it answers again."""
         with suppress(Exception):
             self.close()
-        self.env, self._is_stuck = self._build(), False
-        self._care.statistics.attach(self.env)
+        self._is_stuck = True  # there is nothing to close until the new one is there
+        for attempt in itertools.count():
+            try:
+                return self._take(self._watch.call("__init__", self._build))
+            except EnvStuckError:
+                raise
+            except Exception as error:
+                self._count(error)
+            time.sleep(_FIRST_PAUSE_S * 2**attempt)
+
+    def _take(self, env: Any) -> None:
+        self.env, self._is_stuck = env, False
+        self._care.statistics.attach(env)
+        note_unscaled_rewards(env)
 
 
 class GuardedEnv(gym.Wrapper[Any, Any, Any, Any]):
@@ -146,6 +167,6 @@ class GuardedAgents(AgentsEnv):
 
 def guarded(build: Callable[[], Any], label: str, care: Care) -> GuardedEnv | GuardedAgents:
     """`build` gives what an `EnvFactory` does."""
-    if isinstance(env := build(), AgentsEnv):
+    if isinstance(env := patiently(build, label), AgentsEnv):
         return GuardedAgents(Guard(env.env, lambda: build().env, label, care), env.max_episode_steps)
     return GuardedEnv(Guard(env, build, label, care))

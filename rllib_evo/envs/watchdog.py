@@ -90,6 +90,11 @@ class Watch:
             logger.warning("%s.", stuck)
 
 
+def patiently(build: Callable[[], Any], label: str) -> Any:
+    """Build an env for the first time. That may take any time, but it is said when it takes long."""
+    return Watch(label, Patience()).call("__init__", build)
+
+
 _watches: "weakref.WeakValueDictionary[int, Watch]" = weakref.WeakValueDictionary()
 
 

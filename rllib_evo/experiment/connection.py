@@ -28,7 +28,7 @@ _QUIET_RAY = {
     "RAY_LOGGER_LEVEL": "error",
 }
 _CONNECT_TIMEOUT_S = 5
-_WARNING = re.compile(r".+?:\d+: (?P<kind>\w*(?:Warning|Notice)): (?P<message>.*)")
+_WARNING = re.compile(r"(?P<file>.+?):\d+: (?P<kind>\w*(?:Warning|Notice)): (?P<message>.*)")
 
 
 @contextmanager
@@ -70,15 +70,19 @@ class _WorkerOutput:
         rest, follows_warning = [], False
         for line in lines:
             if warning := _WARNING.fullmatch(line):
-                self._pass_on(warning["kind"], warning["message"])
+                self._pass_on(warning["file"], warning["kind"], re.sub(r"\x1b\[\d+m", "", warning["message"]))
             # The first is the warning's line of source. Ray says the other of every RLlib runner, needlessly.
             elif not (follows_warning and line.startswith("  ")) and "constructor arguments in the object" not in line:
                 rest.append(line)
             follows_warning = warning is not None
         return rest
 
-    def _pass_on(self, kind: str, message: str) -> None:
-        if message not in self._seen and not kind.endswith(("DeprecationWarning", "FutureWarning")):
+    def _pass_on(self, file: str, kind: str, message: str) -> None:
+        """A user can do nothing about what one installed library says to another."""
+        is_between_libraries = "Overriding environment rllib-" in message or (
+            "-packages" in file and kind.endswith(("DeprecationWarning", "FutureWarning"))
+        )
+        if message not in self._seen and not is_between_libraries:
             self._seen.add(message)
             with suppress(Warning):  # a filter that raises would end Ray's thread
                 notify(message) if kind == ConfigNotice.__name__ else warnings.warn(message, stacklevel=1)

@@ -1,6 +1,7 @@
 """Watching over a Tune run: when to save, what to record, and when to give up."""
 
 import errno
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -128,6 +129,7 @@ class Supervisor(tune.Callback):
     # Failures
 
     def on_trial_recover(self, *, trial: Trial, **info: Any) -> None:
+        self.on_trial_start(trial=trial)  # Tune has not called it if the trial failed as it was built
         journal.cut_logs(Path(trial.local_path), self._saved_logs[trial])
         start = "its last checkpoint" if trial.has_checkpoint() else "the start"
         if self._await_store():
@@ -201,7 +203,8 @@ class Supervisor(tune.Callback):
     def _watch_clock(self, running: list[Trial]) -> None:
         """A trial whose time is up is not retried: one that hangs would spend that time again at each try."""
         for trial in running if (limit := self._experiment.stop.get("time_total_s")) else ():
-            if trial.last_result.get("time_total_s", 0) + time.monotonic() - self._last_result_at[trial] > limit:
+            since_result = time.monotonic() - self._last_result_at.get(trial, math.inf)
+            if trial.last_result.get("time_total_s", 0) + since_result > limit:
                 trial.max_failures = 0
 
     def _watch_cluster(self, requests: set[tune.PlacementGroupFactory]) -> None:

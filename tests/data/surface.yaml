@@ -163,7 +163,7 @@ older config key:
     no_done_at_end, normalize_actions, num_consecutive_worker_failures_tolerance, num_cpus_for_driver, num_cpus_for_local_worker,
     num_cpus_per_learner_worker, num_cpus_per_worker, num_envs_per_worker, num_gpus, num_gpus_per_learner_worker,
     num_gpus_per_worker, num_learner_workers, num_rollout_workers, num_workers, preprocessor_pref, record_env, recreate_failed_workers,
-    render_env, sample_async, sample_batch_size, sample_timeout_s, soft_horizon, synchronize_filters, tf_session_args,
+    render_env, sample_async, sample_batch_size, soft_horizon, synchronize_filters, tf_session_args,
     timesteps_per_iteration, train_batch_size_per_learner, use_exec_api, use_pytorch, worker_restore_timeout_s]
   (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES IDAPT MAML MERL P-CEM-RL TD3: [num_envs_per_env_runner]
   (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES IDAPT MERL P-CEM-RL: [rollout_fragment_length]

@@ -218,7 +218,8 @@ def test_a_page_that_cannot_be_written_is_named(rllib, tmp_path):
 
 def test_transfers_are_ranked_by_their_return_in_the_target(tmp_path):
     for name, source, target in (("no_transfer", 100, 1), ("grounded", 50, 40)):
-        more = {"transfer/target_return": [0, target]}
+        more = {"transfer/target_return": [0, target], "transfer/source_return": [0, source]}
+        more |= {"transfer/round": [0, 0], "transfer/stage": ["policy"] * 2}
         write_trial(tmp_path / name / "IDAPT_0", [0, source], more=more, baseline=name, target_env="Other")
     (section,) = page.sections_of([str(tmp_path)])
     assert [(group.experiment, page.summary(group)["iqm"]) for group in section.groups] == [

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from ray.rllib.core import DEFAULT_MODULE_ID
 
-from rllib_evo.acting.episodes import EpisodeSummary, mean_return
+from rllib_evo.acting.episodes import EpisodeSummary, mean_fitness, mean_return
 from rllib_evo.acting.team_episodes import Rollouts
 from rllib_evo.acting.team_policy import TeamPolicy
 from rllib_evo.acting.teams import Exploration, Role, Squad, Teams
@@ -53,7 +53,7 @@ class MERL(Algorithm):
         evolved, explored = self._play(self._team_jobs(members), self._learner_jobs())
         self._learn(evolved, explored)
         if config.population_size:
-            self._evolve(members, np.array([mean_return(team) for each in evolved for team in each.episodes]))
+            self._evolve(members, np.array([mean_fitness(team) for each in evolved for team in each.episodes]))
         else:
             self.champions = self.learner.call(MERLLearner.team)
         self._generations += 1

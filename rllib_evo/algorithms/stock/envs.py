@@ -22,7 +22,7 @@ from rllib_evo.envs.info import UNTRANSFORMED_REWARD
 from rllib_evo.envs.normaliser import Normaliser
 from rllib_evo.envs.sources import EnvFactory
 from rllib_evo.envs.variables import discreetly, resolved
-from rllib_evo.envs.watchdog import Patience
+from rllib_evo.envs.watchdog import Patience, patiently
 
 _ALL = "__all__"
 _open_pairs: set[tuple[int, int]] = set()
@@ -103,11 +103,11 @@ class Builder:
         worker = self.first_worker_index + getattr(given, "worker_index", 0)
         copy = next(index for index in itertools.count() if (worker, index) not in _open_pairs)
         context = EnvContext(dict(given), worker, copy, num_workers=getattr(given, "num_workers", None))
-        env = (build := partial(self._build, context))()
+        env = patiently(build := partial(self._build, context), label := label_of(self.factory.name, context))
         if not isinstance(env, gym.Env):
             return env  # for RLlib to take or refuse
         care = Care(Patience(self.timeout or math.inf, may_exit=ray_private.in_worker()))
-        guard = Guard(env, build, label_of(self.factory.name, context), care)
+        guard = Guard(env, build, label, care)
         return (_Agents if isinstance(env, MultiAgentEnv) else _Lone)(guard, care, (worker, copy), self)
 
     def _build(self, context: EnvContext) -> Any:
@@ -190,6 +190,13 @@ class _Agents(_Tended, MultiAgentEnv):
         self.action_spaces = {agent: fit.action_space for agent, fit in self._fits.items()}
         self.observation_space, self.action_space = map(spaces.Dict, (self.observation_spaces, self.action_spaces))
         MultiAgentEnv.__init__(self)
+        self._time, self._return = 0, 0.0
+        self._own_names = {*vars(self), "spec"}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """What a user's callback sets on `unwrapped`, which RLlib needs to be this object, is meant for the env."""
+        is_own = name in vars(self).get("_own_names", (name,))
+        object.__setattr__(self, name, value) if is_own else setattr(self._guard.env, name, value)
 
     def __getattr__(self, name: str) -> Any:
         """A user's callback reaches for the env's own methods."""

@@ -19,7 +19,7 @@ from rllib_evo.core.checkpoint import STOCK_REPLAY, CheckpointError
 from rllib_evo.core.environments import CheckedEnv, identity, inspect, other_env
 from rllib_evo.core.episode_metrics import ENV_FAILURES, FLAT_RETURN, OLD_RESULT_KEYS, RETURN, STEPS
 from rllib_evo.core.folders import Folder
-from rllib_evo.core.ranking import KeepsBest, numbers_in
+from rllib_evo.core.ranking import EVALUATION, KeepsBest, numbers_in
 from rllib_evo.core.redaction import redacted
 from rllib_evo.core.seeding import draw_seeds, stream
 from rllib_evo.envs.guard import Care
@@ -78,13 +78,16 @@ class StockTrainable(KeepsBest, tune.Trainable):
         self.algorithm.log_result(result)
         self._result = numbers_in(result)
         if self._has_policy and (keeper := self.keeper()):
-            play = self._play_for_ranking if keeper.goal.key == FLAT_RETURN else None
+            play = self._play_for_ranking if keeper.goal.key.removeprefix(EVALUATION) == FLAT_RETURN else None
             keeper.consider(self._result, identity(self._factory), play, self._stock.num_ranking_episodes)
 
-    def _play_for_ranking(self, count: int, played: int) -> list[EpisodeSummary] | None:
+    def _play_for_ranking(self, count: int, played: int, in_evaluation: bool) -> list[EpisodeSummary] | None:
         """RLlib's return is that of earlier policies, so after a bad update it is still at its best."""
-        config = self.algorithm.config
-        env = CheckedEnv(self._factory, *inspect(self._factory).spaces)
+        config = self._stock.rllib
+        factory = factory_of(
+            config.get_evaluation_config_object() if in_evaluation else config, self._factory.max_episode_steps
+        )
+        env = CheckedEnv(factory, *inspect(factory).spaces)
         care = Care(Patience(config.sample_timeout_s or math.inf, may_exit=ray_private.in_worker()))
         seeds = draw_seeds(stream(config.seed, f"ranking {self.iteration} {played}"), count)
         try:

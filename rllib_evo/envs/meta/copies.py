@@ -65,7 +65,8 @@ class LoopedCopies(TaskCopies):
     def reset(self, tasks: Sequence[Task], seeds: Sequence[int], *, log_info: bool) -> np.ndarray:
         if self._build is not None:
             self._envs += [self._build() for _ in range(len(self._envs), len(tasks))]
-        self._logs, self._returns = [InfoLog() for _ in tasks] if log_info else [], [0.0] * len(tasks)
+        self._logs = [InfoLog() for _ in tasks] if log_info else []
+        self._untransformed: list[list[float]] = [[] for _ in tasks]
         observations = np.zeros((len(tasks), self._size), np.float32)
         for index, (env, task, seed) in enumerate(zip(self._envs, tasks, seeds, strict=False)):
             set_task(env, task)
@@ -81,7 +82,7 @@ class LoopedCopies(TaskCopies):
             observation, reward, terminated, truncated, info = self._envs[index].step(actions[index])
             observations[index] = self._flatten(observation)
             rewards[index], ended[index] = float(reward), bool(terminated or truncated)
-            self._returns[index] += float(info.get(UNTRANSFORMED_REWARD, reward))
+            self._untransformed[index].append(float(info.get(UNTRANSFORMED_REWARD, reward)))
             if self._logs:
                 self._logs[index].add(info)
         return observations, np.array(rewards), np.array(ended)
@@ -90,4 +91,4 @@ class LoopedCopies(TaskCopies):
         return (self._logs[index].means(), self._logs[index].finals()) if self._logs else ({}, {})
 
     def total_reward(self, index: int, rewards: np.ndarray) -> float:
-        return self._returns[index]
+        return float(np.sum(self._untransformed[index]))

@@ -16,7 +16,7 @@ import pyarrow.csv
 from ray.tune.utils import flatten_dict
 
 from rllib_evo.core import nested
-from rllib_evo.core.checkpoint import CheckpointError, checkpoint_number
+from rllib_evo.core.checkpoint import MANIFEST, CheckpointError, checkpoint_number
 from rllib_evo.core.episode_metrics import FLAT_RETURN, STEPS
 from rllib_evo.core.folders import Folder
 from rllib_evo.core.redaction import redacted
@@ -73,20 +73,16 @@ def read_trials(runs: Sequence[str]) -> list[Trial]:
 
 def _trial_folders(run: str) -> list[Folder]:
     folder = Folder.at(run)
-    if checkpoint_number(folder.path.rstrip("/")) >= 0:
-        folder = _parent(folder)
+    if checkpoint_number(folder.name) >= 0 or folder.has(MANIFEST):
+        folder = folder.parent
     places = {posixpath.dirname(name) for name in folder.file_sizes() if posixpath.basename(name) in _LOGS}
     if not places:
         raise CheckpointError(f"{run} holds no trial's progress.csv or result.json.")
     return [Folder(folder.filesystem, (folder / place).path.rstrip("/")) for place in sorted(places)]
 
 
-def _parent(folder: Folder) -> Folder:
-    return Folder(folder.filesystem, posixpath.dirname(folder.path.rstrip("/")))
-
-
 def _trial(folder: Folder, columns: dict[str, np.ndarray]) -> Trial:
-    parent, name = _parent(folder), posixpath.basename(folder.path)
+    parent, name = folder.parent, folder.name
     about, own = _json(parent, "params.json"), _json(folder, "params.json")
     # The command records every setting, and each trial only those that it was given.
     shared = {key: value for key, value in _dotted(about.get("config", {})).items() if not nested.is_grid(value)}
