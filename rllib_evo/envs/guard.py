@@ -84,7 +84,7 @@ class Guard:
     def _count(self, failure: Exception) -> None:
         self._failures_in_a_row, self._is_lost = self._failures_in_a_row + 1, True
         if self._failures_in_a_row >= MOST_FAILURES_IN_A_ROW:
-            failure.add_note(f"The env {self._label} has failed {self._failures_in_a_row} times in a row: {failure}")
+            failure.add_note(f"The env {self._label} has failed {self._failures_in_a_row} times in a row: {failure!r}")
             raise failure
 
     def _tell(self, name: str, failure: Exception) -> None:

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -114,7 +115,7 @@ def test_debug_trains_in_this_process_and_evaluate_scores_the_result(rllib, ray_
 def test_a_failed_run_is_retried_and_then_shows_the_users_traceback_with_status_1(rllib, ray_address):
     status, _, errors = rllib("train", "-f", "tiny.yaml", "--env", "toy_envs.Broken", "--max-failures", "1")
     assert status == 1
-    assert errors.count("is retried from the start (1 of 1): ZeroDivisionError") == 1
+    assert len(re.findall(r"is retried from the start \(1 of 1\): .*ZeroDivisionError", errors)) == 1
     assert 'toy_envs.py", line' in errors
     assert "ZeroDivisionError: the user's own bug" in errors
 

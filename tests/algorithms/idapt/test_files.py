@@ -75,7 +75,7 @@ def test_holding_out_loses_no_step_and_shares_none(tmp_path, share):
 @pytest.mark.slow
 def test_videos_and_demonstrations_are_written_and_the_latter_replace_a_collection(build, tmp_path):
     first = build("IDAPT/SAC", **PIXELS, rounds=1, video_interval=1, save_demos=True)
-    with mock.patch.object(first, "trial_folder", return_value=(None, str(tmp_path))):
+    with mock.patch.object(type(first), "logdir", str(tmp_path)):
         last = finish(first)
     videos = {path.stem: imageio.imread(path) for path in (tmp_path / "video").iterdir()}
     assert sorted(name.partition("_step")[0] for name in videos) == [

@@ -141,7 +141,7 @@ def test_a_run_on_pixels_continues_exactly_from_the_end_of_any_stage(build, tmp_
     for figures in stages(straight):
         straight.save(tmp_path / str(len(places)))
         places.append((figures["round"], figures["stage"], own_state(straight)))
-    resumed = build(SAC, **PIXELS, rounds=1, seed=1)
+    resumed = build(SAC, **PIXELS, rounds=1)
     for index, (round_, stage, state) in reversed(list(enumerate(places[1:]))):
         resumed.restore(str(tmp_path / str(index)))
         figures = next(stages(resumed))
