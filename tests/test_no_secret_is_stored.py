@@ -12,7 +12,7 @@ from toy_envs import Toy
 
 import rllib_evo
 
-TOKEN = "made-up-7f3a9c1e5b"
+TOKEN = "made-up-7f3a9c1e5b-0d42c6"  # not as long as its reference, or the env would pay the same for either
 LICENSED = {"env": "toy_faults.Licensed", "env_config": {"token": "${env:SIM_LICENCE}"}, "num_env_runners": 1}
 
 
