@@ -106,6 +106,7 @@ def test_it_trains_and_reports_the_result_keys(name, build):
     assert last["env_runners/num_episodes"] >= 5
 
 
+@pytest.mark.slow
 def test_a_new_process_continues_exactly_where_the_checkpoint_was_made(name, continued):
     (result, state), (result_elsewhere, state_elsewhere) = continued[name]
     np.testing.assert_equal(state_elsewhere, state)
@@ -135,6 +136,7 @@ def test_its_own_state_is_plain_data(name, build):
     assert all(isinstance(leaf, (np.ndarray, int, float, str, type(None))) for leaf in leaves(own_state(algorithm)))
 
 
+@pytest.mark.slow
 def test_after_an_exploit_it_trains_on_from_the_donors_weights_with_the_mutated_values(name, build, tmp_path):
     donor, loser = build(name), build(name, seed=1)
     donor.train()
@@ -201,6 +203,7 @@ def test_training_goes_on_from_weights_that_were_set(name, build):
     assert weights(algorithm).mean() == pytest.approx(3, abs=0.3)
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_exactly_and_another_differs(name, build, tmp_path):
     def state_after_training(**settings):
         algorithm = build(name, **settings)

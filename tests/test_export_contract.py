@@ -53,7 +53,7 @@ def episode(env, policy, blank):
     return inputs, actions
 
 
-@pytest.fixture(scope="module", params=[".pt2", pytest.param(".onnx", marks=pytest.mark.slow)])
+@pytest.fixture(scope="module", params=[".pt2", ".onnx"])
 def played(ray_address, tmp_path_factory, request):
     """By case: the training policy's actions, the loaded one's, and the exported file's outputs."""
     found, folders = {}, {}
@@ -74,6 +74,7 @@ def played(ray_address, tmp_path_factory, request):
     return {name: (*found[name], pickle.loads((folders[name] / "outputs.pkl").read_bytes())) for name in found}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SETTINGS)
 def test_the_trained_the_loaded_and_the_exported_policy_act_alike(played, name):
     trained, loaded, outputs = played[name]

@@ -59,6 +59,7 @@ def test_an_experiment_gives_and_names_the_best_trial_by_the_schedulers_metric(r
 # Restoring
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FAMILIES)
 def test_trials_that_start_from_one_checkpoint_differ_by_their_seeds(build, tmp_path, name):
     donor = build(name)

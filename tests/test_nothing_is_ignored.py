@@ -135,6 +135,7 @@ def test_a_callbacks_key_stops_the_run_even_if_it_comes_late(ray_address, tmp_pa
     assert outcome.result["training_iteration"] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("observations", ["FrozenLake-v1", "offset", "shapeless", "parts", "flags"])
 def test_rllibs_own_algorithms_take_observations_of_any_space(ray_address, tmp_path, observations):
     env = {"env": "toy_faults.Strict", "env_config": {"actions": "plain", "observations": observations}}

@@ -332,6 +332,7 @@ def test_a_trial_that_dies_more_often_than_max_failures_but_gets_on_finishes_wit
     assert "from its last checkpoint (1 of 1)" in errors
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(60)
 def test_a_simulator_gets_time_to_come_back_but_not_to_hang(build, monkeypatch):
     settings = {"env": toy_faults.Rebooting, "min_sample_timesteps_per_iteration": 1, "sample_timeout_s": 1}

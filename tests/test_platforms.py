@@ -109,6 +109,7 @@ def refusing(store):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_the_check_of_a_bucket_does_what_the_run_will_do(rllib, store, refusing, monkeypatch):
     rules = {
         "list a folder": lambda method, path: "list-type" in path,
@@ -134,6 +135,7 @@ def test_a_profiles_endpoint_is_the_one_that_the_run_uses(store, monkeypatch, tm
     assert f"127.0.0.1%3A{store.port}" in filesystem.from_uri.call_args.args[0]
 
 
+@pytest.mark.slow
 def test_commands_that_start_together_on_s3_get_folders_of_their_own(store, monkeypatch):
     experiment, together = spec.from_dict("a", {"run": "TD3", "storage_path": "s3://results"}), threading.Barrier(2)
     folder_class = type(storage.root_of(experiment).folder)

@@ -113,7 +113,8 @@ def test_tunes_schedulers_go_by_name(written, kind):
     assert isinstance(schedulers.build(schedulers.read_section(written), "TD3", seed=0), kind)
 
 
-@pytest.mark.parametrize("synch", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("synch", [False, True])
 def test_under_tune_a_loser_gets_the_donors_weights_and_live_mutated_values(ray_address, tmp_path, synch, capsys):
     analysis = tune.run(
         "TD3",

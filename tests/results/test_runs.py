@@ -30,6 +30,7 @@ def test_a_missing_run_is_named(tmp_path):
         rllib_evo.load_policy(tmp_path / "nowhere")
 
 
+@pytest.mark.slow
 def test_load_policy_starts_no_ray_and_names_outlive_a_shutdown(build, tmp_path, ray_address):
     algorithm = build("TD3")
     algorithm.save(tmp_path)

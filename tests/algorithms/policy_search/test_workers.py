@@ -38,13 +38,14 @@ def true_fitness(algorithm, genome):
     return play(env, algorithm.config.make_policy(env.observation_space, env.action_space, genome), 0)[0].total_reward
 
 
+@slow
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
         ("AES-RL", {}),
-        pytest.param("ACEM-RL", {}, marks=slow),
-        pytest.param("P-CEM-RL", {"parallel_critic": True}, marks=slow),
-        pytest.param("CEM-RL", {"importance_mixing": True, "model_config": {"fcnet_hiddens": []}}, marks=slow),
+        ("ACEM-RL", {}),
+        ("P-CEM-RL", {"parallel_critic": True}),
+        ("CEM-RL", {"importance_mixing": True, "model_config": {"fcnet_hiddens": []}}),
     ],
 )
 def test_a_fitness_belongs_to_the_genome_that_earned_it(build, told, name, settings):

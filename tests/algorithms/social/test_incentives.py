@@ -168,6 +168,7 @@ class Blind(Meeting):
         return {agent: np.zeros(4, np.float32) for agent in agents}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("copies", "loss", "reward"), [("previous", 0, math.log(9)), ("same", math.log(9), 0)])
 def test_only_copying_the_previous_action_is_influence(copies, loss, reward):
     config = MOAConfig().training(model_config={"lstm_cell_size": 32})
