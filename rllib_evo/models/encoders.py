@@ -39,6 +39,15 @@ class Convolutions(nn.Module):
         return x.flatten(1)
 
 
+class FlatImage(nn.Module):
+    def __init__(self, space: Box) -> None:
+        super().__init__()
+        self._scale = _scale_of(space)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return images.flatten(1) * self._scale
+
+
 class UsersEncoder(nn.Module):
     """A user's class: a feed-forward TorchModelV2, or a plain module that takes the input space."""
 
@@ -71,7 +80,7 @@ def build_encoder(space: Box, action_space: Space[Any], settings: Mapping[str, A
     if settings["encoder"] is not None:
         encoder: nn.Module = UsersEncoder(space, action_space, settings)
     elif len(space.shape) == 3:
-        encoder = Convolutions(space, settings["conv_filters"])
+        encoder = Convolutions(space, settings["conv_filters"]) if settings["conv_filters"] else FlatImage(space)
     else:
         encoder = nn.Identity()
     with torch.no_grad():

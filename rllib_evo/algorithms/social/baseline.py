@@ -11,6 +11,7 @@ from rllib_evo.settings import ConfigError, Count, NonNegative, Positive, Positi
 _USED_BY = {
     **dict.fromkeys(("num_epochs", "minibatch_size", "clip_param", "vf_clip_param", "kl_coeff", "kl_target"), ("PPO",)),
     **dict.fromkeys(("vtrace_clip_rho_threshold", "vtrace_clip_pg_rho_threshold"), ("IMPALA",)),
+    "min_advantage_std": ("PPO",),
     "train_batch_size": ("PPO", "IMPALA"),
     "lambda_": ("PPO", "A3C"),
 }
@@ -32,6 +33,8 @@ class SocialBaselineConfig(PolicyGradientConfig):
     """For PPO: the clip on the probability ratio."""
     vf_clip_param: Positive = 10.0
     """For PPO: how far a value may move on one batch. In today's RLlib it caps the squared error instead."""
+    min_advantage_std: Positive = 1e-4
+    """For PPO: advantages are divided by at least this. A higher floor keeps a batch without rewards from teaching."""
     kl_coeff: NonNegative = 0.2
     """For PPO: the first weight of the KL penalty, which adapts within a factor of a million."""
     kl_target: Positive = 0.01

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import gymnasium as gym
 import numpy as np
 import torch
-from pydantic import Field, TypeAdapter
+from pydantic import TypeAdapter
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
@@ -19,6 +19,7 @@ from rllib_evo.core.config import Config
 from rllib_evo.core.environments import shared_source
 from rllib_evo.core.sections import MLPSettings
 from rllib_evo.envs.agent_spaces import PerAgent, by_agent, check_agent, input_space
+from rllib_evo.envs.social.mechanisms import Mechanisms
 from rllib_evo.envs.social.options import WORLDS
 from rllib_evo.envs.sources import EnvSource, source_of
 from rllib_evo.models.social import PUBLISHED, SEQUENCE_LENGTH
@@ -53,8 +54,8 @@ class ModelSettings(MLPSettings):
     """The algorithm's own model by name, or your encoder: a class, a `ModelCatalog` name or an import path."""
     custom_model_config: dict[str, Any]
     """Options for your encoder."""
-    conv_filters: Annotated[list[_Filter], Field(min_length=1)]
-    """Channels, kernel and stride of each convolution, without padding."""
+    conv_filters: list[_Filter]
+    """Channels, kernel and stride of each convolution, without padding. With none, an image is flattened."""
     use_lstm: bool
     """Naming a `*_lstm` model always gives the LSTM."""
     lstm_cell_size: PositiveCount
@@ -82,21 +83,27 @@ class PolicyGradientConfig(Config):
     advice = Config.advice | {
         **dict.fromkeys(("multiagent", "policies", "policy_mapping_fn"), _ONE_POLICY_EACH),
         **dict.fromkeys((key for kind in WORLDS.values() for key in kind.model_fields), "It belongs in `env_config`."),
+        **dict.fromkeys(Mechanisms.model_fields, "It belongs in `env_config`, or for your own env in `mechanisms`."),
         "optimizer": "Remove the key: the optimiser is Adam, and `lr` and `grad_clip` set it.",
         "_rl_module_spec": "Give your own encoder as `model.custom_model`.",
     }
 
-    fixed = {**Config.fixed, "use_critic": (True,), "use_gae": (True,), "entropy_coeff_schedule": (None,)}
+    fixed = {key: values for key, values in Config.fixed.items() if key != "clip_rewards"}
+    fixed |= {"use_critic": (True,), "use_gae": (True,), "entropy_coeff_schedule": (None,)}
     search_space = {"entropy_coeff": {"exponential": 0.001}, "lr": {"uniform": [1e-5, 1e-2]}}
 
     model_config: ModelSettings = {"custom_model": None, OPTIONS: {}, "max_seq_len": SEQUENCE_LENGTH, **PUBLISHED}  # type: ignore[misc]
     share_parameters: bool = False
     """One network for all agents, instead of one each."""
+    mechanisms: dict[str, Any] = {}
+    """Reward exchange, inequity aversion or social value orientation for your own env, with the grid worlds' keys."""
 
     rl_algorithm: Literal["PPO", "A3C", "IMPALA"] = "PPO"
     """How each policy learns."""
     gamma: Fraction = 0.99
     """The discount."""
+    clip_rewards: Positive | None = None
+    """The largest size of a reward that is learned from. It applies after any mechanism, before intrinsic rewards."""
     lambda_: Fraction = 1.0
     """Of generalised advantage estimation."""
     lr: NonNegative = 1e-4
@@ -119,6 +126,10 @@ class PolicyGradientConfig(Config):
 
     def incentives(self) -> list["Incentive"]:
         return []
+
+    @property
+    def reward_mechanisms(self) -> Mechanisms:
+        return Mechanisms.given(self.mechanisms, "mechanisms")
 
     @property
     def fragment_length(self) -> int:
@@ -152,6 +163,8 @@ class PolicyGradientConfig(Config):
                 ours |= {f"{OPTIONS}.{key}": options.pop(key) for key in known}
                 given[section] = {key: item for key, item in model.items() if key != "custom_options"}
                 given[section][OPTIONS] = options
+        if given.get("clip_rewards") == 0:  # or False, RLlib's word for none
+            given["clip_rewards"] = None
         if isinstance(given.get("lr"), list):
             raise ConfigError("`lr` takes one number. Give pairs of step and rate as `lr_schedule`.")
         if "lr_schedule" in given and not given["lr_schedule"]:
@@ -168,6 +181,8 @@ class PolicyGradientConfig(Config):
         for name in self.schedules:
             self._check_schedule(name)
         self._check_model()
+        if self.reward_mechanisms.model_fields_set and str(self.env).removesuffix("_env") in WORLDS:
+            raise ConfigError(f"`mechanisms` is for your own env. `{self.env}` takes those keys in `env_config`.")
 
     def _check_schedule(self, name: str) -> None:
         points, values = self._schedule(name)
@@ -195,6 +210,7 @@ class PolicyGradientConfig(Config):
         return {"lr": "`lr_schedule_weights` replaces it"} if self.lr_schedule_steps else {}
 
     def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
+        self.reward_mechanisms.check([str(agent) for agent in by_agent(action_space)])
         pairs = list(zip(by_agent(observation_space).values(), by_agent(action_space).values(), strict=True))
         distinct = [pair for index, pair in enumerate(pairs) if pair not in pairs[:index]]
         if self.share_parameters and len(distinct) > 1:

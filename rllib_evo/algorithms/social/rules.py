@@ -82,7 +82,7 @@ class PPORule(A3CRule):
 
     def targets(self, steps: Steps, log_ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         advantages, value_targets = super().targets(steps, log_ratios)
-        return (advantages - advantages.mean()) / max(1e-4, advantages.std()), value_targets
+        return (advantages - advantages.mean()) / max(self.config.min_advantage_std, advantages.std()), value_targets
 
     def terms(self, batch: Columns, outputs: Tensor, values: Tensor, space: gym.Space) -> dict[str, Term]:
         config = self.config

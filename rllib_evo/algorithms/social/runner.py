@@ -17,6 +17,7 @@ from rllib_evo.core.env_runner import EnvRunner
 from rllib_evo.envs.agent_spaces import Agent, by_agent
 from rllib_evo.envs.batches import EnvBatch
 from rllib_evo.envs.info import mean_by_key
+from rllib_evo.envs.social.mechanisms import RewardTransform
 from rllib_evo.learning.hardware import Weights, to_numpy
 from rllib_evo.learning.sequences import joined
 from rllib_evo.models.social import BaselineNetwork
@@ -46,7 +47,10 @@ class PolicyGradientRunner(EnvRunner):
         self.modules.set_state(weights)
         if self._sampler is None:
             envs = self.build_batch(config.num_envs_per_env_runner)
-            self._sampler = Sampler(envs, self._networks, config.incentives(), config.model_config["max_seq_len"])
+            agents = list(map(str, self._networks))
+            transform = RewardTransform(config.reward_mechanisms, agents, envs.size, config.clip_rewards)
+            length = config.model_config["max_seq_len"]
+            self._sampler = Sampler(envs, self._networks, config.incentives(), length, transform)
         if self._saved_episodes is not None:
             saved, self._saved_episodes = self._saved_episodes, None
             self._sampler.set_state(saved or None)

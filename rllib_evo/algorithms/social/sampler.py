@@ -12,6 +12,7 @@ from rllib_evo.algorithms.social.incentives import ABSENT, Incentive
 from rllib_evo.core.seeding import draw_seeds
 from rllib_evo.envs.agent_spaces import Agent
 from rllib_evo.envs.batches import EnvBatch, Step
+from rllib_evo.envs.social.mechanisms import RewardTransform
 from rllib_evo.learning.hardware import to_numpy
 from rllib_evo.learning.sequences import Recorder
 from rllib_evo.models.social import BaselineNetwork
@@ -36,7 +37,9 @@ class Sampler:
         networks: Mapping[Agent, BaselineNetwork],
         incentives: Sequence[Incentive],
         sequence_length: int,
+        transform: RewardTransform,
     ) -> None:
+        self._transform = transform
         self._envs, self._agents, self._incentives, self._length = envs, list(networks), incentives, sequence_length
         self._players = [Player(network, envs.size) for network in networks.values()]
         self._acted, self._has_acted = np.zeros_like(envs.present), np.zeros_like(envs.present)
@@ -98,6 +101,7 @@ class Sampler:
 
     def _reset(self, env: int, seed: int) -> None:
         self._envs.reset(env, seed)
+        self._transform.reset(env)
         self._seeds[env], self._ages[env], self._acted[env], self._has_acted[env] = seed, 0, False, False
 
     def _step(self, actions: list[np.ndarray]) -> Step:
@@ -106,7 +110,7 @@ class Sampler:
         self._ages += 1
         self._acted = step.acted.copy()
         self._has_acted |= step.acted
-        return step
+        return step._replace(rewards=self._transform(step.rewards, step.acted))
 
     def _intrinsic_rewards(
         self, agent: int, decisions: list[Decision], step: Step, visible: np.ndarray, weights: list[float]

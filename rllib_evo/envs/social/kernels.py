@@ -56,6 +56,8 @@ class Rules(NamedTuple):
     river: np.ndarray  # [K, 2], where waste can be
     neighbours: np.ndarray  # [K, 2] offsets
     palette: np.ndarray  # [colours, 3]
+    kinds: np.ndarray  # [colours] channels of the coarse view, or -1. Empty for the view in colour
+    bands: np.ndarray  # [V] the coarse view's row or column for each of the window's
     waste_probability: float  # negative for the published rule
     spawning: bool
     draw_beams: bool
@@ -316,9 +318,32 @@ def paint(rules: Rules, state: State, world: int, canvas: np.ndarray) -> None:
 
 
 @kernel()
+def _in_colour(rules: Rules, colours: np.ndarray, corner: int, ahead: int, rightwards: int, image: np.ndarray) -> None:
+    palette = rules.palette
+    for i in range(len(image)):
+        for j in range(len(image)):
+            colour = colours[np.uint64(corner - i * ahead + j * rightwards)]  # unsigned: no wrap-around test
+            image[i, j, 0] = palette[colour, 0]
+            image[i, j, 1] = palette[colour, 1]
+            image[i, j, 2] = palette[colour, 2]
+
+
+@kernel()
+def _by_kind(rules: Rules, colours: np.ndarray, corner: int, ahead: int, rightwards: int, image: np.ndarray) -> None:
+    """Mark each kind of thing in the blocks that hold any of it."""
+    kinds, bands = rules.kinds, rules.bands
+    image[:] = 0
+    for i in range(len(bands)):
+        for j in range(len(bands)):
+            kind = kinds[colours[np.uint64(corner - i * ahead + j * rightwards)]]
+            if kind >= 0:
+                image[bands[i], bands[j], kind] = 1
+
+
+@kernel()
 def observe(rules: Rules, state: State, worlds: np.ndarray, images: np.ndarray, visible: np.ndarray) -> None:
-    """Write the listed worlds' views, facing up, into `images` [N, E, V, V, 3], and `visible` [E, N, N]."""
-    size, palette = images.shape[2], rules.palette
+    """Write the listed worlds' views, facing up, into `images` [N, E, ...], and `visible` [E, N, N]."""
+    size = len(rules.bands)
     radius, width = size // 2, state.terrain.shape[2] + size - 1
     canvas = np.full((state.terrain.shape[1] + size - 1, width), EMPTY, np.uint32)
     colours = canvas.reshape(canvas.size)
@@ -330,13 +355,10 @@ def observe(rules: Rules, state: State, worlds: np.ndarray, images: np.ndarray, 
             down, right = AHEAD[state.facings[world, agent]]
             ahead, rightwards = down * width + right, right * width - down  # strides in `colours`
             top_left = (row + radius) * width + column + radius + radius * (ahead - rightwards)
-            image = images[agent, world]
-            for i in range(size):
-                for j in range(size):
-                    colour = colours[np.uint64(top_left - i * ahead + j * rightwards)]  # unsigned: no wrap-around test
-                    image[i, j, 0] = palette[colour, 0]
-                    image[i, j, 1] = palette[colour, 1]
-                    image[i, j, 2] = palette[colour, 2]
+            if len(rules.kinds):
+                _by_kind(rules, colours, top_left, ahead, rightwards, images[agent, world])
+            else:
+                _in_colour(rules, colours, top_left, ahead, rightwards, images[agent, world])
             for other in range(len(positions)):
                 distance = max(abs(positions[other, 0] - row), abs(positions[other, 1] - column))
                 visible[world, agent, other] = distance <= radius

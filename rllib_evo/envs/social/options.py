@@ -5,8 +5,8 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, TypeAdapter
 
-from rllib_evo.envs.options import Section
 from rllib_evo.envs.social import maps
+from rllib_evo.envs.social.mechanisms import ByAgent, Mechanisms
 from rllib_evo.settings import (
     ConfigError,
     Count,
@@ -14,19 +14,21 @@ from rllib_evo.settings import (
     NonNegative,
     PositiveCount,
     checked,
-    notify,
 )
 
 
-class Options(Section):
+class Options(Mechanisms):
     world: ClassVar[str]
     symbols: ClassVar[str]
+    kinds: ClassVar[tuple[str, ...]]
+    """The symbols in each channel of the view by kinds. A last channel has the agents."""
     num_actions: ClassVar[int] = 8
 
-    num_agents: PositiveCount = 2
+    num_agents: Annotated[PositiveCount, Field(le=10_000)] = 2
     map: Any = None
     """Text with a line for each row, or a list of rows."""
     view_radius: Annotated[PositiveCount, Field(le=100)] = 7
+    view: Literal["colours", "kinds"] = "colours"
     episode_length: PositiveCount = 1000
     spawning: bool = True
     """Whether apples and waste appear."""
@@ -35,13 +37,9 @@ class Options(Section):
     """Whether observations tell of the other agents."""
     render_mode: Literal["rgb_array"] | None = "rgb_array"
 
-    use_collective_reward: bool = False
-    inequity_averse_reward: bool = False
-    alpha: NonNegative = 5.0
-    """The cost of being behind."""
-    beta: NonNegative = 0.05
-    """The cost of being ahead."""
-    inequity_trace_decay: Fraction = 0.0
+    @property
+    def agents(self) -> list[str]:
+        return [f"agent-{index}" for index in range(self.num_agents)]
 
     def standard_map(self) -> str | Sequence[str]:
         raise NotImplementedError
@@ -55,10 +53,14 @@ class Options(Section):
 class CleanupOptions(Options):
     world = "cleanup"
     symbols = ".#PABRSH"
+    kinds = ("#", "A", "H", "RS", "F")
     num_actions = 9
+    transfers = (*Options.transfers, "cleaning_price")
 
     waste_probability: Fraction | None = None
     """Of a new waste cell in a step. None is 1 - 0.5^(river cells), as in the published runs."""
+    cleaning_price: ByAgent[NonNegative] = 0.0
+    """A contract: what an agent gets for each cell that it cleans, from the others in equal parts."""
 
     def standard_map(self) -> str:
         return maps.CLEANUP_MAP
@@ -67,6 +69,7 @@ class CleanupOptions(Options):
 class HarvestOptions(Options):
     world = "harvest"
     symbols = ".#PAB"
+    kinds = ("#", "A", "F")
 
     regrowth_neighbours: Literal[8, 12] = 8
     """The cells whose apples seed a new one: the adjacent 8, as in the published runs, or all within distance 2."""
@@ -78,6 +81,7 @@ class HarvestOptions(Options):
 class SwitchOptions(Options):
     world = "switch"
     symbols = ".#PDwW"
+    kinds = ("#", "D", "d", "w", "W", "F")
 
     num_agents: Literal[1] = 1
     view_radius: Annotated[PositiveCount, Field(le=100)] = 3
@@ -100,11 +104,7 @@ def options_for(world: str, given: Mapping[str, Any]) -> Options:
             "For the published map, leave the key out."
         )
     options = kind.given(dict(given))
-    if options.inequity_averse_reward and options.num_agents < 2:
-        raise ConfigError("`inequity_averse_reward` needs at least 2 agents.")
-    for key in ("alpha", "beta", "inequity_trace_decay"):
-        if getattr(options, key) != kind.model_fields[key].default and not options.inequity_averse_reward:
-            notify(f"`{key}` has no effect without `inequity_averse_reward`.")
+    options.check(options.agents)
     if options.map is not None and "num_switches" in given:
         raise ConfigError("Give `map` or `num_switches`, not both: a map has its own switches.")
     return options

@@ -1,6 +1,7 @@
-"""How an episode went, and what agents are paid for a step."""
+"""How an episode went."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,6 +12,8 @@ OUTCOMES = {
     "peace": "agents not being hit",
 }
 SOCIAL_METRICS = (*OUTCOMES, "apples_eaten", "waste_cleaned", "fire_beams", "clean_beams", "hits")
+CLEANED_BY = "waste_cleaned_by_"
+"""An agent's name follows."""
 
 
 def social_metrics(tallies: np.ndarray, steps: int) -> dict[str, float]:
@@ -33,6 +36,10 @@ def social_metrics(tallies: np.ndarray, steps: int) -> dict[str, float]:
     }
 
 
+def cleaning_by_agent(tallies: np.ndarray, agents: Sequence[str]) -> dict[str, float]:
+    return {f"{CLEANED_BY}{agent}": float(cells) for agent, cells in zip(agents, tallies["cleaned"], strict=True)}
+
+
 def switch_metrics(tally: np.void, switches_on: int) -> dict[str, float]:
     first, last = (float(tally[key] - 1) if tally[key] else math.nan for key in ("first_pull", "last_pull"))
     return {
@@ -44,9 +51,3 @@ def switch_metrics(tally: np.void, switches_on: int) -> dict[str, float]:
         "total_successes": float(tally["exits"]),
         "is_success": float(tally["exits"] > 0),
     }
-
-
-def inequity_cost(traces: np.ndarray, *, alpha: float, beta: float) -> np.ndarray:
-    """What being behind and being ahead cost each agent (Hughes et al. 2018, arXiv 1803.08884). Shapes: [E, N]."""
-    lead = traces[:, :, None] - traces[:, None, :]
-    return (alpha * np.maximum(-lead, 0) + beta * np.maximum(lead, 0)).sum(-1) / (traces.shape[1] - 1)

@@ -23,7 +23,7 @@ class GridWorld(ParallelEnv):
     def __init__(self, options: Options) -> None:
         self._options, self._world = options, Worlds(options, size=1)
         self.render_mode = options.render_mode
-        self.possible_agents = [f"agent-{index}" for index in range(options.num_agents)]
+        self.possible_agents = options.agents
         self.agents: list[str] = []
         self.observation_spaces = {agent: self._new_observation_space() for agent in self.possible_agents}
         self.action_spaces: dict[str, Discrete] = {
@@ -87,7 +87,7 @@ class GridWorld(ParallelEnv):
 
     def _new_observation_space(self) -> Dict:
         options, others = self._options, (self._options.num_agents - 1,)
-        spaces = {IMAGE: Box(0, 255, self._world.observations[0].shape[1:], np.uint8)}
+        spaces = {IMAGE: Box(0, 1 if options.view == "kinds" else 255, self._world.observations[0].shape[1:], np.uint8)}
         if options.return_agent_actions:
             spaces["other_agent_actions"] = Box(0, options.num_actions - 1, others, np.uint8)
             spaces |= {key: Box(0, 1, others, np.uint8) for key in (VISIBLE_AGENTS, "prev_visible_agents")}

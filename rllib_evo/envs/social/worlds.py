@@ -7,6 +7,7 @@ import numpy as np
 from rllib_evo.envs.batches import EnvBatch, Step
 from rllib_evo.envs.social import kernels, maps, outcomes
 from rllib_evo.envs.social.colours import palette
+from rllib_evo.envs.social.mechanisms import RewardTransform, transfers
 from rllib_evo.envs.social.options import CleanupOptions, HarvestOptions, Options
 from rllib_evo.settings import ConfigError
 
@@ -15,7 +16,8 @@ class Worlds(EnvBatch):
     def __init__(self, options: Options, size: int, max_episode_steps: int | None = None) -> None:
         self.options, self.rules = options, _rules(options)
         self._episode_length = min(options.episode_length, max_episode_steps or options.episode_length)
-        count, view, shape = options.num_agents, 2 * options.view_radius + 1, self.rules.start.shape
+        count, bands, shape = options.num_agents, self.rules.bands, self.rules.start.shape
+        side, channels = (bands[-1] + 1, len(options.kinds) + 1) if options.view == "kinds" else (len(bands), 3)
         self.state = kernels.State(
             terrain=np.zeros((size, *shape), np.uint8),
             beams=np.zeros((size, *shape), np.uint8),
@@ -25,8 +27,10 @@ class Worlds(EnvBatch):
             times=np.zeros(size, np.int64),
             generators=np.zeros(size, np.uint64),
         )
-        self._traces = np.zeros((size, count))
-        self._images = np.zeros((count, size, view, view, 3), np.uint8)
+        self._transform = RewardTransform(options, options.agents, size)
+        has_contract = isinstance(options, CleanupOptions) and options.cleaning_price
+        self._prices = options.of_each("cleaning_price", options.agents) if has_contract else None
+        self._images = np.zeros((count, size, side, side, channels), np.uint8)
         super().__init__(list(self._images))
 
     def reset(self, index: int, seed: int) -> None:
@@ -53,18 +57,22 @@ class Worlds(EnvBatch):
 
     def step(self, actions: Sequence[np.ndarray]) -> Step:
         state, acted = self.state, self.present.copy()
-        worlds, rewards = np.flatnonzero(acted[:, 0]), np.zeros(acted.shape)
+        worlds, rewards, cleaned = np.flatnonzero(acted[:, 0]), np.zeros(acted.shape), state.tallies["cleaned"].copy()
         kernels.step(self.rules, state, worlds, np.ascontiguousarray(np.array(actions, np.int64).T), rewards)
         self._observe(worlds)
         terminated = state.tallies["exits"] > 0
         self.present &= ~terminated & (state.times < self._episode_length)[:, None]
-        return Step(acted, self._transformed(rewards), rewards, terminated)
+        paid = rewards
+        if self._prices is not None:
+            paid = rewards - transfers(self._prices * (state.tallies["cleaned"] - cleaned), acted)
+        return Step(acted, self._transform(paid, acted), rewards, terminated)
 
     def info(self, index: int) -> tuple[dict[str, float], dict[str, float]]:
         tallies = self.state.tallies[index]
         if self.rules.world == kernels.SWITCH:
             return {}, outcomes.switch_metrics(tallies[0], np.sum(self.state.terrain[index] == maps.SWITCH_ON))
-        return {}, outcomes.social_metrics(tallies, self.state.times[index])
+        work = outcomes.cleaning_by_agent(tallies, self.options.agents) if self.rules.world == kernels.CLEANUP else {}
+        return {}, outcomes.social_metrics(tallies, self.state.times[index]) | work
 
     def render(self, index: int) -> np.ndarray:
         """Return the whole map as RGB, one pixel a cell, north up."""
@@ -74,21 +82,13 @@ class Worlds(EnvBatch):
 
     def _clear(self, index: int, terrain: np.ndarray) -> None:
         self.state.terrain[index] = terrain
-        for array in (self.state.beams, self.state.tallies, self.state.times, self._traces):
+        for array in (self.state.beams, self.state.tallies, self.state.times):
             array[index] = 0
+        self._transform.reset(index)
         self.present[index] = True
 
     def _observe(self, worlds: np.ndarray) -> None:
         kernels.observe(self.rules, self.state, worlds, self._images, self.visible)
-
-    def _transformed(self, rewards: np.ndarray) -> np.ndarray:
-        options = self.options
-        if options.use_collective_reward:
-            rewards = rewards.sum(1, keepdims=True).repeat(options.num_agents, axis=1)
-        if options.inequity_averse_reward:
-            self._traces = options.inequity_trace_decay * self._traces + rewards
-            rewards = rewards - outcomes.inequity_cost(self._traces, alpha=options.alpha, beta=options.beta)
-        return rewards
 
 
 def _rules(options: Options) -> kernels.Rules:
@@ -115,7 +115,23 @@ def _rules(options: Options) -> kernels.Rules:
         river=cells(maps.RIVER, maps.WASTE),
         neighbours=np.array(offsets),
         palette=palette(options.num_agents),
+        kinds=_channels(options) if options.view == "kinds" else np.zeros(0, np.int64),
+        bands=_bands(options.view_radius),
         waste_probability=-1.0 if waste_probability is None else float(waste_probability),
         spawning=options.spawning,
         draw_beams=options.draw_beams,
     )
+
+
+def _channels(options: Options) -> np.ndarray:
+    channels = np.full(kernels.FIRST_AGENT_COLOUR + options.num_agents, -1, np.int64)
+    for channel, symbols in enumerate(options.kinds):
+        channels[list(symbols.encode())] = channel
+    channels[kernels.FIRST_AGENT_COLOUR :] = len(options.kinds)
+    return channels
+
+
+def _bands(radius: int) -> np.ndarray:
+    """They double in width with the distance: 0, 1, 2 to 3, 4 to 7, and so on."""
+    outwards = np.array([distance.bit_length() for distance in range(radius + 1)], np.int64)
+    return outwards[-1] + np.concatenate([-outwards[:0:-1], outwards])

@@ -16,6 +16,7 @@ from rllib_evo.algorithms.social.rules import A3CRule, PPORule
 from rllib_evo.algorithms.social.sampler import Sampler
 from rllib_evo.envs.batches import batch_of
 from rllib_evo.envs.multi_agent import AgentsEnv
+from rllib_evo.envs.social.mechanisms import RewardTransform
 from rllib_evo.learning.adam import NetworkAdam
 from rllib_evo.learning.hardware import Hardware, threads_for
 from rllib_evo.learning.sequences import continues, joined, next_values, step_mask
@@ -42,7 +43,9 @@ def team(config, build=crowded, *, envs=2, length=10, device="cpu"):
         agent: config.module_class.network_class(env.observation_space[agent], space, settings).to(device)
         for agent, space in env.action_space.items()
     }
-    return Sampler(batch_of(build, envs), networks, config.incentives(), length), networks[env.possible_agents[0]]
+    transform = RewardTransform(config.reward_mechanisms, env.possible_agents, envs)
+    sampler = Sampler(batch_of(build, envs), networks, config.incentives(), length, transform)
+    return sampler, networks[env.possible_agents[0]]
 
 
 def sample(sampler, steps, steps_so_far=0, agent=0):

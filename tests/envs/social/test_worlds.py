@@ -145,6 +145,20 @@ def test_reward_transforms(options, expected):
     assert [info["untransformed_reward"] for info in first[4].values()] == [1, 0]
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_view_by_kinds_marks_what_the_view_in_colour_shows_in_each_block(seed):
+    both = [started("cleanup", 2, num_agents=5, view=view) for view in ("colours", "kinds")]
+    for actions in np.random.default_rng(seed).integers(9, size=(60, 5, 2)):
+        for worlds in both:
+            worlds.step(list(actions))
+        colours, kinds = (np.array(worlds.observations) for worlds in both)
+        for channel, symbol in enumerate(b"#AHRF"):
+            cells, starts = (colours == palette(5)[symbol]).all(-1), [0, 4, 6, 7, 8, 9, 11]
+            blocks = np.maximum.reduceat(np.maximum.reduceat(cells, starts, axis=2), starts, axis=3)
+            np.testing.assert_array_equal(kinds[..., channel], blocks)
+    assert kinds[..., [0, 2, 3, 5]].any(axis=(0, 1, 2, 3)).all()
+
+
 def test_a_toggle_beam_does_not_open_a_door():
     env, _ = arranged(["#D#", "w.#"], [(1, 1)], "N", world="switch")
     act(env, FIRE)
