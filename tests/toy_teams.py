@@ -144,3 +144,28 @@ class Unpaid(Pulling):
 
 def worst_reward(rewards, infos):
     return min(rewards.values())
+
+
+class PublicGoods(ParallelEnv):
+    """In each of two rounds, three agents may pay 1 so that each of the others gets 2."""
+
+    metadata = {}
+    possible_agents = ["a", "b", "c"]
+
+    def observation_space(self, agent):
+        return Box(0, 1, (1,), np.float32)
+
+    def action_space(self, agent):
+        return Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.time = self.possible_agents, 0
+        return dict.fromkeys(self.agents, np.ones(1, np.float32)), {}
+
+    def step(self, actions):
+        self.time += 1
+        agents, total, is_over = self.agents, sum(actions.values()), self.time == 2
+        self.agents = [] if is_over else agents
+        rewards = {agent: 2.0 * (total - pays) - pays for agent, pays in actions.items()}
+        ends = dict.fromkeys(agents, is_over), dict.fromkeys(agents, False)
+        return dict.fromkeys(agents, np.ones(1, np.float32)), rewards, *ends, {}

@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from rllib_evo.acting.episodes import EpisodeSummary, mean_return, success_rate
 from rllib_evo.acting.meta_policy import MetaPolicy, meta_test
 from rllib_evo.acting.policy import Policy
+from rllib_evo.acting.seating import Seating
 from rllib_evo.acting.team_policy import TeamPolicy
 from rllib_evo.envs.agent_spaces import LONE_AGENT, Agent, PerAgent
 from rllib_evo.envs.batches import TeamReward, default_team_reward, untransformed
@@ -29,6 +32,10 @@ class Score:
     """Of a policy that adapts: before any step, and after each."""
     social: dict[str, float] = field(default_factory=dict)
     """A grid world's metrics."""
+    agent_returns: dict[str, float] = field(default_factory=dict)
+    """Of a valid episode of several agents, before any transform."""
+    agent_payoffs: dict[str, float] = field(default_factory=dict)
+    """The same as the env paid them, with its mechanisms."""
 
 
 def score(
@@ -59,6 +66,8 @@ def _play(env: AgentsEnv, policy: Policy, seed: int, greedy: bool, watch: Callab
     observations, reward_of = env.reset(seed), _step_reward(policy, len(env.possible_agents))
     policy.reset(seed)
     total_reward, length, successes = 0.0, 0, dict[tuple[Agent, str], Any]()
+    agents = env.possible_agents if isinstance(env.action_space, PerAgent) else []
+    by_agent = np.zeros((2, len(agents)))
     watch()
     while env.agents and is_finite((dict(observations), total_reward)):
         if isinstance(env.action_space, PerAgent):
@@ -71,16 +80,20 @@ def _play(env: AgentsEnv, policy: Policy, seed: int, greedy: bool, watch: Callab
         infos = {agent: all_infos.get(agent) or {} for agent in env.possible_agents}
         successes |= {(agent, key): info[key] for agent, info in infos.items() for key in SUCCESS_KEYS if key in info}
         total_reward += float(reward_of(rewards, all_infos)) if is_finite(dict(rewards)) else math.nan
+        by_agent += [[float(own.get(agent, 0)) for agent in agents] for own in (untransformed(rewards, infos), rewards)]
         length += 1
         watch()
     if env.agents or not is_finite((dict(observations), total_reward)):
         return Score(math.nan, length, None)
     social = env.env.world_metrics() if hasattr(env.env, "world_metrics") else {}  # `info` lacks them if we cut it off
-    return Score(total_reward, length, all(successes.values()) if successes else None, social=social)
+    success = all(successes.values()) if successes else None
+    returns, payoffs = (dict(zip(map(str, agents), totals, strict=True)) for totals in by_agent.tolist())
+    return Score(total_reward, length, success, None, social, returns, payoffs)
 
 
 def _step_reward(policy: Policy, num_agents: int) -> TeamReward:
     """The return is the one that the policy's algorithm reports."""
+    policy = policy.host if isinstance(policy, Seating) else policy
     if not isinstance(policy, TeamPolicy):
         return lambda rewards, infos: sum(map(float, untransformed(rewards, infos).values()))
     if source := policy.get_state()["team_reward"]:

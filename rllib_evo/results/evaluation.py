@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -17,6 +17,7 @@ from rllib_evo.acting.meta_policy import MetaPolicy
 from rllib_evo.acting.pixel_policy import PixelPolicy
 from rllib_evo.acting.policy import Policy
 from rllib_evo.acting.scoring import Score, score
+from rllib_evo.acting.seating import Seating
 from rllib_evo.acting.video import enlarged, recording
 from rllib_evo.core import checkpoint
 from rllib_evo.core.checkpoint import CheckpointError
@@ -35,13 +36,13 @@ from rllib_evo.envs.time_limits import EndlessEpisodeError
 from rllib_evo.registry import ENVIRONMENTS
 from rllib_evo.results.policies import announced_checkpoint, policy_in
 from rllib_evo.results.runs import Run, reading
-from rllib_evo.settings import ConfigError, notify
+from rllib_evo.settings import ConfigError, notify, suggestion
 
 _USUAL_FPS = 15
 
 
 @dataclass(frozen=True)
-class _Match:
+class Match:
     run: Run
     folder: Folder
     policy: Policy
@@ -67,6 +68,8 @@ class Terms:
     video: Path | None = None
     """Of the first episode. With several pairs, each file gets a number."""
     latest: bool = False
+    seats: Mapping[str, Run] = field(default_factory=dict)
+    """Agents that are played by their namesakes from other runs."""
 
 
 def evaluate(run: Run, *, env: str | None = None, **options: Any) -> dict[str, Any]:
@@ -77,23 +80,7 @@ def evaluate(run: Run, *, env: str | None = None, **options: Any) -> dict[str, A
 def evaluate_all(runs: Sequence[Run], envs: Sequence[str | None], terms: Terms) -> list[dict[str, Any]]:
     """Score each run on each env, where None is the run's own. Every pair is checked before any episode is played."""
     with ExitStack() as open_envs:
-        matches: list[_Match] = []
-        for run in runs:
-            folder = announced_checkpoint(run, [checkpoint.POLICY, checkpoint.ENV], latest=terms.latest)
-            _check_terms(run, folder, policy := policy_in(folder), terms)
-            for name in envs:
-                factory = _own_factory(folder) if name is None else _named_factory(name, policy, folder)
-                factory = replace(factory, env_config=factory.env_config | terms.env_config)
-                env = open_envs.enter_context(_built(factory, len(matches)))
-                try:
-                    check_same_spaces(policy, env, factory.name)
-                except ValueError as error:
-                    raise ConfigError(str(error)) from None
-                if terms.video and matches:  # the first pair is filmed before any other episode anyway
-                    with filming(env.env):
-                        pass
-                likeness = json.dumps([_settings_in(folder), identity(factory)], sort_keys=True)
-                matches.append(_Match(run, folder, policy, factory.name, env, likeness))
+        matches = [_seated(match, terms) for match in matches_of(runs, envs, terms, open_envs)]
         scores = [_scored(match, terms, number if matches[1:] else None) for number, match in enumerate(matches, 1)]
     for likeness in {match.likeness for match in matches}:
         alike = [each for match, each in zip(matches, scores, strict=True) if match.likeness == likeness]
@@ -102,6 +89,58 @@ def evaluate_all(runs: Sequence[Run], envs: Sequence[str | None], terms: Terms) 
             for each in alike:
                 each["across_runs"] = across
     return scores
+
+
+def matches_of(runs: Sequence[Run], envs: Sequence[str | None], terms: Terms, open_envs: ExitStack) -> list[Match]:
+    matches: list[Match] = []
+    for run in runs:
+        folder = announced_checkpoint(run, [checkpoint.POLICY, checkpoint.ENV], latest=terms.latest)
+        _check_terms(run, folder, policy := policy_in(folder), terms)
+        for name in envs:
+            factory = _own_factory(folder) if name is None else _named_factory(name, policy, folder)
+            factory = replace(factory, env_config=factory.env_config | terms.env_config)
+            env = open_envs.enter_context(_built(factory, len(matches)))
+            try:
+                check_same_spaces(policy, env, factory.name)
+            except ValueError as error:
+                raise ConfigError(str(error)) from None
+            if terms.video and matches:  # the first pair is filmed before any other episode anyway
+                with filming(env.env):
+                    pass
+            likeness = json.dumps([_settings_in(folder), identity(factory)], sort_keys=True)
+            matches.append(Match(run, folder, policy, factory.name, env, likeness))
+    return matches
+
+
+def guest_of(match: Match, run: Run, terms: Terms) -> Policy:
+    """Return another run's policy, if its agents can sit in the match's env."""
+    if len(match.env.possible_agents) < 2:
+        raise ConfigError(f"`{match.env_name}` has one agent, so runs cannot play in it together.")
+    policy = policy_in(announced_checkpoint(run, [checkpoint.POLICY], latest=terms.latest))
+    try:
+        check_same_spaces(policy, match.env, match.env_name)
+    except ValueError as error:
+        raise ConfigError(f"The agents of {run} cannot join those of {match.run}. {error}") from None
+    return policy
+
+
+def _seated(match: Match, terms: Terms) -> Match:
+    if not terms.seats:
+        return match
+    policies = {run: guest_of(match, run, terms) for run in dict.fromkeys(terms.seats.values())}
+    agents = {str(agent): agent for agent in match.env.possible_agents}
+    for name in terms.seats.keys() - agents.keys():
+        hint = suggestion(name, agents) or f" The agents are {', '.join(agents)}."
+        raise ConfigError(f"--seat names `{name}`, which is no agent of `{match.env_name}`.{hint}")
+    guests = {agent: policies[terms.seats[name]] for name, agent in agents.items() if name in terms.seats}
+    return replace(match, policy=Seating(match.policy, guests))
+
+
+def valid_scores(scores: list[Score], run: Run) -> list[Score]:
+    valid = [each for each in scores if math.isfinite(each.total_reward)]
+    if invalid := len(scores) - len(valid):
+        notify(f"{invalid} of {len(scores)} episodes of {run} met a NaN or a failure of the env, and are left out.")
+    return valid
 
 
 def _settings_in(folder: Folder) -> list[Any]:
@@ -123,7 +162,7 @@ def _check_terms(run: Run, folder: Folder, policy: Policy, terms: Terms) -> None
         raise ConfigError(f"--run is {terms.algorithm}, but {run} is a run of {saved}. Leave --run out.")
 
 
-def _episodes(match: _Match, terms: Terms, video: Path | None) -> list[Score]:
+def _episodes(match: Match, terms: Terms, video: Path | None) -> list[Score]:
     scores, steps = list[Score](), 0
     while len(scores) < (terms.episodes or math.inf) and steps < (terms.steps or math.inf):
         play = partial(score, match.env, match.policy, terms.seed + len(scores), terms.adapt_steps, greedy=terms.greedy)
@@ -147,16 +186,14 @@ def _frame(draw: Callable[[], np.ndarray]) -> np.ndarray:
     return frame
 
 
-def _scored(match: _Match, terms: Terms, number: int | None) -> dict[str, Any]:
+def _scored(match: Match, terms: Terms, number: int | None) -> dict[str, Any]:
     video = terms.video and (terms.video.with_stem(f"{terms.video.stem}-{number}") if number else terms.video)
     try:
         scores = _episodes(match, terms, video)
     except EndlessEpisodeError:
         raise ConfigError(f"An episode of `{match.env_name}` does not end. Wrap the env in a `TimeLimit`.") from None
-    played, scores = len(scores), [each for each in scores if math.isfinite(each.total_reward)]
-    if invalid := played - len(scores):
-        notify(f"{invalid} of {played} episodes of {match.run} met a NaN or a failure of the env, and are left out.")
-    social = mean_by_key([each.social for each in scores])
+    played, scores = len(scores), valid_scores(scores, match.run)
+    social, of_agents = (mean_by_key([getattr(each, name) for each in scores]) for name in ("social", "agent_returns"))
     returns, successes = [each.total_reward for each in scores], [each.success for each in scores]
     by_step = [each.returns_by_step for each in scores if each.returns_by_step]
     outcome = {"successes": successes, "success_rate": sum(filter(None, successes)) / max(1, len(scores))}
@@ -165,16 +202,18 @@ def _scored(match: _Match, terms: Terms, number: int | None) -> dict[str, Any]:
         "env": match.env_name,
         "returns": returns,
         "lengths": [each.length for each in scores],
-        "invalid_episodes": invalid,
+        "invalid_episodes": played - len(scores),
         **_spread(returns or [math.nan]),
         **(outcome if any(each is not None for each in successes) else {}),
         **({"return_mean_by_step": np.mean(by_step, axis=0).tolist()} if by_step else {}),
         **({"social": social} if social else {}),
+        **({"agent_returns": of_agents} if len(of_agents) > 1 else {}),
+        **({"seats": {agent: str(run) for agent, run in terms.seats.items()}} if terms.seats else {}),
         **({"video": str(video)} if video else {}),
     }
 
 
-def _addresses(match: _Match) -> dict[str, str]:
+def _addresses(match: Match) -> dict[str, str]:
     if not (isinstance(match.run, str) and "://" in match.run):
         return {"run": str(match.run), "checkpoint": match.folder.path}
     address, mark, query = match.run.partition("?")

@@ -44,9 +44,9 @@ config key:
     vf_loss_coeff]
   A3C MAML MOA SCM SocialBaseline TD3: [rollout_fragment_length]
   A3C MERL MOA SCM SocialBaseline: [share_parameters]
-  A3C MOA SCM SocialBaseline: [lr_schedule_steps, lr_schedule_weights, model_config.conv_filters, model_config.custom_model_config,
-    model_config.lstm_cell_size, model_config.max_seq_len, model_config.use_lstm, num_envs_per_env_runner, rl_algorithm=A3C,
-    vf_loss_coeff=auto]
+  A3C MOA SCM SocialBaseline: [clip_rewards, lr_schedule_steps, lr_schedule_weights, mechanisms, model_config.conv_filters,
+    model_config.custom_model_config, model_config.lstm_cell_size, model_config.max_seq_len, model_config.use_lstm,
+    num_envs_per_env_runner, rl_algorithm=A3C, vf_loss_coeff=auto]
   ACEM-RL ARS CEM-RL ES MERL P-CEM-RL: [population_size]
   ACEM-RL CEM-RL P-CEM-RL: [extra_variance_decay, final_extra_variance, initial_extra_variance]
   AES-RL: [mean_rule, mean_rule=baseline-absolute, mean_rule=baseline-relative, mean_rule=fixed-linear, mean_rule=fixed-sigmoid,
@@ -90,7 +90,7 @@ config key:
   MOA SCM: [influence_agents, influence_divergence_measure, influence_divergence_measure=jsd, influence_divergence_measure=kl,
     influence_only_when_visible, influence_reward_clip, influence_reward_schedule_steps, influence_reward_schedule_weights,
     influence_reward_weight, moa_loss_weight, train_moa_only_when_visible]
-  MOA SCM SocialBaseline: [rl_algorithm=IMPALA, vtrace_clip_pg_rho_threshold, vtrace_clip_rho_threshold]
+  MOA SCM SocialBaseline: [min_advantage_std, rl_algorithm=IMPALA, vtrace_clip_pg_rho_threshold, vtrace_clip_rho_threshold]
   P-CEM-RL: [parallel_critic]
   SCM: [curiosity_reward_clip, curiosity_reward_schedule_steps, curiosity_reward_schedule_weights, curiosity_reward_weight,
     scm_forward_vs_inverse_loss_weight, scm_loss_weight]
@@ -114,10 +114,11 @@ env option:
   MuJoCoVariant PointReach cleanup_env harvest_env rover_env switch_env: [render_mode=rgb_array]
   PointEnv: [goal_distances]
   PointReach: [look.background, look.goal, look.point, physics.rotation]
-  cleanup_env: [waste_probability]
+  cleanup_env: [cleaning_price, waste_probability]
   cleanup_env harvest_env rover_env switch_env: [episode_length, num_agents]
   cleanup_env harvest_env switch_env: [alpha, beta, draw_beams, inequity_averse_reward, inequity_trace_decay, map,
-    return_agent_actions, spawning, use_collective_reward, view_radius]
+    own_reward_share, return_agent_actions, spawning, svo_angle, svo_trace_decay, svo_weight, use_collective_reward,
+    view, view=colours, view=kinds, view_radius]
   harvest_env: [regrowth_neighbours, regrowth_neighbours=12, regrowth_neighbours=8]
   rover_env: [coupling, field_size, num_pois, poi_positions, radius, reward, reward=global, reward=local, reward=mixed,
     rover_positions, sensor, sensor=closest, sensor=density]
@@ -130,7 +131,8 @@ file key:
     scheduler.type=hyperband, scheduler.type=median_stopping_rule, scheduler.type=pbt, stop, storage_path, store_diff,
     timezone]
 flag:
-  evaluate: [--adapt-steps, --env-config, --episodes, --greedy, --json, --save, --seed, --steps, --video]
+  evaluate: [--adapt-steps, --env-config, --episodes, --greedy, --json, --save, --schelling, --seat, --seed, --steps,
+    --video]
   evaluate export: [--latest]
   evaluate train: [--env, --run]
   export report: [--out]
@@ -163,8 +165,8 @@ older config key:
     no_done_at_end, normalize_actions, num_consecutive_worker_failures_tolerance, num_cpus_for_driver, num_cpus_for_local_worker,
     num_cpus_per_learner_worker, num_cpus_per_worker, num_envs_per_worker, num_gpus, num_gpus_per_learner_worker,
     num_gpus_per_worker, num_learner_workers, num_rollout_workers, num_workers, preprocessor_pref, record_env, recreate_failed_workers,
-    render_env, sample_async, sample_batch_size, soft_horizon, synchronize_filters, tf_session_args,
-    timesteps_per_iteration, train_batch_size_per_learner, use_exec_api, use_pytorch, worker_restore_timeout_s]
+    render_env, sample_async, sample_batch_size, soft_horizon, synchronize_filters, tf_session_args, timesteps_per_iteration,
+    train_batch_size_per_learner, use_exec_api, use_pytorch, worker_restore_timeout_s]
   (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES IDAPT MAML MERL P-CEM-RL TD3: [num_envs_per_env_runner]
   (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES IDAPT MERL P-CEM-RL: [rollout_fragment_length]
   (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES MAML P-CEM-RL TD3: [observation_filter]

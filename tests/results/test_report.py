@@ -180,6 +180,19 @@ def test_a3c_has_the_social_charts_too(tmp_path):
     assert charts_of(tmp_path)["Equality"].lines[0].y.centre[[0, -1]].tolist() == [0.5, 0.75]
 
 
+def test_each_agents_return_and_cleaning_are_those_of_the_median_trial(tmp_path):
+    for seed, final in enumerate([30, 10, 20]):
+        more = {f"env_runners/agent_episode_returns_mean/{agent}": [0, final * at] for at, agent in enumerate("ab")}
+        more |= {f"env_runners/info_final/waste_cleaned_by_{agent}": [0, seed + at] for at, agent in enumerate("ab")}
+        write_trial(tmp_path / f"MOA_{seed}", [0, final], more=more, seed=seed)
+    charts = charts_of(tmp_path)
+    for title, expected in {
+        "Each agent's return": {"a": 0, "b": 20},
+        "Each agent's cleaning": {"a": 2, "b": 3},
+    }.items():
+        assert {line.label: line.y.centre[-1] for line in charts[title].lines} == expected
+
+
 def test_a_return_that_the_first_result_lacked_is_read_from_the_json_log(tmp_path):
     write_trial(tmp_path / "PPO_0", [None, 7], log="result.json")
     (tmp_path / "PPO_0/progress.csv").write_text("num_env_steps_sampled_lifetime,time_total_s\n100,1\n200,2\n")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -11,7 +11,7 @@ from rllib_evo.core import nested
 from rllib_evo.core.episode_metrics import FLAT_RETURN, STEPS
 from rllib_evo.envs.social.outcomes import OUTCOMES
 from rllib_evo.results.report.groups import Group
-from rllib_evo.results.report.logs import SECONDS, STAGE
+from rllib_evo.results.report.logs import AGENT_CLEANING, AGENT_RETURN, SECONDS, STAGE
 from rllib_evo.results.report.statistics import Estimate, on_one_grid
 
 MOST_COLOURED = 8
@@ -25,6 +25,12 @@ _HALVES = {
         "merl/learner_team_reward": "learners",
         "merl/population_team_reward_mean": "population",
     },
+}
+
+
+_BY_AGENT = {
+    "Each agent's return": (AGENT_RETURN, "return"),
+    "Each agent's cleaning": (AGENT_CLEANING, "cells cleaned"),
 }
 
 
@@ -79,7 +85,7 @@ def family_charts(groups: Sequence[Group]) -> list[Chart]:
         for title, keys in _HALVES.items():
             lines = [_curve(group, name, STEPS, key, index) for index, (key, name) in enumerate(keys.items())]
             charts.append(Chart(title, group.label, _STEPS_LABEL, "return", list(filter(None, lines))))
-        charts += [_adaptation(group), _transfer(group), *_schedule(group)]
+        charts += [*_by_agent(group), _adaptation(group), _transfer(group), *_schedule(group)]
     return [chart for chart in charts if chart.lines]
 
 
@@ -87,6 +93,19 @@ def _by_group(groups: Sequence[Group], x: str, y: str, unit: float = 1) -> list[
     colours = [*range(MOST_COLOURED), *[None] * len(groups)]
     lines = (_curve(group, group.label, x, y, colour, unit) for group, colour in zip(groups, colours, strict=False))
     return list(filter(None, lines))
+
+
+def _by_agent(group: Group) -> Iterator[Chart]:
+    """Of one trial, as an agent that cleans under one seed may eat under another, and a mean would hide both."""
+    trial = group.trials[int(np.argsort(group.final_returns)[len(group.trials) // 2])]
+    alone = replace(group, trials=[trial])
+    subject = f"{group.label}, its median trial" if group.trials[1:] else group.label
+    for title, (prefix, meaning) in _BY_AGENT.items():
+        keys = [key for key in trial.columns if key.startswith(prefix)]
+        colours = range(len(keys)) if len(keys) <= MOST_COLOURED else [None] * len(keys)
+        lines = (_curve(alone, key.removeprefix(prefix), STEPS, key, at) for key, at in zip(keys, colours, strict=True))
+        if keys[1:]:
+            yield Chart(title, subject, _STEPS_LABEL, meaning, list(filter(None, lines)))
 
 
 def _curve(group: Group, label: str, x: str, y: str, colour: int | None, unit: float = 1) -> Line | None:

@@ -17,20 +17,22 @@ from ray.tune.utils import flatten_dict
 
 from rllib_evo.core import nested
 from rllib_evo.core.checkpoint import MANIFEST, CheckpointError, checkpoint_number
-from rllib_evo.core.episode_metrics import FLAT_RETURN, STEPS
+from rllib_evo.core.episode_metrics import AGENT_RETURNS, FLAT_RETURN, STEPS
 from rllib_evo.core.folders import Folder
 from rllib_evo.core.redaction import redacted
-from rllib_evo.envs.social.outcomes import OUTCOMES
+from rllib_evo.envs.social.outcomes import CLEANED_BY, OUTCOMES
 from rllib_evo.results.runs import reading
 
 SECONDS = "time_total_s"
 STAGE = "transfer/stage"
+AGENT_RETURN, AGENT_CLEANING = f"env_runners/{AGENT_RETURNS}/", f"env_runners/info_final/{CLEANED_BY}"
+"""An agent's name follows each."""
 _TARGET_RETURN = "transfer/target_return"
 _OTHER_NAMES = {"timesteps_total": STEPS, "episode_reward_mean": FLAT_RETURN}
 _OTHER_NAMES |= {f"a3c/{name}": f"social/{name}" for name in OUTCOMES}
 _WANTED = re.compile(
     "|".join([SECONDS, *_OTHER_NAMES, *_OTHER_NAMES.values()])
-    + r"|search/(gradient|plain)_fitness"
+    + rf"|({AGENT_RETURN}|{AGENT_CLEANING}).+|search/(gradient|plain)_fitness"
     + r"|maml/(training|held_out)/step_\d+/episode_return_mean|merl/\w+_team_reward(_mean)?"
     + r"|transfer/(round|stage|(source|target)_return)"
 )
