@@ -155,7 +155,7 @@ older config key:
     _fake_gpus, _use_trajectory_view_api, always_attach_evaluation_results, auto_wrap_old_gym_envs, batch_mode,
     batch_size, callbacks, callbacks_on_environment_created, callbacks_on_episode_created, callbacks_on_episode_end,
     callbacks_on_episode_start, callbacks_on_episode_step, callbacks_on_learn_on_batch, callbacks_on_postprocess_trajectory,
-    callbacks_on_sample_end, clip_actions, clip_rewards, collect_metrics_timeout, compress_observations, create_env_on_driver,
+    callbacks_on_sample_end, clip_actions, collect_metrics_timeout, compress_observations, create_env_on_driver,
     create_env_on_local_worker, custom_eval_function, custom_resources_per_worker, delay_between_env_runner_restarts_s,
     disable_env_checking, eager, eager_max_retraces, eager_tracing, enable_async_evaluation, enable_connectors,
     enable_env_runner_and_connector_v2, enable_rl_module_and_learner, evaluation_num_episodes, evaluation_num_workers,
@@ -167,7 +167,7 @@ older config key:
     num_gpus_per_worker, num_learner_workers, num_rollout_workers, num_workers, preprocessor_pref, record_env, recreate_failed_workers,
     render_env, sample_async, sample_batch_size, soft_horizon, synchronize_filters, tf_session_args, timesteps_per_iteration,
     train_batch_size_per_learner, use_exec_api, use_pytorch, worker_restore_timeout_s]
-  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES IDAPT MAML MERL P-CEM-RL TD3: [num_envs_per_env_runner]
+  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES IDAPT MAML MERL P-CEM-RL TD3: [clip_rewards, num_envs_per_env_runner]
   (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES IDAPT MERL P-CEM-RL: [rollout_fragment_length]
   (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES MAML P-CEM-RL TD3: [observation_filter]
   (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES P-CEM-RL TD3: [actor_hidden_activation, actor_hiddens]
