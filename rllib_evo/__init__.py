@@ -4,7 +4,6 @@ The names in `__all__` are public. Every submodule is private.
 """
 
 from rllib_evo import registry
-from rllib_evo.acting.policy import Policy
 from rllib_evo.algorithms.idapt.config import IDAPTConfig
 from rllib_evo.algorithms.maml.config import MAMLConfig
 from rllib_evo.algorithms.merl.config import MERLConfig
@@ -24,6 +23,7 @@ from rllib_evo.envs.catalogue import parallel_env
 from rllib_evo.experiment.pbt import pbt
 from rllib_evo.models.meta_modules import MAMLModule
 from rllib_evo.models.social_modules import BaselineModule, MOAModule, SCMModule
+from rllib_evo.policy.policy import Policy
 from rllib_evo.results.policies import load_policy
 from rllib_evo.version import VERSION
 

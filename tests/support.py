@@ -16,8 +16,8 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 
 import rllib_evo
 from rllib_evo.experiment import files
-from rllib_evo.learning.adam import Adam
 from rllib_evo.registry import ALGORITHMS
+from rllib_evo.updates.adam import Adam
 
 _ADAM_STEP = Adam.step
 

@@ -31,7 +31,7 @@ from rllib_evo.registry import ALGORITHMS, ENVIRONMENTS
 RECORD = Path(__file__).parent / "data" / "surface.yaml"
 FUNCTIONS = [
     *(rllib_evo.load_policy, rllib_evo.parallel_env, rllib_evo.pbt, rllib_evo.run),
-    *(rllib_evo.Policy.act, rllib_evo.Policy.reset, MetaPolicy.adapt),
+    *(rllib_evo.Policy.act, rllib_evo.Policy.reset, rllib_evo.Policy.forget, MetaPolicy.adapt),
 ]
 ENV_OPTIONS = {
     **{f"{world}_env": {"": options} for world, options in WORLDS.items()},
@@ -72,7 +72,7 @@ def groups():
     yield from (("parameter", function.__name__, parameters(function)) for function in FUNCTIONS)
     yield "attribute", "run", [each.name for each in dataclasses.fields(Outcome)]
     yield "attribute", "TrainingError", vars(rllib_evo.TrainingError(""))
-    yield "attribute", "Policy", get_type_hints(rllib_evo.Policy).keys() - {"normaliser"}
+    yield "attribute", "Policy", get_type_hints(rllib_evo.Policy).keys() - {"normaliser", "_memories"}
     yield "attribute", "adapt", Adaptation._fields
     yield "registered", "Tune", [*ALGORITHMS, *ENVIRONMENTS, *MODELS, MAML_MLP]
     for name, algorithm in ALGORITHMS.items():

@@ -26,7 +26,7 @@ from support import (
 import rllib_evo
 from rllib_evo.acting.scoring import score
 from rllib_evo.envs.social.outcomes import SOCIAL_METRICS
-from rllib_evo.learning.adam import Adam
+from rllib_evo.updates.adam import Adam
 
 SLOW = set(SOCIAL_PAIRS) - {"SocialBaseline/A3C", "MOA/PPO", "SCM/IMPALA"}  # these cover each agent and each rule
 pytestmark = pytest.mark.parametrize("name", [pytest.param(c, marks=[pytest.mark.slow] * (c in SLOW)) for c in CASES])

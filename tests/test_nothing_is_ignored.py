@@ -45,7 +45,8 @@ def test_so_does_the_social_family_even_in_a_later_fragment(build):
     algorithm = build("SocialBaseline/PPO", env="toy_faults.Bequeathing", num_envs_per_env_runner=1)
     runner, weights = algorithm.env_runner, algorithm.get_weights()
     fragments = [runner.collect(weights, 0, seed) for seed in range(7)]  # 9 episodes, in fragments of 9 steps
-    rewards = np.concatenate([fragment.sequences[1]["rewards"][:, 0] for fragment in fragments])
+    groups = [fragment.sequences[0] for fragment in fragments]
+    rewards = np.concatenate([each["rewards"][each["agent"] == 1, 0] for each in groups])
     assert rewards.tolist() == [100] * 9
 
 

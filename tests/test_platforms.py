@@ -17,10 +17,10 @@ import torch
 import yaml
 from support import TINY, learner_of, needs_cuda, run_python
 
+from rllib_evo.algorithms.social.learner import PolicyGradientLearner
 from rllib_evo.core import cluster
 from rllib_evo.envs import camera
 from rllib_evo.experiment import spec, storage
-from rllib_evo.models.layers import Memory
 
 
 @pytest.mark.slow
@@ -36,24 +36,23 @@ def test_each_warning_reaches_the_user_once_from_whichever_process(start, tmp_pa
     assert "warnings.warn" not in command.output
 
 
-@pytest.mark.parametrize("name", ["MOA/PPO", "SCM/A3C"])
-def test_an_lstm_is_never_in_the_mode_in_which_cudnn_refuses_the_backward_pass(build, name):
-    algorithm = build(name)
-    algorithm.train()
-    modules = (learner_of(algorithm).module, algorithm.env_runner.modules)
-    lstms = [part for each in modules for own in each.values() for part in own.modules() if type(part) is torch.nn.LSTM]
-    assert {lstm.training for lstm in lstms} == {True}
+def test_learning_reads_no_more_from_the_device_for_more_updates_or_agents(build, monkeypatch):
+    def reads(**settings):
+        algorithm, count = build("SCM/PPO", env="harvest_env", **settings), []
+        weights = algorithm.get_weights()
+        with monkeypatch.context() as patch:
+            patch.setattr("rllib_evo.networks.layers._product", torch.matmul)  # as on a GPU
+            patch.setattr(PolicyGradientLearner, "get_weights", lambda _: weights)
+            for name in ("item", "tolist", "numpy", "__float__", "__bool__"):
+                patch.setattr(torch.Tensor, name, counting(getattr(torch.Tensor, name), count))
+            algorithm.training_step()
+        return len(count)
 
+    def counting(method, count):
+        return lambda *given, **options: count.append(method) or method(*given, **options)
 
-def test_an_lstm_runs_outside_cudas_autocast():
-    memory, seen = Memory(3, 4), []
-    memory.lstm.register_forward_pre_hook(lambda *_: seen.append(torch.is_autocast_enabled("cuda")))
-    torch.set_autocast_enabled("cuda", True)
-    try:
-        memory(torch.zeros(2, 5, 3), torch.zeros(2, 2, 4))
-    finally:
-        torch.set_autocast_enabled("cuda", False)
-    assert seen == [False]
+    flat = {"model_config": {"conv_filters": []}}
+    assert 9 < reads(**flat, num_epochs=1) == reads(**flat, num_epochs=4, env_config={"num_agents": 4}) < 2 * 9
 
 
 @needs_cuda
@@ -165,7 +164,7 @@ def test_it_imports_and_compiles_where_no_cache_can_be_written():
 
         caching._CacheLocator.ensure_cache_path = read_only
         import numpy as np, rllib_evo
-        from rllib_evo.learning.advantages import discounted_sums
+        from rllib_evo.updates.advantages import discounted_sums
 
         print(discounted_sums(np.ones(2), np.array([0.5, 0])))
     """

@@ -3,26 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rllib_evo.acting.episodes import EpisodeSummary
 from rllib_evo.acting.task_episodes import TaskEpisode, play_tasks
 from rllib_evo.envs.meta.copies import TaskCopies
 from rllib_evo.envs.meta.tasks import Task
-from rllib_evo.learning.advantages import discounted_sums, generalised_advantages, linear_baseline, standardised
-from rllib_evo.learning.hardware import threads_for, to_numpy
+from rllib_evo.envs.summaries import EpisodeSummary
 from rllib_evo.learning.meta_gradient import Figures, inner_steps
-from rllib_evo.learning.policy_gradient import (
-    action_distribution,
+from rllib_evo.models.meta import MetaArchitecture
+from rllib_evo.networks.distributions import action_distribution
+from rllib_evo.networks.hardware import threads_for, to_numpy
+from rllib_evo.updates.advantages import discounted_sums, generalised_advantages, linear_baseline, standardised
+from rllib_evo.updates.policy_gradient import (
     clipped_policy_loss,
     clipped_value_loss,
-    kl_divergence,
 )
-from rllib_evo.models.meta import MetaArchitecture
 
 Batch = dict[str, np.ndarray]
 """One task's steps at one stage of adaptation, as columns [T, ...]."""
@@ -176,7 +175,7 @@ class Adapter:
         terms = {
             "policy_loss": policy_loss,
             "entropy": policy.entropy(),
-            "kl": kl_divergence(batches["outputs"], outputs, self.architecture.action_space),
+            "kl": self._distribution(batches["outputs"]).kl(policy),
         }
         if "values" in batches:
             terms["vf_loss"] = clipped_value_loss(
@@ -186,7 +185,7 @@ class Adapter:
         weights = {"policy_loss": 1, "entropy": -rule.entropy_coeff, "vf_loss": rule.vf_loss_coeff}
         return torch.stack([weights[name] * means[name] for name in means if weights.get(name)]).sum(0), means
 
-    def _distribution(self, outputs: Tensor) -> torch.distributions.Distribution:
+    def _distribution(self, outputs: Tensor) -> Any:
         return action_distribution(outputs, self.architecture.action_space)
 
     def _tensor(self, array: np.ndarray) -> Tensor:

@@ -8,10 +8,10 @@ from typing import Any, Literal
 import gymnasium as gym
 import numpy as np
 
-from rllib_evo.acting.episodes import EpisodeSummary
 from rllib_evo.acting.pixel_policy import Eyes
 from rllib_evo.envs.info import UNTRANSFORMED_REWARD, InfoLog
 from rllib_evo.envs.spaces import UnitBox, flattener
+from rllib_evo.envs.summaries import EpisodeSummary
 from rllib_evo.envs.time_limits import EndlessEpisodeError, longest_episode
 from rllib_evo.envs.transfer.wrappers import is_pixels, state_in
 from rllib_evo.learning.episode_rows import row_type

@@ -8,15 +8,15 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from rllib_evo.acting.adaptation import AdaptationRule, Adapted, Adapter
-from rllib_evo.acting.episodes import EpisodeSummary, mean_return
-from rllib_evo.acting.policy import Policy, draws_from
 from rllib_evo.envs.agent_spaces import action_writer
 from rllib_evo.envs.meta.copies import copies_of
 from rllib_evo.envs.meta.tasks import AS_IT_IS, Task, draw_held_out, has_tasks, set_task
 from rllib_evo.envs.normaliser import freeze
 from rllib_evo.envs.spaces import check_same_spaces, flattener, seen_as
+from rllib_evo.envs.summaries import EpisodeSummary, mean_return
 from rllib_evo.envs.time_limits import time_limits
 from rllib_evo.models.meta import MetaArchitecture
+from rllib_evo.policy.policy import Policy, draws_from
 from rllib_evo.settings import Count, PositiveCount, checked
 
 

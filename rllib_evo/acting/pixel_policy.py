@@ -7,10 +7,11 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from rllib_evo.acting.policy import MLPPolicy, Policy
-from rllib_evo.learning.hardware import load_weights, threads_for
-from rllib_evo.learning.mlp import ActivationName
+from rllib_evo.acting.mlp_policy import MLPPolicy
 from rllib_evo.models.pixels import Encoder, Sight, pictures
+from rllib_evo.networks.hardware import load_weights, threads_for
+from rllib_evo.networks.layers import ActivationName
+from rllib_evo.policy.policy import Policy
 
 
 class Eyes:

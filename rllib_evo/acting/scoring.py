@@ -8,10 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rllib_evo.acting.episodes import EpisodeSummary, mean_return, success_rate
 from rllib_evo.acting.meta_policy import MetaPolicy, meta_test
-from rllib_evo.acting.policy import Policy
-from rllib_evo.acting.seating import Seating
 from rllib_evo.acting.team_policy import TeamPolicy
 from rllib_evo.envs.agent_spaces import LONE_AGENT, Agent, PerAgent
 from rllib_evo.envs.batches import TeamReward, default_team_reward, untransformed
@@ -19,6 +16,9 @@ from rllib_evo.envs.info import SUCCESS_KEYS
 from rllib_evo.envs.multi_agent import AgentsEnv, as_agents
 from rllib_evo.envs.normaliser import freeze
 from rllib_evo.envs.spaces import is_finite
+from rllib_evo.envs.summaries import EpisodeSummary, mean_return, success_rate
+from rllib_evo.policy.policy import Policy
+from rllib_evo.policy.seating import Seating
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,8 @@ def _play(env: AgentsEnv, policy: Policy, seed: int, greedy: bool, watch: Callab
         if not is_finite(actions):
             break
         observations, rewards, _, all_infos = env.step(actions)
+        for agent in actions.keys() - env.agents:
+            policy.forget(agent)
         infos = {agent: all_infos.get(agent) or {} for agent in env.possible_agents}
         successes |= {(agent, key): info[key] for agent, info in infos.items() for key in SUCCESS_KEYS if key in info}
         total_reward += float(reward_of(rewards, all_infos)) if is_finite(dict(rewards)) else math.nan

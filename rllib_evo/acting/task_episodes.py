@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rllib_evo.acting.episodes import EpisodeSummary
 from rllib_evo.envs.meta.copies import TaskCopies
 from rllib_evo.envs.meta.tasks import Task
+from rllib_evo.envs.summaries import EpisodeSummary
 from rllib_evo.envs.time_limits import EndlessEpisodeError
 from rllib_evo.models.meta import MetaArchitecture
 

@@ -6,23 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rllib_evo.acting.episodes import EpisodeSummary
 from rllib_evo.acting.teams import Exploration, Squad, Teams
-from rllib_evo.acting.wave import Wave
-from rllib_evo.envs.batches import EnvBatch, Step
+from rllib_evo.envs.batches import Envs, Step
+from rllib_evo.envs.summaries import EpisodeSummary
 from rllib_evo.learning.joint_replay import Frame
 from rllib_evo.learning.replay import columns
 
 
 class Rollouts(NamedTuple):
     episodes: list[list[EpisodeSummary]]
-    """By team. `total_reward` is the team reward, and `agent_returns` has the agents' own, by their index."""
+    """By team. `total_reward` is the team reward, and `agent_returns` has the agents' own."""
     rows: list[np.ndarray]
     """Tables of frames, without those of episodes that met a NaN."""
 
 
 def play_teams(
-    envs: EnvBatch,
+    envs: Envs,
     squad: Squad,
     genomes: Sequence[np.ndarray],
     seeds: Sequence[int],
@@ -45,13 +44,16 @@ def play_teams(
 
 @np.errstate(over="ignore", invalid="ignore")
 def _play_wave(
-    envs: EnvBatch, teams: Teams, seeds: list[int], frame: Frame | None
+    envs: Envs, teams: Teams, seeds: list[int], frame: Frame | None
 ) -> tuple[list[EpisodeSummary], list[np.ndarray]]:
-    wave, size = Wave(envs, seeds), len(seeds)
+    envs.present[:], size = False, len(seeds)
+    for index, seed in enumerate(seeds):
+        envs.reset(index, seed)
     team_rewards, tables, seen = np.zeros(size), [], _flat_copies(envs, size)
     last_acted, shaping = np.full((size, len(seen)), -1), np.zeros(size)
-    while not wave.is_over:
-        step = wave.step(actions := teams.act(seen))
+    while envs.present.any():
+        actions = teams.act(seen)
+        step = Step(*(part[:size] for part in envs.step(envs.by_group(actions))))
         next_seen, is_running = _flat_copies(envs, size), np.asarray(step.acted.any(1))
         team_rewards += envs.team_rewards[:size]
         shaping += envs.team_shaping[:size]
@@ -64,18 +66,20 @@ def _play_wave(
                 own = columns(rows[:, frame.blocks[agent]], frame.observation_sizes[agent])
                 own.reward[episodes == env] += step.rewards[env, agent]
         seen = next_seen
-    team_rewards[~np.isfinite(wave.returns).all(1)] = np.nan
+    team_rewards[~np.isfinite(envs.returns[:size]).all(1)] = np.nan
     for episodes, rows in tables:
         rows[:, -1] = team_rewards[episodes]
-    plain, is_valid = wave.summaries(team_rewards - shaping, [*map(str, range(len(seen)))]), np.isfinite(team_rewards)
+    is_valid = np.isfinite(team_rewards)
+    totals = zip((team_rewards - shaping).tolist(), team_rewards.tolist(), strict=True)
     summaries = [
-        replace(each, transformed_return=paid) for each, paid in zip(plain, team_rewards.tolist(), strict=True)
+        replace(envs.summary(index), total_reward=plain, transformed_return=paid)
+        for index, (plain, paid) in enumerate(totals)
     ]
     return summaries, [rows if is_valid.all() else rows[is_valid[episodes]] for episodes, rows in tables]
 
 
-def _flat_copies(envs: EnvBatch, size: int) -> list[np.ndarray]:
-    return [each[:size].reshape(size, -1).astype(np.float32) for each in envs.observations]
+def _flat_copies(envs: Envs, size: int) -> list[np.ndarray]:
+    return [each[:size].reshape(size, -1).astype(np.float32) for each in envs.by_agent(envs.observations)]
 
 
 def _rows(

@@ -5,9 +5,10 @@ from typing import Any
 
 import gymnasium as gym
 
-from rllib_evo.acting.policy import MLPPolicy, Policy
+from rllib_evo.acting.mlp_policy import MLPPolicy
 from rllib_evo.envs.agent_spaces import LONE_AGENT, PerAgent, check_observations_by_agent
 from rllib_evo.envs.sources import Constructor, ImportPath
+from rllib_evo.policy.policy import Policy
 
 
 class TeamPolicy(Policy):
@@ -22,6 +23,9 @@ class TeamPolicy(Policy):
         self.observation_space, self.action_space = observation_space, action_space
         self._arguments, self._team_reward = actors, team_reward
         self._actors = {agent: MLPPolicy(**arguments) for agent, arguments in actors.items()}
+
+    def reset(self, seed: int | None = None) -> None:
+        """It neither draws nor remembers."""
 
     def _choose(self, observation: Any, greedy: bool) -> Any:
         if not isinstance(self.action_space, PerAgent):

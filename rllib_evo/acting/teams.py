@@ -9,9 +9,10 @@ from typing import Literal
 import numpy as np
 
 from rllib_evo.learning.joint_replay import Frame
-from rllib_evo.learning.mlp import ActivationName, Layout
+from rllib_evo.learning.mlp import Layout
 from rllib_evo.learning.numpy_mlp import StackedMLP
 from rllib_evo.learning.sac import LOG_STD_RANGE
+from rllib_evo.networks.layers import ActivationName
 
 Sharing = bool | Literal["trunk"]
 

@@ -13,8 +13,6 @@ from ray.rllib.callbacks.utils import make_callback
 from ray.rllib.core import COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
 from ray.tune import PlacementGroupFactory
 
-from rllib_evo.acting.episodes import EpisodeSummary
-from rllib_evo.acting.policy import Policy
 from rllib_evo.core import checkpoint, cluster, gpu_shares, ray_private, resources
 from rllib_evo.core.checkpointing import Checkpointing
 from rllib_evo.core.config import Config
@@ -33,7 +31,9 @@ from rllib_evo.core.learner import Learner, LearnerHandle
 from rllib_evo.core.ranking import numbers_in
 from rllib_evo.core.seeding import draw_seeds, stream
 from rllib_evo.envs.sources import EnvFactory
-from rllib_evo.learning.hardware import threads_for
+from rllib_evo.envs.summaries import EpisodeSummary
+from rllib_evo.networks.hardware import threads_for
+from rllib_evo.policy.policy import Policy
 
 logger = logging.getLogger(__name__)
 

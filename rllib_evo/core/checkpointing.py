@@ -34,6 +34,8 @@ from rllib_evo.settings import notify
 
 PUBLISHED = "published"
 """The part of a state that says what its policy is."""
+_EARLIER_SHAPE = {"moa_use_lstm": True}
+"""What networks were like before these settings came, which older manifests lack."""
 
 
 class Checkpointing(KeepsBest, RLlibAlgorithm):
@@ -112,7 +114,7 @@ class Checkpointing(KeepsBest, RLlibAlgorithm):
         if manifest["algorithm"] != self.config.algorithm_name:
             raise CheckpointError(f"{folder.path} is a checkpoint of {manifest['algorithm']}, not of {self}.")
         for name, value in self._shape().items():
-            if (saved := manifest["shape"][name]) != value:
+            if (saved := (_EARLIER_SHAPE | manifest["shape"])[name]) != value:
                 raise CheckpointError(f"{folder.path} was saved with `{name}` = {saved}, but here it is {value}.")
         super().restore_from_path(folder.path, filesystem=folder.filesystem, **kw)
         if other := other_env(folder, manifest, self._env_identities()):

@@ -13,7 +13,6 @@ from typing import Any
 from ray.rllib.algorithms.algorithm import Algorithm as RLlibAlgorithm
 
 _STORED = {
-    "acting.policy": "Policy",
     "algorithms.idapt.config": "IDAPTConfig",
     "algorithms.idapt.idapt": "IDAPT",
     "algorithms.idapt.runner": "IDAPTRunner",
@@ -44,7 +43,7 @@ _STORED = {
     "models.social_modules": "BaselineModule MOAModule SCMModule",
     "results.policies": "load_policy",
 }
-CLASS_PATHS = {
+CLASS_PATHS = {"rllib_evo.acting.policy:Policy": "rllib_evo.policy.policy:Policy"} | {
     f"rllib_evo.{module}:{name}": f"rllib_evo.{module}:{name}"
     for module, names in _STORED.items()
     for name in names.split()

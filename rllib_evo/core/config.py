@@ -15,7 +15,7 @@ from ray.rllib.utils import force_list
 
 from rllib_evo.core import credentials, gpu_shares, memory, ray_private, rllib_keys
 from rllib_evo.core.translation import Vocabulary, same
-from rllib_evo.learning.hardware import Precision
+from rllib_evo.networks.hardware import Precision
 from rllib_evo.settings import (
     ConfigError,
     Count,

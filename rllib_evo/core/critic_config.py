@@ -7,7 +7,7 @@ from gymnasium.spaces import Space, flatdim
 from rllib_evo.core import memory
 from rllib_evo.core.config import Config
 from rllib_evo.core.sections import ReplaySettings
-from rllib_evo.learning.mlp import ActivationName
+from rllib_evo.networks.layers import ActivationName
 from rllib_evo.settings import Fraction, NonNegative, PositiveCount, PositiveFraction, unused_when
 
 

@@ -13,19 +13,19 @@ from ray.rllib.env import INPUT_ENV_SINGLE_SPACES, INPUT_ENV_SPACES
 from ray.rllib.env.env_runner import EnvRunner as RLlibEnvRunner
 from ray.rllib.utils.checkpoints import Checkpointable
 
-from rllib_evo.acting.episodes import EpisodeSummary
 from rllib_evo.core import cluster, credentials, ray_private
 from rllib_evo.core.config import Config
 from rllib_evo.core.environments import CheckedEnv
 from rllib_evo.core.episode_metrics import AGENT_RETURNS
 from rllib_evo.core.failures import KeepsFailures
 from rllib_evo.core.seeding import draw_seeds, stream
-from rllib_evo.envs.batches import EnvBatch, TeamReward, batch_of
+from rllib_evo.envs.batches import Envs, TeamReward, batch_of
 from rllib_evo.envs.guard import Care
 from rllib_evo.envs.info import with_failures
 from rllib_evo.envs.normaliser import Normaliser
+from rllib_evo.envs.summaries import EpisodeSummary
 from rllib_evo.envs.watchdog import Patience
-from rllib_evo.learning.hardware import Hardware, threads_for
+from rllib_evo.networks.hardware import Hardware, threads_for
 
 EVALUATION_SEED, NORMALISER = "evaluation_seed", "normaliser"
 EVALUATION_KEYS = (
@@ -109,7 +109,7 @@ class EnvRunner(KeepsFailures, RLlibEnvRunner, Checkpointable):
         for name in [name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)]:
             delattr(self, name)
 
-    def build_batch(self, size: int, team_reward: TeamReward | None = None) -> EnvBatch:
+    def build_batch(self, size: int, team_reward: TeamReward | None = None) -> Envs:
         return batch_of(self.build_env, size, team_reward)
 
     def do(self, job: Callable[[Any], Any], normaliser: Normaliser | None, seconds_left: float) -> Done:

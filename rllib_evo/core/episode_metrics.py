@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rllib_evo.acting.episodes import EpisodeSummary, mean_return
 from rllib_evo.envs.info import mean_by_key, with_failures
+from rllib_evo.envs.summaries import EpisodeSummary, mean_return
 
 STEPS = "num_env_steps_sampled_lifetime"
 RETURN = "episode_return_mean"

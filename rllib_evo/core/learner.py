@@ -17,8 +17,8 @@ from rllib_evo.core.config import Config
 from rllib_evo.core.failures import KeepsFailures
 from rllib_evo.core.folders import Folder
 from rllib_evo.core.seeding import draw_seeds, go_on_from, stream
-from rllib_evo.learning.hardware import Hardware, threads_for
 from rllib_evo.learning.replay import Ring
+from rllib_evo.networks.hardware import Hardware, threads_for
 
 OWN_STATE = "rllib_evo"
 REPLAY_BLOCK_BYTES = 8 * 2**20
@@ -46,7 +46,7 @@ class Learner(KeepsFailures, TorchLearner):
             super().build()
 
     def configure_optimizers(self) -> None:
-        """RLlib's optimisers are not used: the rules in `learning/` bring their own."""
+        """RLlib's optimisers are not used: the update rules bring their own."""
 
     def compute_loss_for_module(self, **kwargs: Any) -> Any:
         raise NotImplementedError("This Learner brings its own losses. Call `Algorithm.train()`.")

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Dict
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
-from rllib_evo.envs.batches import EnvBatch
+from rllib_evo.envs.batches import Envs
 from rllib_evo.envs.catalogue import parallel_env
 from rllib_evo.envs.social.parallel import GridWorld, Infos, Observations
 
@@ -21,7 +21,7 @@ class WorldEnv(MultiAgentEnv):
         self.observation_space, self.action_space = Dict({**env.observation_spaces}), Dict({**env.action_spaces})
         super().__init__()
 
-    def batched(self, size: int, max_episode_steps: int | None) -> EnvBatch:
+    def batched(self, size: int, max_episode_steps: int | None) -> Envs:
         return self._env.batched(size, max_episode_steps)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Observations, Infos]:

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from ray.tune.utils import flatten_dict
 
-from rllib_evo.acting.episodes import EpisodeSummary
 from rllib_evo.core import checkpoint, ray_private
 from rllib_evo.core.episode_metrics import FLAT_RETURN, OLD_RESULT_KEYS, episode_metrics
 from rllib_evo.core.folders import Folder
 from rllib_evo.envs.info import SUCCESS_KEYS
+from rllib_evo.envs.summaries import EpisodeSummary
 
 GOAL = "goal.json"
 BEST, ROUND = "best_", "round_"

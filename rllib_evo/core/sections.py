@@ -2,7 +2,7 @@
 
 from typing_extensions import TypedDict
 
-from rllib_evo.learning.mlp import ActivationName
+from rllib_evo.networks.layers import ActivationName
 from rllib_evo.settings import PositiveCount
 
 

@@ -1,6 +1,6 @@
 """An agent's spaces, and the arrays that its network takes and gives for them."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -29,6 +29,14 @@ class PerAgent(Dict):
 
 def by_agent(space: gym.Space[Any]) -> dict[Any, gym.Space[Any]]:
     return dict(space.spaces) if isinstance(space, PerAgent) else {LONE_AGENT: space}
+
+
+def grouped(spaces: Iterable[tuple[gym.Space[Any], gym.Space[Any]]]) -> list[list[int]]:
+    """From each agent's observation and action space, return the indices of those whose spaces are equal."""
+    pairs, groups = list(spaces), dict[int, list[int]]()
+    for index, pair in enumerate(pairs):
+        groups.setdefault(pairs.index(pair), []).append(index)
+    return list(groups.values())
 
 
 def check_observations_by_agent(observations: Any, agents: Mapping[Agent, Any]) -> None:

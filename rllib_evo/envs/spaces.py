@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rllib_evo.envs.agent_spaces import PerAgent, centre_and_half_width, check_flat_observations
+from rllib_evo.envs.agent_spaces import PerAgent, by_agent, centre_and_half_width, check_flat_observations
 
 
 def check_lone_agent(action_space: gym.Space[Any]) -> None:
@@ -55,11 +55,18 @@ def is_finite(value: Any) -> bool:
 def check_same_spaces(trained: Any, env: Any, name: str) -> None:
     """Refuse an env in which a policy's numbers would mean something else. Both have the two spaces."""
     layouts = [layout_of(each.observation_space) for each in (trained, env)]
-    if layouts[0] != layouts[1] or trained.action_space != env.action_space:
-        raise ValueError(
-            f"The policy maps {trained.observation_space} to {trained.action_space}, but `{name}` has "
-            f"{env.observation_space} and {env.action_space}."
-        )
+    if layouts[0] == layouts[1] and trained.action_space == env.action_space:
+        return
+    spaces = [trained.observation_space, trained.action_space, env.observation_space, env.action_space]
+    whose, (*own, last) = "", map(by_agent, spaces)
+    if len(last) > 1 and all(each.keys() == last.keys() for each in own):  # the first agent that differs says enough
+        for agent in last:
+            if layout_of(own[0][agent]) != layout_of(own[2][agent]) or own[1][agent] != last[agent]:
+                whose, spaces = f" of `{agent}`", [each[agent] for each in (*own, last)]
+                break
+    raise ValueError(
+        f"The policy{whose} maps {spaces[0]} to {spaces[1]}, but `{name}` has {spaces[2]} and {spaces[3]}."
+    )
 
 
 class UnitBox:

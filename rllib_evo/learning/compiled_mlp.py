@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from rllib_evo.compiling import kernel
-from rllib_evo.learning.hardware import Hardware
 from rllib_evo.learning.mlp import LAYER_NORM_EPSILON, LEAKY_SLOPE, MLP, Layout
+from rllib_evo.networks.hardware import Hardware
 
 SLOPES = {"relu": 0.0, "leaky_relu": LEAKY_SLOPE}
 """The activations that it has, by their slope below zero."""

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from rllib_evo.learning.adam import Adam
-from rllib_evo.learning.advantages import generalised_advantages, standardised
 from rllib_evo.learning.episode_rows import starts
-from rllib_evo.learning.hardware import Hardware, assign, to_numpy
-from rllib_evo.learning.mlp import MLP, ActivationName, Layout, Vector
-from rllib_evo.learning.policy_gradient import clipped_policy_loss
+from rllib_evo.learning.mlp import MLP, Layout, Vector
+from rllib_evo.networks.hardware import Hardware, assign, to_numpy
+from rllib_evo.networks.layers import ActivationName
+from rllib_evo.updates.adam import Adam
+from rllib_evo.updates.advantages import generalised_advantages, standardised
+from rllib_evo.updates.policy_gradient import clipped_policy_loss
 
 _LOG_STD_CENTRE, _LOG_STD_REACH = -1.0, 3.0
 VALUE_WEIGHT = 0.5

@@ -7,13 +7,14 @@ Without autograd nothing is computed that the caller did not ask for.
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-ActivationName = Literal["relu", "leaky_relu", "elu", "tanh"]
+from rllib_evo.networks.layers import ActivationName
+
 LEAKY_SLOPE = 0.01
 LAYER_NORM_EPSILON = 1e-5
 

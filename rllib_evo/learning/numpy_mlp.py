@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rllib_evo.learning.mlp import LEAKY_SLOPE, ActivationName, Layout
+from rllib_evo.learning.mlp import LEAKY_SLOPE, Layout
+from rllib_evo.networks.layers import ActivationName
 
 _ACTIVATIONS: dict[ActivationName, Callable[[np.ndarray], object]] = {
     "relu": lambda x: np.maximum(x, 0, out=x),

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softshrink
 
-from rllib_evo.learning.adam import Adam
 from rllib_evo.learning.compiled_mlp import fastest_mlp
-from rllib_evo.learning.hardware import Hardware, assign, to_numpy
 from rllib_evo.learning.mlp import MLP, Layout
 from rllib_evo.learning.replay import Columns
+from rllib_evo.networks.hardware import Hardware, assign, to_numpy
+from rllib_evo.updates.adam import Adam
 
 SATURATED = 2.0
 """tanh is at 96% of its bound here, and at 7% of its slope."""

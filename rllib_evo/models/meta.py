@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rllib_evo.learning.mlp import LEAKY_SLOPE, ActivationName, Layout
+from rllib_evo.learning.mlp import LEAKY_SLOPE, Layout
 from rllib_evo.learning.numpy_mlp import StackedMLP
 from rllib_evo.learning.sac import LOG_STD_RANGE
+from rllib_evo.networks.layers import ActivationName
 
 _ACTIVATIONS: dict[ActivationName, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu,

@@ -17,16 +17,17 @@ from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
 from torch import Tensor, nn
 
 from rllib_evo.envs.agent_spaces import IMAGE, VISIBLE_AGENTS, has_key
-from rllib_evo.learning.hardware import to_numpy
 from rllib_evo.models.module import Module
-from rllib_evo.models.social import PUBLISHED, SEQUENCE_LENGTH, BaselineNetwork, MOANetwork, PolicyPass, SCMNetwork
+from rllib_evo.networks.hardware import to_numpy
+from rllib_evo.networks.network import Network, Pass
+from rllib_evo.networks.social import PUBLISHED, SEQUENCE_LENGTH, MOANetwork, SCMNetwork
 from rllib_evo.settings import ConfigError, notify
 
 
 class BaselineModule(Module, ValueFunctionAPI):
     """`baseline_lstm`. Observations that are neither a Box nor a dict with `curr_obs` must come flattened."""
 
-    network_class: ClassVar[type[BaselineNetwork]] = BaselineNetwork
+    network_class: ClassVar[type[Network]] = Network
     model_config: dict[str, Any]
 
     def setup(self) -> None:
@@ -119,13 +120,13 @@ def _without_defaults(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> 
 
 
 def _network(
-    kind: type[BaselineNetwork], observation_space: Any, action_space: Space[Any], settings: Mapping[str, Any]
-) -> BaselineNetwork:
+    kind: type[Network], observation_space: Any, action_space: Space[Any], settings: Mapping[str, Any]
+) -> Network:
     """Fill in what the spaces tell of the other agents."""
     inferred = {"most_actions": int(action_space.n)} if isinstance(action_space, Discrete) else {}
     if has_key(observation_space, VISIBLE_AGENTS):
         inferred["num_other_agents"] = observation_space[VISIBLE_AGENTS].shape[0]
-    settings = {**inferred, **settings}
+    settings = {**PUBLISHED, **inferred, **settings}
     if "cell_size" in settings:  # its name in the papers' code
         settings["lstm_cell_size"] = settings.pop("cell_size")
     if issubclass(kind, MOANetwork) and not (settings.get("num_other_agents") and settings.get("most_actions")):
@@ -133,7 +134,7 @@ def _network(
     return kind(observation_space, action_space, settings)
 
 
-def _pass(network: BaselineNetwork, observations: Any, memory: Tensor, length: int | None = None) -> PolicyPass:
+def _pass(network: Network, observations: Any, memory: Tensor, length: int | None = None) -> Pass:
     """Run a batch as RLlib shapes it: sequences of `length`, or as many as `memory` has rows."""
     while isinstance(observations, Mapping):
         observations = observations[IMAGE]

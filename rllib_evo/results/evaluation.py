@@ -15,10 +15,7 @@ from ray.rllib.env.env_context import EnvContext
 
 from rllib_evo.acting.meta_policy import MetaPolicy
 from rllib_evo.acting.pixel_policy import PixelPolicy
-from rllib_evo.acting.policy import Policy
 from rllib_evo.acting.scoring import Score, score
-from rllib_evo.acting.seating import Seating
-from rllib_evo.acting.video import enlarged, recording
 from rllib_evo.core import checkpoint
 from rllib_evo.core.checkpoint import CheckpointError
 from rllib_evo.core.environments import identity
@@ -33,6 +30,9 @@ from rllib_evo.envs.multi_agent import AgentsEnv, as_agents
 from rllib_evo.envs.sources import EnvFactory, find_source
 from rllib_evo.envs.spaces import check_same_spaces
 from rllib_evo.envs.time_limits import EndlessEpisodeError
+from rllib_evo.policy.policy import Policy
+from rllib_evo.policy.seating import Seating
+from rllib_evo.policy.video import enlarged, recording
 from rllib_evo.registry import ENVIRONMENTS
 from rllib_evo.results.policies import announced_checkpoint, policy_in
 from rllib_evo.results.runs import Run, reading

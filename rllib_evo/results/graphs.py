@@ -1,5 +1,6 @@
 """A policy as one torch module on named tensors, for export. `docs/after-training.md` has the names."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -8,14 +9,15 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rllib_evo.acting.policy import Policy, actor_layout
-from rllib_evo.envs.agent_spaces import IMAGE, LONE_AGENT, by_agent, centre_and_half_width, has_key, input_space
+from rllib_evo.acting.mlp_policy import actor_layout
+from rllib_evo.envs.agent_spaces import IMAGE, LONE_AGENT, by_agent, centre_and_half_width, has_key
 from rllib_evo.envs.normaliser import Normaliser
-from rllib_evo.learning.hardware import load_weights
-from rllib_evo.models.layers import dense
 from rllib_evo.models.meta import MetaArchitecture
 from rllib_evo.models.pixels import Encoder, Sight
-from rllib_evo.models.social import BaselineNetwork
+from rllib_evo.networks.hardware import load_weights
+from rllib_evo.networks.layers import dense
+from rllib_evo.networks.network import Network
+from rllib_evo.policy.policy import Policy
 from rllib_evo.settings import ConfigError
 
 Tensors = dict[str, Tensor]
@@ -95,20 +97,16 @@ class _Pixels(_Deterministic):
 class _Recurrent(_Agent):
     draws = True
 
-    def __init__(self, observation_space: Any, action_space: Any, settings: Any, weights: Mapping[str, Any]) -> None:
+    def __init__(self, observation_space: Any, network: Network) -> None:
         if has_key(observation_space, IMAGE):
-            super().__init__(observation_space[IMAGE], action_space, f"observation/{IMAGE}")
+            super().__init__(observation_space[IMAGE], network.action_space, f"observation/{IMAGE}")
         else:
-            super().__init__(observation_space, action_space)
-        self.network, self._shape = (
-            BaselineNetwork(observation_space, action_space, settings),
-            input_space(observation_space).shape,
-        )
-        load_weights(self.network, weights)
-        self.memory_shape = (2, settings["lstm_cell_size"]) if settings["use_lstm"] else None
+            super().__init__(observation_space, network.action_space)
+        self.network = copy.deepcopy(network)
+        self.memory_shape = None if network.memory is None else (2, network.memory_sizes["memory"])
 
     def outputs_of(self, x: Tensor, memory: Any) -> tuple[Tensor, Any]:
-        outputs, _, memory, _ = self.network(x.reshape(-1, 1, *self._shape), memory)
+        outputs, _, memory, _ = self.network(x.reshape(-1, 1, *self.network.input_space.shape), memory)
         return outputs[:, 0], memory
 
 
@@ -141,7 +139,7 @@ class PolicyGraph(nn.Module):
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         with torch.random.fork_rng(devices=[]):
-            agents = _agents(policy.get_state())
+            agents = _agents(policy)
         self._prefixes = ["" if name == LONE_AGENT else f"{name}/" for name in by_agent(policy.action_space)]
         self.agents = nn.ModuleList(agents)
         self.normalising = _Normalising(policy.normaliser) if policy.normaliser else None
@@ -162,8 +160,8 @@ class PolicyGraph(nn.Module):
         return {prefix + name: tensor for prefix, own in pairs for name, tensor in own.items()}
 
 
-def _agents(state: dict[str, Any]) -> list[_Agent]:
-    match state["kind"]:
+def _agents(policy: Policy) -> list[_Agent]:
+    match (state := policy.get_state())["kind"]:
         case "mlp":
             return [_Deterministic(state)]
         case "team":
@@ -173,9 +171,9 @@ def _agents(state: dict[str, Any]) -> list[_Agent]:
         case "meta":
             return [_Meta(state)]
         case "agents":
-            own_spaces = (by_agent(state[f"{kind}_space"]).values() for kind in ("observation", "action"))
-            agents = zip(*own_spaces, state["module_ids"], strict=True)
-            return [_Recurrent(seen, acts, state["settings"], state["weights"][key]) for seen, acts, key in agents]
+            return [
+                _Recurrent(seen, policy.networks[agent]) for agent, seen in by_agent(policy.observation_space).items()
+            ]
     raise ConfigError("A policy of RLlib's own algorithms cannot be exported, since its connectors are Python code.")
 
 

@@ -3,16 +3,16 @@
 import sys
 from collections.abc import Callable, Sequence
 
-from rllib_evo.acting.agents_policy import AgentsPolicy
 from rllib_evo.acting.meta_policy import MetaPolicy
+from rllib_evo.acting.mlp_policy import MLPPolicy
 from rllib_evo.acting.pixel_policy import PixelPolicy
-from rllib_evo.acting.policy import MLPPolicy, Policy
 from rllib_evo.acting.team_policy import TeamPolicy
 from rllib_evo.algorithms.stock.policy import RLlibPolicy
 from rllib_evo.core import checkpoint
 from rllib_evo.core.checkpoint import CheckpointError
 from rllib_evo.core.folders import Folder
 from rllib_evo.envs.normaliser import Normaliser
+from rllib_evo.policy.policy import Policy
 from rllib_evo.results.runs import Run, find_checkpoint, reading
 from rllib_evo.settings import notify
 
@@ -20,7 +20,7 @@ _KINDS: dict[str, Callable[..., Policy]] = {
     "mlp": MLPPolicy,
     "pixels": PixelPolicy,
     "rllib": RLlibPolicy,
-    "agents": AgentsPolicy,
+    "agents": Policy,
     "meta": MetaPolicy,
     "team": TeamPolicy,
 }

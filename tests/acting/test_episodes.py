@@ -5,7 +5,7 @@ import torch
 from toy_envs import Poisoned, Structured, Target, Toy
 
 from rllib_evo.acting.episodes import Episode, play
-from rllib_evo.acting.policy import MLPPolicy, actor_layout
+from rllib_evo.acting.mlp_policy import MLPPolicy, actor_layout
 from rllib_evo.acting.scoring import score
 from rllib_evo.envs import time_limits
 from rllib_evo.learning.replay import CUT, columns

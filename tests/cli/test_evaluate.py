@@ -9,7 +9,7 @@ import imageio.v3 as imageio
 import numpy as np
 import pytest
 
-from rllib_evo.acting.policy import MLPPolicy
+from rllib_evo.acting.mlp_policy import MLPPolicy
 from rllib_evo.core import checkpoint
 from rllib_evo.core.folders import Folder
 from rllib_evo.envs.sources import EnvFactory, find_source

@@ -89,8 +89,9 @@ config key:
     scheme=standard, share_parameters=trunk, target_update_interval, team_reward_fn, teams_per_individual, weight_clamp]
   MOA SCM: [influence_agents, influence_divergence_measure, influence_divergence_measure=jsd, influence_divergence_measure=kl,
     influence_only_when_visible, influence_reward_clip, influence_reward_schedule_steps, influence_reward_schedule_weights,
-    influence_reward_weight, moa_loss_weight, train_moa_only_when_visible]
-  MOA SCM SocialBaseline: [min_advantage_std, rl_algorithm=IMPALA, vtrace_clip_pg_rho_threshold, vtrace_clip_rho_threshold]
+    influence_reward_weight, moa_loss_weight, moa_use_lstm, train_moa_only_when_visible]
+  MOA SCM SocialBaseline: [min_advantage_std, rl_algorithm=IMPALA, sample_while_learning, vtrace_clip_pg_rho_threshold,
+    vtrace_clip_rho_threshold]
   P-CEM-RL: [parallel_critic]
   SCM: [curiosity_reward_clip, curiosity_reward_schedule_steps, curiosity_reward_schedule_weights, curiosity_reward_weight,
     scm_forward_vs_inverse_loss_weight, scm_loss_weight]
@@ -222,6 +223,7 @@ parameter:
   act: [greedy, observation@1]
   adapt: [env@1, episodes, steps@2, task]
   adapt pbt: [seed]
+  forget: [agent@1]
   load_policy: [latest, run@0]
   parallel_env: [world@0]
   pbt: [hyperparam_mutations@1, name@0]

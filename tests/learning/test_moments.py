@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rllib_evo.acting.policy import NumpyMLP
+from rllib_evo.acting.mlp_policy import NumpyMLP
 from rllib_evo.learning.mlp import Layout
 from rllib_evo.learning.moments import LARGEST_SCALED, Moments
 

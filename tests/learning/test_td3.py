@@ -9,12 +9,12 @@ import torch
 from torch import nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from rllib_evo.learning.adam import Adam
 from rllib_evo.learning.compiled_mlp import fastest_mlp
-from rllib_evo.learning.hardware import Hardware
 from rllib_evo.learning.mlp import MLP, Layout
 from rllib_evo.learning.replay import columns
 from rllib_evo.learning.td3 import ActorTrainer, Critics, smoothed_action
+from rllib_evo.networks.hardware import Hardware
+from rllib_evo.updates.adam import Adam
 
 MODULES = {"relu": nn.ReLU, "leaky_relu": nn.LeakyReLU, "tanh": nn.Tanh}
 DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]

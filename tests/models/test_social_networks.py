@@ -7,8 +7,8 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rllib_evo import BaselineModule, MOAModule, SCMModule, parallel_env
-from rllib_evo.models.encoders import Convolutions
 from rllib_evo.models.social_modules import MODELS
+from rllib_evo.networks.encoders import Convolutions
 
 ENV = parallel_env("cleanup", num_agents=5)
 SPACES = {"observation_space": ENV.observation_space("agent-0"), "action_space": ENV.action_space("agent-0")}

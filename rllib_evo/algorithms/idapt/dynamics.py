@@ -15,11 +15,11 @@ from torch.nn.functional import softplus
 
 from rllib_evo.acting.grounded import ActionTransform, GaussianActor, scaled_inputs
 from rllib_evo.algorithms.idapt.design import Design
-from rllib_evo.learning.adam import Adam
 from rllib_evo.learning.episode_rows import starts
 from rllib_evo.learning.gaussian import GaussianPPO, PPOSettings
-from rllib_evo.learning.hardware import Hardware, assign, to_numpy
 from rllib_evo.learning.mlp import MLP, Layout
+from rllib_evo.networks.hardware import Hardware, assign, to_numpy
+from rllib_evo.updates.adam import Adam
 
 BETA1 = 0.5
 _PPO = {"lambda_": 0.95, "clip_param": 0.2, "entropy_coeff": 1e-4, "num_epochs": 5}

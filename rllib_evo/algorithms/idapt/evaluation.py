@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rllib_evo.acting.episodes import mean_return, success_rate
 from rllib_evo.algorithms.idapt import demonstrations
 from rllib_evo.algorithms.idapt.learner import IDAPTLearner
 from rllib_evo.algorithms.idapt.runner import Domain, IDAPTRunner
@@ -16,6 +15,7 @@ from rllib_evo.algorithms.idapt.schedule import Stage
 from rllib_evo.algorithms.idapt.watching import Watched, comparison_video
 from rllib_evo.core import ray_private
 from rllib_evo.core.folders import Folder
+from rllib_evo.envs.summaries import mean_return, success_rate
 
 if TYPE_CHECKING:
     from rllib_evo.algorithms.idapt.idapt import IDAPT

@@ -7,9 +7,8 @@ from typing import Any
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.tune import PlacementGroupFactory
 
-from rllib_evo.acting.episodes import EpisodeSummary, success_rate
+from rllib_evo.acting.mlp_policy import MLPPolicy
 from rllib_evo.acting.pixel_policy import PixelPolicy
-from rllib_evo.acting.policy import MLPPolicy, Policy
 from rllib_evo.algorithms.idapt import demonstrations
 from rllib_evo.algorithms.idapt.config import IDAPTConfig
 from rllib_evo.algorithms.idapt.design import design_of
@@ -25,8 +24,10 @@ from rllib_evo.core.environments import check_env, identity, inspect
 from rllib_evo.core.episode_metrics import RETURN
 from rllib_evo.core.seeding import go_on_from, stream
 from rllib_evo.envs.sources import EnvFactory
+from rllib_evo.envs.summaries import EpisodeSummary, success_rate
 from rllib_evo.envs.transfer.wrappers import spaces_match
-from rllib_evo.learning.hardware import to_numpy, weights_of
+from rllib_evo.networks.hardware import to_numpy, weights_of
+from rllib_evo.policy.policy import Policy
 from rllib_evo.settings import ConfigError
 
 COUNTERS = ("source_steps", "target_steps", "target_held_out_steps", "target_evaluation_steps", "evaluations")

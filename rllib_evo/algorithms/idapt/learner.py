@@ -16,8 +16,8 @@ from rllib_evo.algorithms.idapt.runner import Cast
 from rllib_evo.algorithms.idapt.visual import VisualGrounding
 from rllib_evo.core.learner import Learner
 from rllib_evo.learning.episode_rows import stacks
-from rllib_evo.learning.hardware import assign, to_numpy, weights_of
 from rllib_evo.models.pixels import pictures
+from rllib_evo.networks.hardware import assign, to_numpy, weights_of
 
 _ROWS_AT_ONCE = 256
 

@@ -12,13 +12,13 @@ from rllib_evo.acting.grounded import GroundedEpisode
 from rllib_evo.algorithms.idapt.config import IDAPTConfig
 from rllib_evo.algorithms.idapt.design import Design
 from rllib_evo.learning import sac
-from rllib_evo.learning.adam import Adam, NetworkAdam, take_gradient
 from rllib_evo.learning.episode_rows import EpisodeReplay, Transitions
 from rllib_evo.learning.gaussian import GaussianPPO, PPOSettings, log_std_slope
-from rllib_evo.learning.hardware import Hardware, assign, to_numpy
 from rllib_evo.learning.mlp import Layout
 from rllib_evo.learning.td3 import ActorTrainer, Critics
 from rllib_evo.models.pixels import Encoder, pictures, random_crops
+from rllib_evo.networks.hardware import Hardware, assign, to_numpy
+from rllib_evo.updates.adam import Adam, NetworkAdam, take_gradient
 
 
 def joined(episodes: Sequence[GroundedEpisode], *names: str) -> list[np.ndarray]:

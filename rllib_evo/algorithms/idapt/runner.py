@@ -10,7 +10,6 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from rllib_evo.acting.episodes import EpisodeSummary
 from rllib_evo.acting.grounded import GaussianActor, GroundedEpisode, GroundedPlayer, Manner, Transform
 from rllib_evo.algorithms.idapt.config import IDAPTConfig
 from rllib_evo.algorithms.idapt.design import Design, design_of
@@ -19,10 +18,11 @@ from rllib_evo.core.env_runner import EnvRunner
 from rllib_evo.core.environments import CheckedEnv
 from rllib_evo.core.seeding import draw_seeds
 from rllib_evo.envs.spaces import seen_as
+from rllib_evo.envs.summaries import EpisodeSummary
 from rllib_evo.envs.transfer.wrappers import STATE, Blindfolded, Disturbed
-from rllib_evo.learning.hardware import Weights, load_weights
 from rllib_evo.models.pixels import frames, pictures
 from rllib_evo.models.translation import Generator
+from rllib_evo.networks.hardware import Weights, load_weights
 
 Domain = Literal["source", "grounded", "target"]
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator
 from typing_extensions import TypedDict
 
-from rllib_evo.learning.mlp import ActivationName
+from rllib_evo.networks.layers import ActivationName
 from rllib_evo.settings import Count, Fraction, NonNegative, Number, Positive, PositiveCount, PositiveFraction
 
 

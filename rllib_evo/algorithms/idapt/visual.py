@@ -11,11 +11,11 @@ from torch.nn.functional import binary_cross_entropy_with_logits, l1_loss
 
 from rllib_evo.algorithms.idapt.sections import VisualSettings
 from rllib_evo.envs.info import mean_by_key
-from rllib_evo.learning.adam import NetworkAdam, flat
 from rllib_evo.learning.episode_rows import stacks
-from rllib_evo.learning.hardware import Hardware, load_weights, weights_of
 from rllib_evo.models.pixels import Sight, StateEstimator, pictures
 from rllib_evo.models.translation import Generator, GeneratorShape, PatchDiscriminator
+from rllib_evo.networks.hardware import Hardware, load_weights, weights_of
+from rllib_evo.updates.adam import NetworkAdam, flat
 
 REAL, FAKE = 0.9, 0.1
 EPOCHS_TO_HALVE = 5

@@ -8,14 +8,14 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rllib_evo.acting.episodes import EpisodeSummary
 from rllib_evo.acting.grounded import GroundedPlayer, Transform
-from rllib_evo.acting.video import captioned, enlarged, mp4
 from rllib_evo.envs.filming import filming
 from rllib_evo.envs.info import NUMBERS
 from rllib_evo.envs.spaces import UnitBox, flattener
+from rllib_evo.envs.summaries import EpisodeSummary
 from rllib_evo.envs.transfer.wrappers import is_pixels, state_setter
 from rllib_evo.learning.episode_rows import starts
+from rllib_evo.policy.video import captioned, enlarged, mp4
 
 FRAMES_PER_SECOND = 15
 _INFO_LINES = 4

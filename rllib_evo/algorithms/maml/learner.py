@@ -12,10 +12,10 @@ from torch import Tensor
 from rllib_evo.acting.adaptation import Adapter, Batch, Batches
 from rllib_evo.algorithms.maml.config import MAMLConfig
 from rllib_evo.core.learner import Learner
-from rllib_evo.learning.adam import NetworkAdam, take_gradient
 from rllib_evo.learning.meta_gradient import Figures, inner_steps
-from rllib_evo.learning.policy_gradient import KL_FACTOR_RANGE
 from rllib_evo.models.meta import MetaNetwork
+from rllib_evo.updates.adam import NetworkAdam, take_gradient
+from rllib_evo.updates.policy_gradient import KL_FACTOR_RANGE
 
 _STEPS_IN_A_GROUP = {"cpu": 10_000, "cuda": 500_000}
 """Tasks go through the network in groups. That bounds the graph's memory, and on a CPU keeps it in the cache."""

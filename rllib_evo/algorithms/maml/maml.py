@@ -8,7 +8,6 @@ import cloudpickle
 import numpy as np
 from ray.rllib.core import DEFAULT_MODULE_ID
 
-from rllib_evo.acting.episodes import EpisodeSummary
 from rllib_evo.acting.meta_policy import MetaPolicy
 from rllib_evo.algorithms.maml.config import MAMLConfig
 from rllib_evo.algorithms.maml.learner import MAMLLearner
@@ -17,7 +16,8 @@ from rllib_evo.core.algorithm import Algorithm
 from rllib_evo.core.episode_metrics import RETURN, episode_figures
 from rllib_evo.core.seeding import draw_seeds, go_on_from, stream
 from rllib_evo.envs.meta.tasks import AS_IT_IS
-from rllib_evo.learning.hardware import Weights
+from rllib_evo.envs.summaries import EpisodeSummary
+from rllib_evo.networks.hardware import Weights
 
 _OLD_GAIN, _OLD_RETURN = "adaptation_delta", "episode_reward_mean_adapt_"
 

@@ -8,12 +8,12 @@ import cloudpickle
 import numpy as np
 
 from rllib_evo.acting.adaptation import Adapted, Adapter
-from rllib_evo.acting.episodes import EpisodeSummary
 from rllib_evo.algorithms.maml.config import MAMLConfig
 from rllib_evo.core.env_runner import EnvRunner
 from rllib_evo.envs.meta.copies import TaskCopies, copies_of
 from rllib_evo.envs.meta.tasks import AS_IT_IS, Task, draw_held_out, draw_tasks, fingerprint
-from rllib_evo.learning.hardware import Weights
+from rllib_evo.envs.summaries import EpisodeSummary
+from rllib_evo.networks.hardware import Weights
 
 TRAINING_TASKS = "training_tasks"
 

@@ -12,9 +12,9 @@ from rllib_evo.acting.teams import Squad
 from rllib_evo.algorithms.merl.config import WARM_UP_BATCHES, MERLConfig
 from rllib_evo.algorithms.merl.rules import RULES
 from rllib_evo.core.learner import Learner
-from rllib_evo.learning.hardware import assign, to_numpy
 from rllib_evo.learning.joint_replay import JointReplay
 from rllib_evo.learning.replay import columns
+from rllib_evo.networks.hardware import assign, to_numpy
 
 MOST_OBSERVATIONS = 1000
 """On which individuals' actions are compared."""

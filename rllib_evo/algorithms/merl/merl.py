@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from ray.rllib.core import DEFAULT_MODULE_ID
 
-from rllib_evo.acting.episodes import EpisodeSummary, mean_fitness, mean_return
 from rllib_evo.acting.team_episodes import Rollouts
 from rllib_evo.acting.team_policy import TeamPolicy
 from rllib_evo.acting.teams import Exploration, Role, Squad, Teams
@@ -20,7 +19,8 @@ from rllib_evo.core.dispatcher import Job
 from rllib_evo.core.episode_metrics import RETURN
 from rllib_evo.core.seeding import draw_seeds, go_on_from, stream
 from rllib_evo.envs.agent_spaces import by_agent
-from rllib_evo.learning.hardware import to_numpy
+from rllib_evo.envs.summaries import EpisodeSummary, mean_fitness, mean_return
+from rllib_evo.networks.hardware import to_numpy
 from rllib_evo.search.coevolution import credit, form_teams
 from rllib_evo.search.neuroevolution import Evolution, Population, multipoint_step, standard_step
 

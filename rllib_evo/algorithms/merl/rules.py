@@ -11,11 +11,12 @@ from torch import Tensor
 from rllib_evo.acting.teams import Role, Squad
 from rllib_evo.algorithms.merl.config import MERLConfig
 from rllib_evo.learning import sac
-from rllib_evo.learning.hardware import Hardware, assign, to_numpy
 from rllib_evo.learning.joint_replay import JointReplay
-from rllib_evo.learning.mlp import MLP, ActivationName, Layout
+from rllib_evo.learning.mlp import MLP, Layout
 from rllib_evo.learning.replay import Columns, columns
 from rllib_evo.learning.td3 import ActorTrainer, Critics, smoothed_action, value_gradient
+from rllib_evo.networks.hardware import Hardware, assign, to_numpy
+from rllib_evo.networks.layers import ActivationName
 
 ACTOR_GAIN = 0.5
 SAC_REGULARISATION = 0.001

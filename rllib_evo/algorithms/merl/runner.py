@@ -1,20 +1,18 @@
 """The job of MERL's runners: play teams."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from rllib_evo.acting.episodes import EpisodeSummary
 from rllib_evo.acting.team_episodes import Rollouts, play_teams
 from rllib_evo.acting.teams import Exploration
 from rllib_evo.algorithms.merl.config import MERLConfig
 from rllib_evo.core.env_runner import EnvRunner
-from rllib_evo.envs.agent_spaces import by_agent
-from rllib_evo.envs.batches import EnvBatch, TeamReward
-from rllib_evo.learning.hardware import to_numpy
+from rllib_evo.envs.batches import Envs, TeamReward
+from rllib_evo.envs.summaries import EpisodeSummary
+from rllib_evo.networks.hardware import to_numpy
 
 MOST_ENVS = 256
 
@@ -29,16 +27,13 @@ class MERLRunner(EnvRunner):
 
     def score(self, team: Sequence[np.ndarray], seeds: list[int]) -> list[EpisodeSummary]:
         (episodes,), _ = self.play([genome[None] for genome in team], seeds, record=False)
-        names = list(map(str, by_agent(self.action_space)))
-        return [
-            replace(each, agent_returns=dict(zip(names, each.agent_returns.values(), strict=True))) for each in episodes
-        ]
+        return episodes
 
     def play_module(self, seeds: list[int]) -> list[EpisodeSummary]:
         return self.score([to_numpy(genome) for genome in self.module.genomes], seeds)
 
     @cached_property
-    def _batch(self) -> EnvBatch:
+    def _batch(self) -> Envs:
         config, source = self.config, self.config.team_reward()
         teams = -(-config.population_size * config.teams_per_individual // max(1, config.num_env_runners))
         size = max(teams * config.episodes_per_team, config.num_learner_episodes, config.num_report_episodes)

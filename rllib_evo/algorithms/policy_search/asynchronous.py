@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from rllib_evo.acting.episodes import EpisodeSummary, Played, mean_fitness
+from rllib_evo.acting.episodes import Played
 from rllib_evo.algorithms.policy_search.config import PopulationConfig
 from rllib_evo.algorithms.policy_search.population import PopulationSearch, State
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner, Rollout
 from rllib_evo.core.dispatcher import Job
 from rllib_evo.core.seeding import draw_seeds
+from rllib_evo.envs.summaries import EpisodeSummary, mean_fitness
 from rllib_evo.search.population_control import PopulationControl
 from rllib_evo.settings import ConfigError, Count, NonNegative, Positive, PositiveCount
 

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from ray.rllib.core import DEFAULT_MODULE_ID
 
-from rllib_evo.acting.episodes import EpisodeSummary
-from rllib_evo.acting.policy import MLPPolicy
+from rllib_evo.acting.mlp_policy import MLPPolicy
 from rllib_evo.algorithms.policy_search.config import PolicySearchConfig
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner
 from rllib_evo.core.algorithm import Algorithm
 from rllib_evo.core.dispatcher import Job
 from rllib_evo.core.seeding import draw_seeds, go_on_from, stream
-from rllib_evo.learning.hardware import to_numpy
+from rllib_evo.envs.summaries import EpisodeSummary
 from rllib_evo.learning.moments import Moments
+from rllib_evo.networks.hardware import to_numpy
 
 _GENOME = "actor.genome"
 

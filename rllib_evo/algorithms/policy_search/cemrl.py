@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from rllib_evo.acting.episodes import EpisodeSummary
 from rllib_evo.algorithms.policy_search.config import CrossEntropyConfig
 from rllib_evo.algorithms.policy_search.learners import CriticLearner
 from rllib_evo.algorithms.policy_search.population import PopulationSearch
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner, Rollout
 from rllib_evo.core.dispatcher import Job, Result
 from rllib_evo.core.seeding import draw_seeds
+from rllib_evo.envs.summaries import EpisodeSummary
 from rllib_evo.search.cem import CEM, CEMState
 from rllib_evo.search.gaussian import Gaussian
 from rllib_evo.search.importance_mixing import mix

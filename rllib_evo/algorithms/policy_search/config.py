@@ -7,7 +7,7 @@ import gymnasium as gym
 from pydantic import Field, TypeAdapter
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
-from rllib_evo.acting.policy import MLPPolicy
+from rllib_evo.acting.mlp_policy import MLPPolicy
 from rllib_evo.core.config import Config
 from rllib_evo.core.critic_config import CriticConfig
 from rllib_evo.core.sections import MLPSettings

@@ -6,10 +6,10 @@ import numpy as np
 
 from rllib_evo.algorithms.policy_search.mirrored import MirroredConfig, MirroredSearch
 from rllib_evo.core.sections import MLPSettings
-from rllib_evo.learning.adam import Adam
-from rllib_evo.learning.hardware import Hardware, assign, to_numpy
+from rllib_evo.networks.hardware import Hardware, assign, to_numpy
 from rllib_evo.search.finite_differences import rank_weights
 from rllib_evo.settings import NonNegative, PositiveCount
+from rllib_evo.updates.adam import Adam
 
 
 class ESConfig(MirroredConfig):

@@ -14,10 +14,10 @@ from rllib_evo.algorithms.policy_search.runner import Lesson
 from rllib_evo.core.learner import Learner
 from rllib_evo.core.seeding import draw_seeds
 from rllib_evo.learning.compiled_mlp import fastest_mlp
-from rllib_evo.learning.hardware import assign, to_numpy
 from rllib_evo.learning.moments import Scaling
 from rllib_evo.learning.replay import Columns, Replay, columns
 from rllib_evo.learning.td3 import ActorTrainer, Critics, smoothed_action
+from rllib_evo.networks.hardware import assign, to_numpy
 
 if TYPE_CHECKING:
     from rllib_evo.algorithms.policy_search.td3 import TD3Config

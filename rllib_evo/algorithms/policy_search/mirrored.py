@@ -6,13 +6,13 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rllib_evo.acting.episodes import mean_fitness
 from rllib_evo.algorithms.policy_search.base import Counts, PolicySearch
 from rllib_evo.algorithms.policy_search.config import PolicySearchConfig
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner
 from rllib_evo.core.seeding import draw_seeds
 from rllib_evo.envs.agent_spaces import check_stochastic_control
 from rllib_evo.envs.spaces import check_continuous_control, check_lone_agent
+from rllib_evo.envs.summaries import mean_fitness
 from rllib_evo.search.finite_differences import combine
 from rllib_evo.settings import Count, Number, Positive, PositiveCount
 

@@ -8,17 +8,18 @@ import gymnasium as gym
 import numpy as np
 
 from rllib_evo.acting.action_noise import Explore, gaussian_noise, random_actions
-from rllib_evo.acting.episodes import Episode, EpisodeSummary, Played, play
-from rllib_evo.acting.policy import MLPPolicy
+from rllib_evo.acting.episodes import Episode, Played, play
+from rllib_evo.acting.mlp_policy import MLPPolicy
 from rllib_evo.algorithms.policy_search.config import PolicySearchConfig
 from rllib_evo.core.env_runner import EnvRunner
 from rllib_evo.core.seeding import draw_seeds, stream
+from rllib_evo.envs.summaries import EpisodeSummary
 from rllib_evo.learning.compiled_mlp import fastest_mlp
-from rllib_evo.learning.hardware import to_numpy
 from rllib_evo.learning.mlp import Layout
 from rllib_evo.learning.moments import Moments, Scaling
 from rllib_evo.learning.replay import columns
 from rllib_evo.learning.td3 import ActorTrainer
+from rllib_evo.networks.hardware import to_numpy
 from rllib_evo.search.finite_differences import direction
 
 

@@ -11,7 +11,7 @@ from rllib_evo.settings import ConfigError, Count, NonNegative, Positive, Positi
 _USED_BY = {
     **dict.fromkeys(("num_epochs", "minibatch_size", "clip_param", "vf_clip_param", "kl_coeff", "kl_target"), ("PPO",)),
     **dict.fromkeys(("vtrace_clip_rho_threshold", "vtrace_clip_pg_rho_threshold"), ("IMPALA",)),
-    "min_advantage_std": ("PPO",),
+    **dict.fromkeys(("min_advantage_std", "sample_while_learning"), ("PPO",)),
     "train_batch_size": ("PPO", "IMPALA"),
     "lambda_": ("PPO", "A3C"),
 }
@@ -35,6 +35,8 @@ class SocialBaselineConfig(PolicyGradientConfig):
     """For PPO: how far a value may move on one batch. In today's RLlib it caps the squared error instead."""
     min_advantage_std: Positive = 1e-4
     """For PPO: advantages are divided by at least this. A higher floor keeps a batch without rewards from teaching."""
+    sample_while_learning: bool = False
+    """For PPO: remote runners sample the next batch meanwhile, with weights that are one batch old."""
     kl_coeff: NonNegative = 0.2
     """For PPO: the first weight of the KL penalty, which adapts within a factor of a million."""
     kl_target: Positive = 0.01
@@ -76,7 +78,10 @@ class SocialBaselineConfig(PolicyGradientConfig):
 
     def settings_unused(self) -> dict[str, str]:
         unused = [name for name, users in _USED_BY.items() if self.rl_algorithm not in users]
-        return super().settings_unused() | dict.fromkeys(unused, f"`rl_algorithm` is {self.rl_algorithm}")
+        alone = (
+            {} if self.num_env_runners or self.in_evaluation else {"sample_while_learning": "`num_env_runners` is 0"}
+        )
+        return super().settings_unused() | alone | dict.fromkeys(unused, f"`rl_algorithm` is {self.rl_algorithm}")
 
 
 class SocialBaseline(PolicyGradient):

@@ -18,12 +18,12 @@ from rllib_evo.core import ray_private
 from rllib_evo.core.config import Config
 from rllib_evo.core.environments import shared_source
 from rllib_evo.core.sections import MLPSettings
-from rllib_evo.envs.agent_spaces import PerAgent, by_agent, check_agent, input_space
+from rllib_evo.envs.agent_spaces import PerAgent, by_agent, check_agent, grouped, input_space
 from rllib_evo.envs.social.mechanisms import Mechanisms
 from rllib_evo.envs.social.options import WORLDS
 from rllib_evo.envs.sources import EnvSource, source_of
-from rllib_evo.models.social import PUBLISHED, SEQUENCE_LENGTH
 from rllib_evo.models.social_modules import MODELS, BaselineModule
+from rllib_evo.networks.social import PUBLISHED, SEQUENCE_LENGTH
 from rllib_evo.settings import (
     ConfigError,
     Count,
@@ -212,7 +212,7 @@ class PolicyGradientConfig(Config):
     def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
         self.reward_mechanisms.check([str(agent) for agent in by_agent(action_space)])
         pairs = list(zip(by_agent(observation_space).values(), by_agent(action_space).values(), strict=True))
-        distinct = [pair for index, pair in enumerate(pairs) if pair not in pairs[:index]]
+        distinct = [pairs[first] for first, *_ in grouped(pairs)]
         if self.share_parameters and len(distinct) > 1:
             raise ValueError(f"`share_parameters` needs equal spaces, but it has {distinct[0]} and {distinct[1]}.")
         settings = self.model_settings(action_space)

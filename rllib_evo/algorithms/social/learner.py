@@ -1,88 +1,94 @@
-"""The family's Learner: an Adam for each network, and the passes of PPO and IMPALA over a batch."""
+"""The family's Learner: the passes of PPO and IMPALA over a batch, and A3C's updates."""
 
-from concurrent.futures import ThreadPoolExecutor
-from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
+from torch import Tensor
 
-from rllib_evo.algorithms.social.objective import Objective
+from rllib_evo.algorithms.social.objective import Losses, Metrics, Objective, means_by_copy, reported
 from rllib_evo.algorithms.social.rules import A3CRule, IMPALARule, PPORule
 from rllib_evo.core.learner import Learner
-from rllib_evo.core.seeding import draw_seeds
-from rllib_evo.envs.info import mean_by_key
-from rllib_evo.learning.adam import NetworkAdam
-from rllib_evo.learning.hardware import threads_for
-from rllib_evo.learning.policy_gradient import KL_FACTOR_RANGE, kl_adjustment
+from rllib_evo.models.module import stacks_of
+from rllib_evo.rollout.sequences import Sequences
+from rllib_evo.updates.adam import Adam, StackAdam
+from rllib_evo.updates.policy_gradient import KL_FACTOR_RANGE, kl_adjustment
 
 if TYPE_CHECKING:
     from rllib_evo.algorithms.social.baseline import SocialBaselineConfig
 
-Figures = dict[str, float]
-
 
 class PolicyGradientLearner(Learner):
-    """Each method takes its data by module id, and returns its figures' means over the networks."""
+    """Each method takes its data by the index of the group, and returns its metrics' means over the networks."""
 
     config: "SocialBaselineConfig"  # or, for `apply_a3c_gradients`, any of the family's
 
     def build(self) -> None:
         super().build()
-        for module in self.module.values():
-            module.eval()  # an encoder's dropout would make each pass another policy
-        self._adams = {module_id: NetworkAdam(module.network) for module_id, module in self.module.items()}
+        self._module_ids, self._stacks = stacks_of(self.module, self.hardware.device)
+        self._adams = [StackAdam(stack.weights) for stack in self._stacks]
         # A factor, so that a new `kl_coeff` takes effect after a restore.
-        self._kl_factors = dict.fromkeys(self._adams, 1.0)
+        self._kl_factors = dict.fromkeys(self.module.keys(), 1.0)
 
     def get_weights(self) -> dict[str, dict[str, np.ndarray]]:
         return {module_id: module.get_state() for module_id, module in self.module.items()}
 
-    def learn_by_ppo(self, batches: dict[str, np.ndarray], lr: float) -> Figures:
-        """Networks this small use several CPUs best by learning side by side."""
-        cpus, seeds = self.config.learner_cpus, draw_seeds(self.rng, len(batches))
-        jobs, at_once = (self._ppo, batches, batches.values(), repeat(lr), seeds), min(int(cpus), len(batches))
-        if at_once < 2:
-            return mean_by_key(list(map(*jobs)))
-        with threads_for(cpus / at_once), ThreadPoolExecutor(at_once) as pool:
-            return mean_by_key(list(pool.map(*jobs)))
+    def learn_by_ppo(self, batches: dict[int, Sequences], lr: float) -> Metrics:
+        """The losses are those of the last epoch."""
+        config, losses, rewards = self.config, [], []
+        for group, sequences in batches.items():
+            module_ids = self._module_ids[group]
+            kl_weights = config.kl_coeff * np.array([self._kl_factors[each] for each in module_ids])
+            with self._objective(group, sequences, PPORule(config, self.hardware.tensor(kl_weights))) as objective:
+                rewards.append(objective.prepare())
+                for _ in range(config.num_epochs):
+                    order, count = self.rng.permutation(objective.size), min(config.num_minibatches, objective.size)
+                    updates = [
+                        self._apply(group, *objective.gradient(rows), lr) for rows in np.array_split(order, count)
+                    ]
+            for copy, means in self._finish(group, updates).items():
+                losses.append(means | {"kl_coeff": kl_weights[copy]})
+                if config.kl_coeff:
+                    factor = self._kl_factors[module_ids[copy]] * kl_adjustment(means["kl"], target=config.kl_target)
+                    self._kl_factors[module_ids[copy]] = float(np.clip(factor, *KL_FACTOR_RANGE))
+        return reported(losses, rewards)
 
-    def learn_by_impala(self, batches: dict[str, np.ndarray], lr: float) -> Figures:
-        rule = IMPALARule(self.config)
-        return mean_by_key([self._descend(key, self._objective(key, batches[key], rule), None, lr) for key in batches])
+    def learn_by_impala(self, batches: dict[int, Sequences], lr: float) -> Metrics:
+        losses, rewards = list[Metrics](), []
+        for group, sequences in batches.items():
+            with self._objective(group, sequences, IMPALARule(self.config)) as objective:
+                rewards.append(objective.prepare())
+                losses += self._finish(group, [self._apply(group, *objective.gradient(), lr)]).values()
+        return reported(losses, rewards)
 
-    def apply_a3c_gradients(self, gradients: dict[str, np.ndarray], lr: float) -> Figures:
-        return mean_by_key([self._apply(key, self.hardware.tensor(gradients[key]), lr) for key in gradients])
+    def apply_a3c_gradients(self, gradients: dict[int, tuple[np.ndarray, list[int]]], lr: float) -> Metrics:
+        norms = list[Metrics]()
+        for group, (vectors, copies) in gradients.items():
+            update = self._apply(group, self.hardware.tensor(vectors), Losses({}, copies), lr)
+            norms += self._finish(group, [update]).values()
+        return reported(norms, [])
 
-    def _ppo(self, module_id: str, sequences: np.ndarray, lr: float, seed: int) -> Figures:
-        """Return the figures of the last epoch."""
-        config, rng = self.config, np.random.default_rng(seed)
-        kl_weight = config.kl_coeff * self._kl_factors[module_id]
-        objective = self._objective(module_id, sequences, PPORule(config, kl_weight))
-        for _ in range(config.num_epochs):
-            minibatches = np.array_split(rng.permutation(len(sequences)), min(config.num_minibatches, len(sequences)))
-            figures = mean_by_key([self._descend(module_id, objective, rows, lr) for rows in minibatches])
-        if config.kl_coeff:
-            factor = self._kl_factors[module_id] * kl_adjustment(figures["kl"], target=config.kl_target)
-            self._kl_factors[module_id] = float(np.clip(factor, *KL_FACTOR_RANGE))
-        return figures | {"kl_coeff": kl_weight}
+    def _objective(self, group: int, sequences: Sequences, rule: A3CRule) -> Objective:
+        return Objective(self._stacks[group], sequences, rule, self.config.incentives(), self.hardware)
 
-    def _objective(self, module_id: str, sequences: np.ndarray, rule: A3CRule) -> Objective:
-        return Objective(self.module[module_id].network, sequences, rule, self.config.incentives(), self.hardware)
+    def _apply(self, group: int, gradient: Tensor, losses: Losses, lr: float) -> Losses:
+        norms = self._adams[group].apply(gradient, losses.copies, lr=lr, max_norm=self.config.grad_clip)
+        return losses._replace(terms=losses.terms | {"grad_norm": norms})
 
-    def _descend(self, module_id: str, objective: Objective, rows: np.ndarray | None, lr: float) -> Figures:
-        gradient, losses = objective.gradient(rows)
-        return losses | self._apply(module_id, gradient, lr)
+    def _finish(self, group: int, updates: list[Losses]) -> dict[int, Metrics]:
+        self._adams[group].check()
+        return means_by_copy(updates)
 
-    def _apply(self, module_id: str, gradient: torch.Tensor, lr: float) -> Figures:
-        return {"grad_norm": self._adams[module_id].apply(gradient, lr=lr, max_norm=self.config.grad_clip)}
+    @property
+    def _adam_by_module(self) -> dict[str, Adam]:
+        pairs = zip(self._module_ids, self._adams, strict=True)
+        return {module_id: adam for ids, own in pairs for module_id, adam in zip(ids, own.rows, strict=True)}
 
     def get_own_state(self) -> dict[str, Any]:
-        adams = {module_id: adam.get_state() for module_id, adam in self._adams.items()}
+        adams = {module_id: adam.get_state() for module_id, adam in self._adam_by_module.items()}
         return super().get_own_state() | {"adams": adams, "kl_factors": dict(self._kl_factors)}
 
     def set_own_state(self, state: dict[str, Any]) -> None:
         super().set_own_state(state)
-        for module_id, adam in self._adams.items():
+        for module_id, adam in self._adam_by_module.items():
             adam.set_state(state["adams"][module_id])
         self._kl_factors = dict(state["kl_factors"])

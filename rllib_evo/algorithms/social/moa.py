@@ -8,9 +8,9 @@ from rllib_evo.algorithms.social.baseline import SocialBaseline, SocialBaselineC
 from rllib_evo.algorithms.social.config import as_model_options
 from rllib_evo.algorithms.social.incentives import Incentive, Influence
 from rllib_evo.envs.agent_spaces import by_agent
-from rllib_evo.learning.influence import Divergence
 from rllib_evo.models.social_modules import MOAModule
 from rllib_evo.settings import ConfigError, Count, NonNegative, Positive
+from rllib_evo.updates.influence import Divergence
 
 
 class MOAConfig(SocialBaselineConfig):
@@ -28,6 +28,8 @@ class MOAConfig(SocialBaselineConfig):
 
     moa_loss_weight: NonNegative = 1.0
     """The weight of the loss of the model of other agents."""
+    moa_use_lstm: bool = True
+    """That model has its own LSTM. Without, it foresees from the present step alone, at a fraction of the cost."""
     train_moa_only_when_visible: bool = True
     """That model learns only from agents in sight."""
     influence_reward_weight: NonNegative = 0.001
@@ -71,7 +73,15 @@ class MOAConfig(SocialBaselineConfig):
 
     def model_settings(self, action_space: gym.Space[Any]) -> dict[str, Any]:
         counts = [gym.spaces.flatdim(space) for space in by_agent(action_space).values()]
-        return super().model_settings(action_space) | {"num_other_agents": len(counts) - 1, "most_actions": max(counts)}
+        of_others = {
+            "num_other_agents": len(counts) - 1,
+            "most_actions": max(counts),
+            "moa_use_lstm": self.moa_use_lstm,
+        }
+        return super().model_settings(action_space) | of_others
+
+    def network_shape(self) -> dict[str, Any]:
+        return super().network_shape() | {"moa_use_lstm": self.moa_use_lstm}
 
 
 class MOA(SocialBaseline):

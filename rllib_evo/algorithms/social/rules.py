@@ -7,30 +7,32 @@ import numpy as np
 from torch import Tensor
 
 from rllib_evo.algorithms.social.config import PolicyGradientConfig
-from rllib_evo.learning.advantages import generalised_advantages, vtrace
-from rllib_evo.learning.policy_gradient import (
-    action_distribution,
-    clipped_policy_loss,
-    clipped_value_loss,
-    kl_divergence,
-)
+from rllib_evo.networks.distributions import action_distribution
+from rllib_evo.updates.advantages import generalised_advantages, vtrace
+from rllib_evo.updates.policy_gradient import clipped_policy_loss, clipped_value_loss
 
 if TYPE_CHECKING:
     from rllib_evo.algorithms.social.baseline import SocialBaselineConfig
 
+_LARGEST_IMPORTANCE_WEIGHT = 2
 Columns = dict[str, Tensor]
-"""The fields of some sequences, or of one step in several envs."""
+"""Of some sequences for each of a stack's copies, [K, B, ...]."""
+
+
+def total(by_step: Tensor) -> Tensor:
+    """Return each copy's sum."""
+    return by_step.flatten(1).sum(1)
 
 
 class Term(NamedTuple):
     """A part of a loss. It is reported without its weight."""
 
-    weight: float
+    weight: float | Tensor
     value: Tensor
 
 
 class Steps(NamedTuple):
-    """Each is [T], as `learning.advantages` takes them."""
+    """Each is [T], as `updates.advantages` takes them."""
 
     rewards: np.ndarray
     values: np.ndarray
@@ -50,8 +52,12 @@ class A3CRule:
         """Return the advantages and the value targets."""
         return generalised_advantages(*steps, gamma=self.config.gamma, lambda_=self.config.lambda_)
 
+    def scaled(self, advantages: np.ndarray) -> np.ndarray:
+        """Take all of one network's advantages."""
+        return advantages
+
     def terms(self, batch: Columns, outputs: Tensor, values: Tensor, space: gym.Space) -> dict[str, Term]:
-        """Return the loss's terms for each step, [B, L]."""
+        """Return the loss's terms for each step, [K, B, L]."""
         policy = action_distribution(outputs, space)
         return {
             "policy_loss": Term(1, -policy.log_prob(batch["actions"]) * batch["advantages"]),
@@ -76,22 +82,25 @@ class PPORule(A3CRule):
     sums_over_steps = False
     config: "SocialBaselineConfig"
 
-    def __init__(self, config: "SocialBaselineConfig", kl_weight: float) -> None:
+    def __init__(self, config: "SocialBaselineConfig", kl_weights: Tensor) -> None:
         super().__init__(config)
-        self._kl_weight = kl_weight
+        self._kl_weights = kl_weights
 
-    def targets(self, steps: Steps, log_ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        advantages, value_targets = super().targets(steps, log_ratios)
-        return (advantages - advantages.mean()) / max(self.config.min_advantage_std, advantages.std()), value_targets
+    def scaled(self, advantages: np.ndarray) -> np.ndarray:
+        return (advantages - advantages.mean()) / max(self.config.min_advantage_std, advantages.std())
 
     def terms(self, batch: Columns, outputs: Tensor, values: Tensor, space: gym.Space) -> dict[str, Term]:
         config = self.config
         policy, old_policy = action_distribution(outputs, space), action_distribution(batch["old_outputs"], space)
         log_ratios = policy.log_prob(batch["actions"]) - old_policy.log_prob(batch["actions"])
         value_loss = clipped_value_loss(values, batch["old_values"], batch["value_targets"], clip=config.vf_clip_param)
+        policy_loss = clipped_policy_loss(log_ratios, batch["advantages"], clip=config.clip_param)
+        if config.sample_while_learning:
+            # The clip is about the policy before this batch, which is not the one that acted.
+            policy_loss = policy_loss * batch["log_ratios"].exp().clamp(max=_LARGEST_IMPORTANCE_WEIGHT)
         return {
-            "policy_loss": Term(1, clipped_policy_loss(log_ratios, batch["advantages"], clip=config.clip_param)),
+            "policy_loss": Term(1, policy_loss),
             "vf_loss": Term(config.value_weight, value_loss),
             "entropy": Term(-config.entropy_coeff, policy.entropy()),
-            "kl": Term(self._kl_weight, kl_divergence(batch["old_outputs"], outputs, space)),
+            "kl": Term(self._kl_weights, old_policy.kl(policy)),
         }

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
-from rllib_evo.acting.agents_policy import AgentsPolicy
-from rllib_evo.acting.episodes import EpisodeSummary
 from rllib_evo.algorithms.social.config import PolicyGradientConfig
 from rllib_evo.algorithms.social.learner import PolicyGradientLearner
-from rllib_evo.algorithms.social.runner import PolicyGradientRunner, WeightsByModule, by_module
-from rllib_evo.algorithms.social.sampler import Fragment
+from rllib_evo.algorithms.social.runner import PolicyGradientRunner, WeightsByModule
 from rllib_evo.core.algorithm import Algorithm
 from rllib_evo.core.dispatcher import Job
 from rllib_evo.core.seeding import draw_seeds, go_on_from, stream
+from rllib_evo.envs.summaries import EpisodeSummary
+from rllib_evo.policy.policy import Policy
+from rllib_evo.rollout.sampler import Fragment, by_group
 
 if TYPE_CHECKING:
     from rllib_evo.algorithms.social.baseline import SocialBaselineConfig
@@ -32,25 +32,34 @@ class PolicyGradient(Algorithm):
         {"PPO": self._ppo_step, "A3C": self._a3c_step, "IMPALA": self._impala_step}[self.config.rl_algorithm]()
 
     def _ppo_step(self) -> None:
-        """Sample a whole batch with the current weights, then make several passes over it."""
-        jobs = [self._job(PolicyGradientRunner.collect) for _ in range(self._fragments_per_batch)]
-        self._learn(PolicyGradientLearner.learn_by_ppo, self.dispatcher.map(jobs))
+        """Sample a whole batch, as a rule with the current weights, then make several passes over it."""
+        if self._batch_config.sample_while_learning:
+            fragments = self._first_fragments()
+        else:
+            count = self._batch_config.fragments_per_batch
+            fragments = self.dispatcher.map([self._job(PolicyGradientRunner.collect) for _ in range(count)])
+        self._learn(PolicyGradientLearner.learn_by_ppo, fragments)
 
     def _a3c_step(self) -> None:
         """Apply the gradient of whichever runner is ready first, however old its weights are."""
-        fragment, gradients = self._next_result(PolicyGradientRunner.compute_gradients)
-        self.record(**self.learner.call(PolicyGradientLearner.apply_a3c_gradients, gradients, self._lr))
+        fragment, gradients, metrics = self._next_result(PolicyGradientRunner.compute_gradients)
+        self.record(**metrics, **self.learner.call(PolicyGradientLearner.apply_a3c_gradients, gradients, self._lr))
         self._count(fragment)
 
     def _impala_step(self) -> None:
-        """Make one pass over the fragments that come first, while the runners sample on."""
-        fragments = [self._next_result(PolicyGradientRunner.collect) for _ in range(self._fragments_per_batch)]
+        """Make one pass over a batch."""
+        self._learn(PolicyGradientLearner.learn_by_impala, self._first_fragments())
+
+    def _first_fragments(self) -> list[Fragment]:
+        """Return a batch of those that come first, and let the runners sample on."""
+        count = self._batch_config.fragments_per_batch
+        fragments = [self._next_result(PolicyGradientRunner.collect) for _ in range(count)]
         if self.config.num_env_runners:
             self._fill_runners(PolicyGradientRunner.collect)
-        self._learn(PolicyGradientLearner.learn_by_impala, fragments)
+        return fragments
 
     def _learn(self, method: Callable[..., dict[str, float]], fragments: list[Fragment]) -> None:
-        batches = by_module(fragments, self.config.module_ids(self.env_creator.action_space))
+        batches = by_group(fragments)
         for fragment in fragments:
             fragment.sequences = []  # a large batch should not be held twice
         self.record(**self.learner.call(method, batches, self._lr))
@@ -73,7 +82,6 @@ class PolicyGradient(Algorithm):
     def _count(self, fragment: Fragment) -> None:
         self._steps += fragment.env_steps
         self.count_steps(fragment.env_steps)
-        self.record(**fragment.figures)
         self.count_outcomes(fragment.episodes_were_valid)
 
     def _weights(self) -> WeightsByModule:
@@ -84,8 +92,9 @@ class PolicyGradient(Algorithm):
         return self.config.scheduled("lr", self._steps, default=self.config.lr)
 
     @property
-    def _fragments_per_batch(self) -> int:
-        return cast("SocialBaselineConfig", self.config).fragments_per_batch
+    def _batch_config(self) -> "SocialBaselineConfig":
+        """Only `A3C` has no batches."""
+        return cast("SocialBaselineConfig", self.config)
 
     # What the base asks of a family
 
@@ -107,14 +116,14 @@ class PolicyGradient(Algorithm):
                     return cast(list[EpisodeSummary], result)
                 self._arrived.append(result)
 
-    def published_policy(self) -> AgentsPolicy:
+    def published_policy(self) -> Policy:
         config, env = self.config, self.env_creator
         weights = {
             module_id: {name.removeprefix("network."): array for name, array in arrays.items()}
             for module_id, arrays in self._weights().items()
         }
         settings, module_ids = config.model_settings(env.action_space), config.module_ids(env.action_space)
-        return AgentsPolicy(env.observation_space, env.action_space, settings, module_ids, weights)
+        return Policy(env.observation_space, env.action_space, settings, module_ids, weights)
 
     def adopt_weights(self) -> None:
         self.dispatcher.forget()

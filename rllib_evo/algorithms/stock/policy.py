@@ -15,11 +15,11 @@ from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils.spaces.space_utils import unbatch
 
-from rllib_evo.acting.policy import Policy, draws_from
 from rllib_evo.algorithms.stock.envs import Fit
 from rllib_evo.core import class_paths, ray_private
 from rllib_evo.envs.agent_spaces import LONE_AGENT, PerAgent, by_agent, check_observations_by_agent
-from rllib_evo.learning.hardware import threads_for
+from rllib_evo.networks.hardware import threads_for
+from rllib_evo.policy.policy import Policy, draws_from
 
 _LONGEST, _LOOKBACK = 2000, 100
 """A policy that is never reset must not keep every step."""

@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 from ray import tune
 from ray.rllib.algorithms.registry import ALGORITHMS
 
-from rllib_evo.acting.episodes import EpisodeSummary
 from rllib_evo.acting.scoring import score
 from rllib_evo.algorithms.stock.config import StockConfig
 from rllib_evo.algorithms.stock.policy import RLlibPolicy, policy_of
@@ -26,6 +25,7 @@ from rllib_evo.envs.guard import Care
 from rllib_evo.envs.multi_agent import as_agents
 from rllib_evo.envs.normaliser import Normaliser
 from rllib_evo.envs.sources import EnvFactory
+from rllib_evo.envs.summaries import EpisodeSummary
 from rllib_evo.envs.watchdog import Patience
 from rllib_evo.settings import notify
 

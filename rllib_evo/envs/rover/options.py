@@ -27,6 +27,10 @@ class Options(Section):
     poi_positions: Points | None = None
     render_mode: Literal["rgb_array"] | None = None
 
+    @property
+    def agents(self) -> list[str]:
+        return [f"rover-{index}" for index in range(self.num_agents)]
+
     def start(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Return the rovers, about the middle, and the points of interest: left, right, above or below, and so on."""
         size, spread = self.field_size, int(self.field_size / (2 * math.sqrt(10)))

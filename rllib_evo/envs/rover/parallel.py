@@ -22,7 +22,7 @@ class RoverDomain(ParallelEnv):
 
     def __init__(self, options: Options) -> None:
         self._options, self.field, self.render_mode = options, Fields(options, size=1), options.render_mode
-        self.possible_agents = [f"rover-{index}" for index in range(options.num_agents)]
+        self.possible_agents = options.agents
         self.agents: list[str] = []
         high = np.array([options.num_agents, *[1] * (OBSERVATION_SIZE - 1)], np.float32)
         self.observation_spaces = {agent: Box(-1, high) for agent in self.possible_agents}
@@ -51,7 +51,7 @@ class RoverDomain(ParallelEnv):
         agents, field = self.agents, self.field
         if wrong := [agent for agent in agents if np.shape(actions.get(agent, ())) != (2,)]:
             raise ValueError(f"`{wrong[0]}` needs an action of 2 numbers, not {actions.get(wrong[0])!r}.")
-        step = field.step([np.asarray(actions[agent])[None] for agent in agents])
+        step = field.step([np.array([[actions[agent] for agent in agents]])])
         is_over, terminated = not field.present.any(), bool(step.terminated.any())
         self.agents = [] if is_over else agents
         return (

@@ -342,7 +342,7 @@ def _by_kind(rules: Rules, colours: np.ndarray, corner: int, ahead: int, rightwa
 
 @kernel()
 def observe(rules: Rules, state: State, worlds: np.ndarray, images: np.ndarray, visible: np.ndarray) -> None:
-    """Write the listed worlds' views, facing up, into `images` [N, E, ...], and `visible` [E, N, N]."""
+    """Write the listed worlds' views, facing up, into `images` [E, N, ...], and `visible` [E, N, N]."""
     size = len(rules.bands)
     radius, width = size // 2, state.terrain.shape[2] + size - 1
     canvas = np.full((state.terrain.shape[1] + size - 1, width), EMPTY, np.uint32)
@@ -356,9 +356,9 @@ def observe(rules: Rules, state: State, worlds: np.ndarray, images: np.ndarray, 
             ahead, rightwards = down * width + right, right * width - down  # strides in `colours`
             top_left = (row + radius) * width + column + radius + radius * (ahead - rightwards)
             if len(rules.kinds):
-                _by_kind(rules, colours, top_left, ahead, rightwards, images[agent, world])
+                _by_kind(rules, colours, top_left, ahead, rightwards, images[world, agent])
             else:
-                _in_colour(rules, colours, top_left, ahead, rightwards, images[agent, world])
+                _in_colour(rules, colours, top_left, ahead, rightwards, images[world, agent])
             for other in range(len(positions)):
                 distance = max(abs(positions[other, 0] - row), abs(positions[other, 1] - column))
                 visible[world, agent, other] = distance <= radius

@@ -90,6 +90,8 @@ class RewardTransform:
 
     def __call__(self, rewards: np.ndarray, present: np.ndarray) -> np.ndarray:
         """What the env pays an absent agent stays its own."""
+        if not self._in_use and self._clip is None:
+            return rewards
         values, costs, own = self._values, [], rewards
         rewards = np.where(present, rewards, 0)
         if "own_reward_share" in self._in_use:

@@ -59,7 +59,7 @@ class GridWorld(ParallelEnv):
         agents, world = self.agents, self._world
         chosen = np.array([self._checked(agent, actions.get(agent)) for agent in agents])
         was_visible = world.visible[0].copy()
-        step = world.step(list(chosen[:, None]))
+        step = world.step([chosen[None]])
         is_over, terminated = not world.present.any(), bool(step.terminated.any())
         # None stands for NaN, which would make two equal episodes compare unequal.
         metrics = {key: None if math.isnan(x) else x for key, x in self.world_metrics().items()} if is_over else {}
@@ -87,7 +87,7 @@ class GridWorld(ParallelEnv):
 
     def _new_observation_space(self) -> Dict:
         options, others = self._options, (self._options.num_agents - 1,)
-        spaces = {IMAGE: Box(0, 1 if options.view == "kinds" else 255, self._world.observations[0].shape[1:], np.uint8)}
+        spaces = {IMAGE: Box(0, 1 if options.view == "kinds" else 255, self._world.observations[0].shape[2:], np.uint8)}
         if options.return_agent_actions:
             spaces["other_agent_actions"] = Box(0, options.num_actions - 1, others, np.uint8)
             spaces |= {key: Box(0, 1, others, np.uint8) for key in (VISIBLE_AGENTS, "prev_visible_agents")}
@@ -96,7 +96,7 @@ class GridWorld(ParallelEnv):
     def _observations(self, actions: np.ndarray, was_visible: np.ndarray) -> Observations:
         world, observations = self._world, {}
         for index, agent in enumerate(self.possible_agents):
-            observations[agent] = {IMAGE: world.observations[index][0].copy()}
+            observations[agent] = {IMAGE: world.observations[0][0, index].copy()}
             if self._options.return_agent_actions:
                 others = world.others[index]
                 observations[agent] |= {

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rllib_evo.envs.batches import EnvBatch, Step
+from rllib_evo.envs.batches import Envs, Step
 from rllib_evo.envs.social import kernels, maps, outcomes
 from rllib_evo.envs.social.colours import palette
 from rllib_evo.envs.social.mechanisms import RewardTransform, transfers
@@ -12,7 +12,7 @@ from rllib_evo.envs.social.options import CleanupOptions, HarvestOptions, Option
 from rllib_evo.settings import ConfigError
 
 
-class Worlds(EnvBatch):
+class Worlds(Envs):
     def __init__(self, options: Options, size: int, max_episode_steps: int | None = None) -> None:
         self.options, self.rules = options, _rules(options)
         self._episode_length = min(options.episode_length, max_episode_steps or options.episode_length)
@@ -27,13 +27,14 @@ class Worlds(EnvBatch):
             times=np.zeros(size, np.int64),
             generators=np.zeros(size, np.uint64),
         )
-        self._transform = RewardTransform(options, options.agents, size)
         has_contract = isinstance(options, CleanupOptions) and options.cleaning_price
         self._prices = options.of_each("cleaning_price", options.agents) if has_contract else None
-        self._images = np.zeros((count, size, side, side, channels), np.uint8)
-        super().__init__(list(self._images))
+        super().__init__(
+            options.agents, [list(range(count))], [np.zeros((size, count, side, side, channels), np.uint8)]
+        )
+        self.transforms.append(RewardTransform(options, options.agents, size))
 
-    def reset(self, index: int, seed: int) -> None:
+    def _reset(self, index: int, seed: int) -> None:
         self.state.generators[index] = np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
         self._clear(index, self.rules.start)
         kernels.populate(self.rules, self.state, index)
@@ -54,18 +55,19 @@ class Worlds(EnvBatch):
         self.state.positions[index] = places
         self.state.facings[index] = ["NESW".index(letter) for letter in facings]
         self._observe(np.array([index]))
+        self._begin_episode(index)
 
-    def step(self, actions: Sequence[np.ndarray]) -> Step:
+    def _step(self, actions: Sequence[np.ndarray]) -> Step:
         state, acted = self.state, self.present.copy()
         worlds, rewards, cleaned = np.flatnonzero(acted[:, 0]), np.zeros(acted.shape), state.tallies["cleaned"].copy()
-        kernels.step(self.rules, state, worlds, np.ascontiguousarray(np.array(actions, np.int64).T), rewards)
+        kernels.step(self.rules, state, worlds, np.array(actions[0], np.int64, order="C"), rewards)
         self._observe(worlds)
         terminated = state.tallies["exits"] > 0
         self.present &= ~terminated & (state.times < self._episode_length)[:, None]
         paid = rewards
         if self._prices is not None:
             paid = rewards - transfers(self._prices * (state.tallies["cleaned"] - cleaned), acted)
-        return Step(acted, self._transform(paid, acted), rewards, terminated)
+        return Step(acted, paid, rewards, terminated)
 
     def info(self, index: int) -> tuple[dict[str, float], dict[str, float]]:
         tallies = self.state.tallies[index]
@@ -84,11 +86,10 @@ class Worlds(EnvBatch):
         self.state.terrain[index] = terrain
         for array in (self.state.beams, self.state.tallies, self.state.times):
             array[index] = 0
-        self._transform.reset(index)
         self.present[index] = True
 
     def _observe(self, worlds: np.ndarray) -> None:
-        kernels.observe(self.rules, self.state, worlds, self._images, self.visible)
+        kernels.observe(self.rules, self.state, worlds, self.observations[0], self.visible)
 
 
 def _rules(options: Options) -> kernels.Rules:

@@ -15,10 +15,10 @@ from rllib_evo.algorithms.idapt.design import design_of
 from rllib_evo.algorithms.idapt.dynamics import DynamicsGrounding
 from rllib_evo.algorithms.idapt.watching import grounding_error
 from rllib_evo.learning import sac
-from rllib_evo.learning.adam import NetworkAdam, flat
 from rllib_evo.learning.episode_rows import starts
 from rllib_evo.learning.gaussian import GaussianLayout
 from rllib_evo.learning.mlp import MLP
+from rllib_evo.updates.adam import NetworkAdam, flat
 
 
 def any_gaussian(inputs):

@@ -15,10 +15,10 @@ from rllib_evo.acting.task_episodes import TaskEpisode
 from rllib_evo.algorithms.maml.learner import MetaObjective
 from rllib_evo.envs.meta.copies import copies_of
 from rllib_evo.envs.meta.tasks import draw_tasks
-from rllib_evo.learning.advantages import linear_baseline
 from rllib_evo.learning.meta_gradient import clipped, inner_steps
-from rllib_evo.learning.policy_gradient import action_distribution, kl_divergence
 from rllib_evo.models.meta_modules import architecture_of
+from rllib_evo.networks.distributions import action_distribution
+from rllib_evo.updates.advantages import linear_baseline
 
 
 class Problem:
@@ -201,13 +201,6 @@ def test_the_network_is_a_plain_mlp_in_torch_and_in_numpy(activation):
     torch.testing.assert_close(architecture.forward(parameters, seen)[0][..., :2], plain(seen))
     draws = architecture.actor(parameters.numpy())(seen.numpy(), np.float32(1))
     torch.testing.assert_close(torch.tensor(draws), plain(seen) + parameters[0, -2:].exp())
-
-
-@pytest.mark.parametrize("space", [gym.spaces.Discrete(4), gym.spaces.Box(-1, 1, (2,))])
-def test_the_kl_divergence_is_torchs(space):
-    first, second = torch.randn(2, 7, 4, generator=torch.Generator().manual_seed(0))
-    expected = torch.distributions.kl_divergence(action_distribution(first, space), action_distribution(second, space))
-    torch.testing.assert_close(kl_divergence(first, second, space), expected)
 
 
 def test_the_linear_baseline_fits_what_its_features_span_even_if_some_repeat():

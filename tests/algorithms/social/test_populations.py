@@ -8,7 +8,7 @@ import pytest
 from support import own_state, tiny_config
 
 import rllib_evo
-from rllib_evo.acting.seating import Seating
+from rllib_evo.policy.seating import Seating
 from rllib_evo.results.schelling import diagram
 from rllib_evo.settings import ConfigError
 

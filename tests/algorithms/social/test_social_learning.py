@@ -33,14 +33,15 @@ def mean_return(env, policy, episodes):
     return np.mean([score(env, policy, seed).total_reward for seed in range(episodes)])
 
 
-@pytest.mark.parametrize(("rule", "max_steps"), [("PPO", 300_000), ("A3C", 1_000_000), ("IMPALA", 1_000_000)])
-def test_it_learns_to_pull_both_switches_and_leave(rule, max_steps):
-    """A3C and IMPALA see each step once, so they need more of them."""
+@pytest.mark.parametrize("rule", ["PPO", "A3C", "IMPALA"])
+def test_it_learns_to_pull_both_switches_and_leave(rule):
+    """A3C and IMPALA see each step once. With the published network, only some seeds find the door in time."""
     config = shipped("switch_baseline")
     if rule != "PPO":
         config = {key: config[key] for key in config.keys() - {"train_batch_size", "num_epochs", "kl_coeff"}}
-        config |= {"rl_algorithm": rule, "lr": 3e-3}
-    _, policy = train_until("SocialBaseline", config, reaches(0.92), max_steps)
+        config |= {"rl_algorithm": rule, "lr": 3e-3, "num_envs_per_env_runner": 64}
+        config |= {"model_config": shipped("cleanup_baseline")["model_config"]}
+    _, policy = train_until("SocialBaseline", config, reaches(0.92), max_steps=300_000)
     assert mean_return(parallel_env("switch", **config["env_config"]), policy, 100) >= 0.8  # at random, about 0.01
 
 

@@ -35,6 +35,19 @@ def test_a_slow_runner_holds_nobody_up(rule, method, build, monkeypatch):
     assert times[-1] - times[0] < 25
 
 
+@pytest.mark.parametrize("overlaps", [False, True])
+def test_ppo_learns_while_its_runner_samples_only_if_asked(overlaps, build, monkeypatch):
+    algorithm = build("SocialBaseline/PPO", num_env_runners=1, sample_while_learning=overlaps)
+    pending, learn = [], PolicyGradientLearner.learn_by_ppo
+    monkeypatch.setattr(
+        PolicyGradientLearner,
+        "learn_by_ppo",
+        lambda *given: pending.append(len(algorithm.dispatcher.pending)) or learn(*given),
+    )
+    assert [algorithm.train()["timesteps_total"] for _ in range(2)] == [36, 72]
+    assert pending == [overlaps] * 4
+
+
 @pytest.mark.parametrize("rule", ["PPO", "A3C", "IMPALA"])
 def test_training_goes_on_when_a_runner_is_killed(rule, build):
     algorithm = build(f"MOA/{rule}", num_env_runners=2)

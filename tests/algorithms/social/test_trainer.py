@@ -1,6 +1,7 @@
 """What the social algorithms and A3C promise beyond the shared contract."""
 
 import json
+import threading
 import warnings
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import torch
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.models import ModelCatalog
+from ray.rllib.models.torch.fcnet import FullyConnectedNetwork
 from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
 from ray.tune.utils import flatten_dict
 from support import SOCIAL_PAIRS, own_state, run_python, tiny_config
@@ -16,9 +18,10 @@ from toy_teams import Meeting
 
 import rllib_evo
 from rllib_evo import MOAConfig
+from rllib_evo.acting.scoring import score
 from rllib_evo.cli.main import main
 from rllib_evo.core.checkpoint import CheckpointError
-from rllib_evo.learning.hardware import threads_for
+from rllib_evo.networks.hardware import threads_for
 from rllib_evo.registry import ALGORITHMS
 from rllib_evo.settings import ConfigError, ConfigNotice
 
@@ -46,7 +49,12 @@ def users_models(ray_address):
         def __init__(self, space, width):
             super().__init__(torch.nn.Flatten(), torch.nn.Linear(int(np.prod(space.shape)), width))
 
-    for name, model in {"wide": Wide, "plain": Plain, "recurrent": Recurrent, "no_module": dict}.items():
+    class Double(torch.nn.Linear):
+        def __init__(self, space):
+            super().__init__(3, 3, dtype=torch.float64)
+
+    models = {"wide": Wide, "plain": Plain, "recurrent": Recurrent, "no_module": dict, "double": Double}
+    for name, model in models.items():
         ModelCatalog.register_custom_model(name, model)
 
 
@@ -119,6 +127,26 @@ def test_agents_have_their_own_networks_or_share_one(build, tmp_path):
     shared.save(tmp_path)
     with pytest.raises(CheckpointError, match="`share_parameters` = True"):
         apart.restore(str(tmp_path))
+
+
+@pytest.mark.parametrize("choices", [(3, 3), (3, 4)])
+def test_each_agent_acts_and_learns_with_the_network_of_its_name(choices, build):
+    algorithm = build("SocialBaseline/PPO", env_config={"names": ("z", "a"), "choices": choices})
+    weights = algorithm.get_weights()
+    weights["z"]["network.policy.bias"][0] = weights["a"]["network.policy.bias"][2] = 100
+    algorithm.set_weights(weights)
+    algorithm.train()
+    of_z, of_a = algorithm.get_state()["rllib_evo"]["episodes"]["actions"]
+    assert (set(of_z.flat), set(of_a.flat)) == ({0}, {2})
+    assert [algorithm.get_weights()[name]["network.policy.bias"].argmax() for name in "za"] == [0, 2]
+
+
+def test_a_model_of_others_without_a_memory_trains_and_is_not_mistaken_for_one_with(build, tmp_path):
+    algorithm = build("SCM/PPO", moa_use_lstm=False)
+    assert algorithm.train()["social"]["influence"] > 0
+    algorithm.save(tmp_path)
+    with pytest.raises(CheckpointError, match="`moa_use_lstm` = False"):
+        build("SCM/PPO").restore(str(tmp_path))
 
 
 @pytest.mark.parametrize("env", ["toy_teams.Meeting", "toy_teams.RLlibMeeting"])
@@ -275,10 +303,37 @@ def test_a_minibatch_may_be_as_large_as_the_automatic_batch():
     assert request.required_resources == {"CPU": 1}
 
 
-def test_agents_that_learn_side_by_side_learn_the_same(build):
-    one, two = (build("SCM/PPO", num_cpus_for_main_process=cpus, **CLEANUP) for cpus in (1, 2))
+def test_two_cpus_learn_the_same_as_one(build):
+    one, two = (build("SCM/PPO", num_cpus_for_main_process=cpus, precision="float32", **CLEANUP) for cpus in (1, 2))
     assert one.train()["social"] == pytest.approx(two.train()["social"], rel=1e-3, abs=1e-6)
     torch.testing.assert_close(one.get_weights(), two.get_weights(), rtol=1e-3, atol=1e-4)
+
+
+def test_a_users_encoder_is_never_called_from_several_threads(build):
+    threads = set()
+    algorithm = build("SCM/PPO", num_cpus_for_main_process=2, model={"custom_model": FullyConnectedNetwork})
+    with torch.nn.modules.module.register_module_forward_hook(lambda *_: threads.add(threading.get_ident())):
+        algorithm.train()
+    assert threads == {threading.get_ident()}
+
+
+class Returning(Meeting):
+    """`b` leaves after 2 steps, and is back after 4."""
+
+    def step(self, actions):
+        self.leaves_at, self.joins_at = 2, 4
+        return super().step(actions)
+
+    def reset(self, seed=None, options=None):
+        self.joins_at = 0
+        return super().reset(seed)
+
+
+def test_an_agent_that_comes_back_is_scored_with_a_blank_memory_as_it_was_trained(build):
+    policy, blank = build("SocialBaseline/PPO").get_policy(), []
+    policy.networks["b"].register_forward_pre_hook(lambda _, given: blank.append(not given[1].any()))
+    score(Returning(), policy, seed=0)
+    assert blank == [True, False, True, False, False]
 
 
 def test_a_setting_of_another_rule_draws_a_notice():
@@ -300,6 +355,7 @@ def test_a_setting_of_another_rule_draws_a_notice():
         ({"model": {"custom_model": "baseline_lstm"}}, "MOA trains `moa_lstm`, not `baseline_lstm`"),
         ({"model": {"custom_model": "recurrent"}}, "`recurrent` cannot encode.*feed-forward"),
         ({"model": {"custom_model": "no_module"}}, "not a torch module"),
+        ({"model": {"custom_model": "double"}}, "`weight` is torch.float64"),
         ({"model": {"custom_model_config": {"moa_los_weight": 1}}}, "Did you mean `moa_loss_weight`"),
         ({"model": {"custom_options": {"moa_loss_weight": 2}}, "moa_loss_weight": 3}, "the same setting"),
         ({"model": {"conv_filters": [[6, 20, 1]]}}, "`conv_filters` cannot encode"),

@@ -100,7 +100,7 @@ def test_the_batched_form_equals_separate_envs():
             batch.reset(index, seed=index)
     ends = set()
     while batches[0].present.any():
-        actions = list(rng.uniform(-1, 1, (3, 8, 2)).astype(np.float32))
+        actions = list(rng.uniform(-1, 1, (1, 8, 3, 2)).astype(np.float32))
         first, second = ((*each.step(actions), each.observations, each.present, each.team_rewards) for each in batches)
         np.testing.assert_equal(first, second)
         ends.add(int(batches[0].present.sum()))

@@ -92,7 +92,7 @@ def test_random_agents_give_the_recorded_statistics(reference, name):
         worlds.reset(index, seed=index)
     returns, apples, waste = 0, [], []
     for _ in range(recorded["episode_steps"]):
-        returns += worlds.step(rng.integers(options.num_actions, size=(options.num_agents, episodes))).rewards.sum(1)
+        returns += worlds.step(rng.integers(options.num_actions, size=(1, episodes, options.num_agents))).rewards.sum(1)
         apples.append((worlds.state.terrain == maps.APPLE).sum((1, 2)))
         waste.append((worlds.state.terrain == maps.WASTE).sum((1, 2)) / 119)
     assert not worlds.present.any()

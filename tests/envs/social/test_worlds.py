@@ -58,7 +58,7 @@ def test_observations_fit_their_space_and_stay_unchanged(world):
 def test_crowded_agents_never_share_a_cell():
     worlds, rng = started("harvest", 50, map=["PPP"] * 3, num_agents=5), np.random.default_rng(0)
     for _ in range(200):
-        worlds.step(rng.integers(7, size=(5, 50)))
+        worlds.step([rng.integers(7, size=(50, 5))])
         positions = worlds.state.positions
         assert np.all((positions >= 0) & (positions < 3))
         assert np.all(np.diff(np.sort(positions @ [3, 1]), axis=1) > 0)
@@ -70,7 +70,7 @@ def test_each_rival_wins_a_free_cell_equally_often(rivals):
     worlds = started("harvest", trials, map=["PPP"] * 3, num_agents=rivals)
     worlds.state.positions[:] = [(2, 1), (1, 0), (0, 1), (1, 2)][:rivals]
     worlds.state.facings[:] = range(rivals)
-    worlds.step(np.full((rivals, trials), FORWARD))
+    worlds.step([np.full((trials, rivals), FORWARD)])
     won = (worlds.state.positions == 1).all(-1)
     assert np.all(won.sum(1) == 1)
     np.testing.assert_allclose(won.mean(0), 1 / rivals, atol=4 * np.sqrt(0.25 / trials))
@@ -94,7 +94,7 @@ def test_beams_show_for_one_step(draw_beams):
 def test_a_world_does_not_depend_on_its_neighbours():
     alone, among_others = started("cleanup", 1, num_agents=5), started("cleanup", 3, num_agents=5)
     among_others.reset(2, seed=0)
-    for actions in np.random.default_rng(0).integers(9, size=(300, 5, 3)):
+    for actions in np.random.default_rng(0).integers(9, size=(300, 1, 3, 5)):
         np.testing.assert_array_equal(alone.step(actions[:, 2:]).rewards[0], among_others.step(actions).rewards[2])
     np.testing.assert_array_equal(alone.render(0), among_others.render(2))
     assert not np.array_equal(among_others.render(1), among_others.render(2))
@@ -112,7 +112,7 @@ def test_the_batched_form_equals_the_rllib_env_stepped_alone(episode_length):
     for batch in batches:
         batch.reset(0, 5)
         batch.reset(1, 6)
-    for actions in np.random.default_rng(0).integers(8, size=(80, 4, 2)):
+    for actions in np.random.default_rng(0).integers(8, size=(80, 1, 2, 4)):
         np.testing.assert_equal(*(tuple(batch.step(actions)) for batch in batches))
         np.testing.assert_equal(*((batch.observations, batch.visible, batch.present) for batch in batches))
     assert not batches[0].present.any()
@@ -148,10 +148,10 @@ def test_reward_transforms(options, expected):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_view_by_kinds_marks_what_the_view_in_colour_shows_in_each_block(seed):
     both = [started("cleanup", 2, num_agents=5, view=view) for view in ("colours", "kinds")]
-    for actions in np.random.default_rng(seed).integers(9, size=(60, 5, 2)):
+    for actions in np.random.default_rng(seed).integers(9, size=(60, 1, 2, 5)):
         for worlds in both:
             worlds.step(list(actions))
-        colours, kinds = (np.array(worlds.observations) for worlds in both)
+        colours, kinds = (worlds.observations[0] for worlds in both)
         for channel, symbol in enumerate(b"#AHRF"):
             cells, starts = (colours == palette(5)[symbol]).all(-1), [0, 4, 6, 7, 8, 9, 11]
             blocks = np.maximum.reduceat(np.maximum.reduceat(cells, starts, axis=2), starts, axis=3)

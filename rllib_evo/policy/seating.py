@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from rllib_evo.acting.policy import Policy
 from rllib_evo.envs.agent_spaces import Agent
+from rllib_evo.policy.policy import Policy
 
 
 class Seating(Policy):
@@ -23,6 +23,9 @@ class Seating(Policy):
         self.host.reset(seed)
         for number, guest in enumerate(self._policies[1:], 2):
             guest.reset(None if seed is None else int(np.random.default_rng([seed, number]).integers(2**31)))
+
+    def forget(self, agent: Agent) -> None:
+        self._guests.get(agent, self.host).forget(agent)
 
     def _choose(self, observation: Any, greedy: bool) -> Any:
         actions: dict[Agent, Any] = {}

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rllib_evo.learning.hardware import assign, to_numpy
+from rllib_evo.networks.hardware import assign, to_numpy
 
 _STEPS_BETWEEN_FLUSHES, _NEGLIGIBLE = 100, 1e-30
 
@@ -79,11 +79,7 @@ class NetworkAdam(Adam):
     @torch.no_grad()
     def apply(self, gradient: Tensor, *, lr: float, max_norm: float | None) -> float:
         """Clip the gradient, and descend along it. Return its norm before the clipping."""
-        norm = float(gradient.norm())
-        if not math.isfinite(norm):
-            raise FloatingPointError(
-                "A gradient is not finite. Lower `lr`, or scale the env's observations and rewards to about 1."
-            )
+        _check_norm(norm := float(gradient.norm()))
         torch.mul(gradient, 1 if max_norm is None else max_norm / max(norm, max_norm), out=self.gradient)
         self.parameters.copy_(flat(self._tensors))  # they may have been set since the last step
         self.step(lr)
@@ -91,6 +87,38 @@ class NetworkAdam(Adam):
         for tensor, values in zip(self._tensors, self.parameters.split(sizes), strict=True):
             tensor.copy_(values.view(tensor.shape))
         return norm
+
+
+class StackAdam:
+    """An Adam for each row of a stack's weights [K, P]. Only `check` waits for the device."""
+
+    def __init__(self, weights: Tensor) -> None:
+        self.rows = [Adam(row) for row in weights]
+        self._norms = weights.new_zeros(len(weights))
+
+    def apply(self, gradient: Tensor, rows: Iterable[int], *, lr: float, max_norm: float | None) -> Tensor:
+        """Clip each row of the gradient, and descend along the listed ones. Return the norms before the clipping."""
+        norms = gradient.norm(dim=1)
+        self._norms += norms
+        scales = torch.ones_like(norms) if max_norm is None else max_norm / norms.clamp(min=max_norm)
+        scales *= norms.isfinite()  # so that the weights are still of use when `check` raises
+        for row in rows:
+            torch.mul(gradient[row], scales[row], out=self.rows[row].gradient).nan_to_num_(0, 0, 0)
+            self.rows[row].step(lr)
+        return norms
+
+    def check(self) -> None:
+        """Raise if a gradient since the last call was not finite."""
+        total = float(self._norms.sum())
+        self._norms.zero_()
+        _check_norm(total)
+
+
+def _check_norm(norm: float) -> None:
+    if not math.isfinite(norm):
+        raise FloatingPointError(
+            "A gradient is not finite. Lower `lr`, or scale the env's observations and rewards to about 1."
+        )
 
 
 def flat(tensors: Iterable[Tensor]) -> Tensor:

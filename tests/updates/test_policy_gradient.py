@@ -1,14 +1,13 @@
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Discrete
 from ray.rllib.algorithms.impala.torch.vtrace_torch_v2 import vtrace_torch
 from ray.rllib.evaluation.postprocessing import compute_advantages
 from ray.rllib.policy.sample_batch import SampleBatch
 
-from rllib_evo.learning import policy_gradient as rules
-from rllib_evo.learning.adam import NetworkAdam, flat, take_gradient
-from rllib_evo.learning.advantages import generalised_advantages, vtrace
+from rllib_evo.updates import policy_gradient as rules
+from rllib_evo.updates.adam import NetworkAdam, StackAdam, flat, take_gradient
+from rllib_evo.updates.advantages import generalised_advantages, vtrace
 
 
 def stretches(seed, count=3, length=6):
@@ -72,14 +71,22 @@ def test_the_kl_penalty_follows_the_target():
     assert [rules.kl_adjustment(kl, target=0.01) for kl in (0.004, 0.01, 0.021)] == [0.5, 1, 1.5]
 
 
-def test_draws_follow_the_distribution_that_the_loss_uses():
-    rng, logits, gaussian = np.random.default_rng(0), torch.tensor([0.0, 1, -1]), torch.tensor([2.0, -1])
-    draws = rules.draw_actions(np.tile(logits, (20_000, 1)), Discrete(3), rng)
-    expected = rules.action_distribution(logits, Discrete(3)).probs
-    np.testing.assert_allclose(np.bincount(draws) / len(draws), expected, atol=0.015)
-    draws = rules.draw_actions(np.tile(gaussian, (20_000, 1)), Box(-1, 1), rng)
-    expected = rules.action_distribution(gaussian, Box(-1, 1))
-    np.testing.assert_allclose([draws.mean(), draws.std()], [expected.mean[0], expected.stddev[0]], atol=0.015)
+def test_each_row_of_a_stack_is_clipped_and_descends_as_it_would_alone():
+    weights = torch.randn(3, 4, generator=torch.Generator().manual_seed(0))
+    alone = [torch.nn.ParameterList([row.clone()]) for row in weights]
+    stacked, adams = StackAdam(weights), [NetworkAdam(each) for each in alone]
+    for rows in ([0, 1, 2], [0, 2], [1, 2]):
+        gradient = torch.randn(3, 4) * torch.tensor([[0.1], [1], [10]])
+        norms = stacked.apply(gradient, rows, lr=0.1, max_norm=2)
+        assert norms[rows].tolist() == pytest.approx(
+            [adams[row].apply(gradient[row], lr=0.1, max_norm=2) for row in rows]
+        )
+    torch.testing.assert_close(weights, torch.stack([each[0].data for each in alone]))
+    stacked.check()
+    stacked.apply(torch.full((3, 4), torch.inf), [0], lr=0.1, max_norm=2)
+    assert weights.isfinite().all()
+    with pytest.raises(FloatingPointError, match="Lower `lr`"):
+        stacked.check()
 
 
 def test_network_adam_equals_torchs_with_clipping():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from rllib_evo.learning.influence import influence
+from rllib_evo.updates.influence import influence
 
 
 def random_case(seed, scale=2.0):

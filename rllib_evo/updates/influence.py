@@ -6,18 +6,22 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from rllib_evo.networks.distributions import log_softmax_first
+
 Divergence = Literal["kl", "jsd"]
+_NEGLIGIBLE = 1e-30
 
 
 def influence(predictions: Tensor, policy_logits: Tensor, actions: Tensor, divergence: Divergence) -> Tensor:
     """Return D(q(. | a) || sum_b pi(b) q(. | b)) for each other agent, as [B, J].
 
     `predictions` [B, A, J, K] are logits of J other agents' next actions, for each of one's own A actions.
-    `policy_logits` [B, A] drew `actions` [B]. It all stays in log space, so the result is always finite.
+    `policy_logits` [B, A] drew `actions` [B]. The result is always finite.
     """
-    log_q = predictions.log_softmax(-1)
-    log_marginal = (log_q + policy_logits.log_softmax(-1)[:, :, None, None]).logsumexp(1)  # [B, J, K]
-    log_taken = log_q[torch.arange(len(actions), device=actions.device), actions]
+    q = predictions.permute(3, 1, 2, 0).contiguous().softmax(0)  # [K, A, J, B]: along short axes, a CPU is slow
+    marginal = (q * log_softmax_first(policy_logits).exp()[:, None]).sum(1)
+    taken = q.gather(1, actions.expand_as(q[:, :1]))[:, 0]
+    log_taken, log_marginal = (each.clamp(min=_NEGLIGIBLE).log() for each in (taken, marginal))
     if divergence == "kl":
         return _kl(log_taken, log_marginal)
     log_middle = torch.logaddexp(log_taken, log_marginal) - math.log(2)
@@ -25,4 +29,4 @@ def influence(predictions: Tensor, policy_logits: Tensor, actions: Tensor, diver
 
 
 def _kl(log_p: Tensor, log_q: Tensor) -> Tensor:
-    return (log_p.exp() * (log_p - log_q)).sum(-1).clamp(min=0)  # rounding can take it just below
+    return (log_p.exp() * (log_p - log_q)).sum(0).clamp(min=0).T  # rounding can take it just below

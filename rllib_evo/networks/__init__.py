@@ -1,0 +1,1 @@
+"""Networks: encoders, memory and heads, and stacks of their copies."""

@@ -1,0 +1,1 @@
+"""The trained policy that users get, and ways to watch it."""

@@ -1,0 +1,1 @@
+"""The loop that steps envs, and what it records."""

@@ -1,0 +1,1 @@
+"""Update rules: advantages, losses and the optimiser."""
