@@ -13,7 +13,7 @@ AGENTS, STEPS = 5, 1000
 
 def batched(size: int) -> Callable[[], None]:
     worlds = parallel_env("cleanup", num_agents=AGENTS).batched(size, None)
-    actions = np.random.default_rng(0).integers(9, size=(STEPS, AGENTS, size))
+    actions = np.random.default_rng(0).integers(9, size=(STEPS, 1, size, AGENTS))
 
     def play() -> None:
         for index in range(size):

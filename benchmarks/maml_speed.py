@@ -16,8 +16,8 @@ from rllib_evo.algorithms.maml.maml import MAML
 from rllib_evo.algorithms.maml.runner import MAMLRunner
 from rllib_evo.cli.terminal import print_table
 from rllib_evo.experiment.connection import quiet_ray
-from rllib_evo.learning.advantages import discounted_sums, linear_baseline
-from rllib_evo.learning.policy_gradient import clipped_policy_loss
+from rllib_evo.updates.advantages import discounted_sums, linear_baseline
+from rllib_evo.updates.policy_gradient import clipped_policy_loss
 
 SIZES = [(20, 1), (200, 1), (20, 3), (20, 9)]
 """Tasks and inner steps."""

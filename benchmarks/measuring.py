@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from rllib_evo.learning.hardware import has_native_bfloat16, threads_for
+from rllib_evo.networks.hardware import has_native_bfloat16, threads_for
 
 MIB = 2**20
 

@@ -8,7 +8,7 @@ from measuring import machine, median_seconds
 from torch import nn
 
 from rllib_evo.acting.episodes import play
-from rllib_evo.acting.policy import MLPPolicy, actor_layout
+from rllib_evo.acting.mlp_policy import MLPPolicy, actor_layout
 from rllib_evo.cli.terminal import print_table
 from rllib_evo.envs.sources import find_source
 from rllib_evo.learning.replay import columns

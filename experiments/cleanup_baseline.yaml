@@ -1,4 +1,4 @@
-# Five independent learners, in Cleanup, for 30 minutes on 2 cores.
+# Five selfish agents, each with its own network, for 30 minutes on 2 cores.
 cleanup-baseline:
   run: SocialBaseline
   env: cleanup_env
@@ -6,12 +6,20 @@ cleanup-baseline:
     time_total_s: 1800
   checkpoint_config: {checkpoint_frequency: 10, num_to_keep: 2}
   config:
-    env_config: {num_agents: 5}
-    num_cpus_for_main_process: 2  # two agents learn at a time
-    num_envs_per_env_runner: 32
-    train_batch_size: 4000
-    num_epochs: 3
-    lambda: 0.9  # at the published 1, so small a batch is mostly noise
-    min_sample_timesteps_per_iteration: 16_000  # each result costs 5 episodes
-    lr: 0.00126
-    entropy_coeff: 0.00176
+    env_config: {num_agents: 5, view: kinds}
+    model_config: {conv_filters: [], fcnet_hiddens: [64, 64], fcnet_activation: relu, use_lstm: false, max_seq_len: 32}
+    num_cpus_for_main_process: 2
+    num_envs_per_env_runner: 64
+    train_batch_size: 8192
+    num_epochs: 1
+    min_sample_timesteps_per_iteration: 245_760
+    num_report_episodes: 10
+    lr: 0.001
+    lambda: 1.0  # cleaning pays much later, and an agent's value function cannot see the whole river
+    entropy_coeff: 0.003  # more drowns the first, faint returns from cleaning
+    min_advantage_std: 0.1
+    clip_rewards: 2  # unclipped, the fines drown the apples
+    clip_param: 0.2
+    kl_coeff: 0
+    vf_loss_coeff: 0.25
+    grad_clip: 0.5

@@ -7,7 +7,7 @@ harvest-baseline:
   checkpoint_config: {checkpoint_frequency: 10, num_to_keep: 2}
   config:
     env_config: {num_agents: 5}
-    num_cpus_for_main_process: 2  # two agents learn at a time
+    num_cpus_for_main_process: 2
     num_envs_per_env_runner: 32
     train_batch_size: 4000
     num_epochs: 3
