@@ -15,7 +15,7 @@ from rllib_evo.envs.batches import Envs
 from rllib_evo.envs.social.mechanisms import RewardTransform
 from rllib_evo.envs.summaries import EpisodeSummary
 from rllib_evo.models.module import stacks_of
-from rllib_evo.networks.hardware import Weights, to_numpy
+from rllib_evo.networks.hardware import Weights, threads_for, to_numpy
 from rllib_evo.networks.stack import Stack
 from rllib_evo.rollout.actor import StackActor
 from rllib_evo.rollout.loop import play
@@ -36,7 +36,9 @@ class PolicyGradientRunner(EnvRunner):
         if self._saved_episodes is not None:
             saved, self._saved_episodes = self._saved_episodes, None
             self._sampler.set_state(saved or None)
-        fragment = self._sampler.sample(self.config.fragment_length, np.random.default_rng(seed))
+        # A step's products are too small for the Learner's threads, which on a busy machine wait for each other.
+        with threads_for(self.config.num_cpus_per_env_runner):
+            fragment = self._sampler.sample(self.config.fragment_length, np.random.default_rng(seed))
         for incentive in self.config.incentives():
             incentive.add_weights(fragment, self._sampler.envs, steps_so_far)
         return fragment
@@ -63,7 +65,8 @@ class PolicyGradientRunner(EnvRunner):
 
     def play_module(self, seeds: list[int]) -> list[EpisodeSummary]:
         rng = np.random.default_rng([*seeds, 1])  # apart from a lone env's own stream
-        return play(self._scoring_envs, StackActor(self._stacks, self._scoring_envs, rng), seeds)
+        with threads_for(self.config.num_cpus_per_env_runner):
+            return play(self._scoring_envs, StackActor(self._stacks, self._scoring_envs, rng), seeds)
 
     def get_episodes(self) -> dict[str, Any]:
         """Return the open episodes, as plain data."""
