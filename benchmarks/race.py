@@ -23,7 +23,7 @@ from matplotlib.ticker import EngFormatter
 from measuring import machine
 
 from rllib_evo.cli.terminal import print_table
-from rllib_evo.results.report.drawing import PALETTE
+from rllib_evo.report.drawing import PALETTE
 
 HERE = Path(__file__).parent
 RESULTS = HERE / "race.jsonl"

@@ -7,25 +7,33 @@ import torch
 from measuring import machine, median_seconds
 from torch import nn
 
-from rllib_evo.acting.episodes import play
-from rllib_evo.acting.mlp_policy import MLPPolicy, actor_layout
 from rllib_evo.cli.terminal import print_table
+from rllib_evo.envs.pool import EnvPool
 from rllib_evo.envs.sources import find_source
-from rllib_evo.learning.replay import columns
+from rllib_evo.networks.mlp import Layout
+from rllib_evo.networks.numpy_mlp import StackedMLP
+from rllib_evo.rollout.loop import rollout
+from rllib_evo.rollout.replay import consecutive_transitions
 from rllib_evo.search.gaussian import Gaussian
+from rllib_evo.updates.transitions import columns
 
 ENV, POPULATION, EPISODE_LENGTH = "HalfCheetah-v5", 10, 1000
 
 
 def microseconds_a_step(hiddens: list[int]) -> dict[str, float]:
     env, rng = find_source(ENV)({}), np.random.default_rng(0)
-    spaces = env.observation_space, env.action_space
-    layout = actor_layout(*spaces, hiddens, "tanh")
+    envs = EnvPool(env, form="flat").batch(1)
+    layout = Layout((*env.observation_space.shape, *hiddens, *env.action_space.shape), "tanh")
     genomes = Gaussian(layout.initial_parameters(rng), np.full(layout.num_parameters, 1e-3)).sample(POPULATION, rng)
     network = nn.Sequential(*(part for sizes in pairwise(layout.sizes) for part in (nn.Linear(*sizes), nn.Tanh())))
 
+    def rows_of(genome: np.ndarray) -> np.ndarray:
+        mlp = StackedMLP(layout, genome[None].astype(np.float32))
+        trajectories = rollout(envs, lambda envs: [{"actions": np.tanh(mlp(envs.observations[0]))}], [0])
+        return consecutive_transitions(trajectories, 0, EPISODE_LENGTH)
+
     def ours() -> list[np.ndarray]:
-        return [play(env, MLPPolicy(*spaces, hiddens, "tanh", genome), seed=0)[1] for genome in genomes]
+        return list(map(rows_of, genomes))
 
     def torch_loop() -> None:
         for genome in genomes:

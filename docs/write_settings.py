@@ -16,8 +16,8 @@ from typing_extensions import is_typeddict
 
 from rllib_evo.algorithms.idapt.sections import DYNAMICS, with_preset
 from rllib_evo.algorithms.stock.config import StockConfig
-from rllib_evo.core.config import Config
-from rllib_evo.core.rllib_keys import LEFT_TO_RLLIB
+from rllib_evo.config.base import Config
+from rllib_evo.config.rllib_keys import LEFT_TO_RLLIB
 from rllib_evo.registry import ALGORITHMS
 
 PAGE = Path(__file__).with_name("settings.md")

@@ -1,11 +1,10 @@
 """The one table of what the library registers with Tune and RLlib."""
 
-from functools import partial
-
 import gymnasium as gym
 from ray import tune
 from ray.rllib.models import ModelCatalog
 
+from rllib_evo import cluster, ray_compat
 from rllib_evo.algorithms.idapt.idapt import IDAPT
 from rllib_evo.algorithms.maml.maml import MAML
 from rllib_evo.algorithms.merl.merl import MERL
@@ -21,14 +20,13 @@ from rllib_evo.algorithms.social.baseline import SocialBaseline
 from rllib_evo.algorithms.social.moa import MOA
 from rllib_evo.algorithms.social.scm import SCM
 from rllib_evo.algorithms.stock.trainable import STOCK, StockTrainable
-from rllib_evo.core import cluster, ray_private
-from rllib_evo.core.algorithm import Algorithm
-from rllib_evo.core.checkpointing import from_checkpoint_if_ours
-from rllib_evo.core.own_worlds import WorldEnv
 from rllib_evo.envs.catalogue import MULTI_AGENT, SPECS
 from rllib_evo.envs.sources import EnvSource, GymnasiumEntry
 from rllib_evo.models.meta_modules import MAML_MLP, MAMLModel
 from rllib_evo.models.social_modules import MODELS
+from rllib_evo.runtime.algorithm import Algorithm
+from rllib_evo.runtime.checkpointing import from_checkpoint_if_ours
+from rllib_evo.runtime.own_worlds import RLlibWorld
 from rllib_evo.settings import ConfigError, suggestion
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
@@ -40,7 +38,7 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     )
 }
 ENVIRONMENTS: dict[str, EnvSource] = {
-    **{f"{world}_env": partial(WorldEnv, world) for world in MULTI_AGENT},
+    **{f"{world}_env": RLlibWorld(world) for world in MULTI_AGENT},
     **{name: GymnasiumEntry(spec) for name, spec in SPECS.items()},
 }
 ALTERNATIVES = {
@@ -65,15 +63,21 @@ def register() -> None:
     for stock in STOCK.values():
         tune.register_trainable(stock.__name__, stock)
     for name, source in ENVIRONMENTS.items():
-        if not ray_private.has_env(name):  # the papers' programs register their own `cleanup_env`
+        if not ray_compat.has_env(name):  # the papers' programs register their own `cleanup_env`
             tune.register_env(name, source)
     for name, spec in SPECS.items():
         gym.registry.setdefault(name, spec)
     for name, model in {**MODELS, MAML_MLP: MAMLModel}.items():
         ModelCatalog.register_custom_model(name, model)
     cluster.announce_version()
-    ray_private.redirect_from_checkpoint(from_checkpoint_if_ours)
-    ray_private.call_after_every_init(register)  # `ray.shutdown()` empties Tune's registry
+    ray_compat.redirect_from_checkpoint(from_checkpoint_if_ours)
+    ray_compat.call_after_every_init(register)  # `ray.shutdown()` empties Tune's registry
+
+
+def add(algorithm: type[Algorithm]) -> None:
+    """Register an algorithm from outside the library."""
+    ALGORITHMS[algorithm.config_class.algorithm_name] = algorithm
+    tune.register_trainable(algorithm.config_class.algorithm_name, algorithm)
 
 
 def algorithm_named(name: str) -> Trainable:

@@ -37,7 +37,7 @@ def ray_address():
     """Ray is told of more CPUs than there are, and of a GPU, so that every placement can be tried."""
     import ray
 
-    from rllib_evo.core.ray_private import init_on_loopback
+    from rllib_evo.ray_compat import init_on_loopback
 
     init_on_loopback(num_cpus=6, num_gpus=1, object_store_memory=500 * 2**20)
     yield ray.get_runtime_context().gcs_address

@@ -15,8 +15,8 @@ from support import TINY, TINY_IDAPT, tiny_config, weights
 from toy_pairs import PIXELS
 
 import rllib_evo
-from rllib_evo.core import checkpoint
-from rllib_evo.core.folders import Folder
+from rllib_evo.checkpoint import files as checkpoint
+from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.envs.agent_spaces import LONE_AGENT
 from rllib_evo.envs.multi_agent import as_agents
 from rllib_evo.experiment import journal

@@ -15,7 +15,6 @@ import yaml
 from typing_extensions import is_typeddict
 
 import rllib_evo
-from rllib_evo.acting.meta_policy import Adaptation, MetaPolicy
 from rllib_evo.cli.main import app
 from rllib_evo.envs.meta.point import PointEnv
 from rllib_evo.envs.rover import options as rover
@@ -26,12 +25,13 @@ from rllib_evo.experiment import loggers, schedulers, spec
 from rllib_evo.experiment.running import Outcome
 from rllib_evo.models.meta_modules import MAML_MLP
 from rllib_evo.models.social_modules import MODELS
+from rllib_evo.policy.policy import Adaptation
 from rllib_evo.registry import ALGORITHMS, ENVIRONMENTS
 
 RECORD = Path(__file__).parent / "data" / "surface.yaml"
 FUNCTIONS = [
     *(rllib_evo.load_policy, rllib_evo.parallel_env, rllib_evo.pbt, rllib_evo.run),
-    *(rllib_evo.Policy.act, rllib_evo.Policy.reset, rllib_evo.Policy.forget, MetaPolicy.adapt),
+    *(rllib_evo.Policy.act, rllib_evo.Policy.reset, rllib_evo.Policy.forget, rllib_evo.Policy.adapt),
 ]
 ENV_OPTIONS = {
     **{f"{world}_env": {"": options} for world, options in WORLDS.items()},
@@ -72,7 +72,11 @@ def groups():
     yield from (("parameter", function.__name__, parameters(function)) for function in FUNCTIONS)
     yield "attribute", "run", [each.name for each in dataclasses.fields(Outcome)]
     yield "attribute", "TrainingError", vars(rllib_evo.TrainingError(""))
-    yield "attribute", "Policy", get_type_hints(rllib_evo.Policy).keys() - {"normaliser", "_memories"}
+    yield (
+        "attribute",
+        "Policy",
+        get_type_hints(rllib_evo.Policy).keys() - {"normaliser", "team_reward", "meta_learned", "_memories"},
+    )
     yield "attribute", "adapt", Adaptation._fields
     yield "registered", "Tune", [*ALGORITHMS, *ENVIRONMENTS, *MODELS, MAML_MLP]
     for name, algorithm in ALGORITHMS.items():

@@ -24,8 +24,8 @@ from support import (
 )
 
 import rllib_evo
-from rllib_evo.acting.scoring import score
 from rllib_evo.envs.social.outcomes import SOCIAL_METRICS
+from rllib_evo.policy.scoring import score
 from rllib_evo.updates.adam import Adam
 
 SLOW = set(SOCIAL_PAIRS) - {"SocialBaseline/A3C", "MOA/PPO", "SCM/IMPALA"}  # these cover each agent and each rule
@@ -96,7 +96,7 @@ def test_it_trains_and_reports_the_result_keys(name, build):
         other_rule = ("policy_loss",) if name.endswith("SAC") else ("critic_loss", "alpha")
         may_be_nan |= {
             *other_rule,
-            *(each for each in algorithm.figure_names if re.search("error|dynamics|advers", each)),
+            *(each for each in algorithm.metric_names if re.search("error|dynamics|advers", each)),
         }
     assert {key.rpartition("/")[2] for key in algorithm.result_keys() if not np.isfinite(last[key])} <= may_be_nan
     for statistic in ("mean", "min", "max"):
@@ -186,10 +186,13 @@ def test_the_loaded_policy_is_the_trained_one_and_scores_as_reported(name, build
     untrained = algorithm.get_policy()
     result = algorithm.train()
     algorithm.save(tmp_path)
+    for pickled in tmp_path.rglob("*.pkl"):  # so that loading can unpickle nothing
+        pickled.unlink()
+    policy = rllib_evo.load_policy(tmp_path)
     env = algorithm.env_creator.factory()
     before, held, loaded = (
-        [score(env, policy, seed).total_reward for seed in range(30)]
-        for policy in (untrained, algorithm.get_policy(), rllib_evo.load_policy(tmp_path))
+        [score(env, each, seed).total_reward for seed in range(30)]
+        for each in (untrained, algorithm.get_policy(), policy)
     )
     assert loaded == held != before
     assert result["episode_reward_mean"] == pytest.approx(np.mean(loaded), abs=4 * np.std(loaded) * np.sqrt(2 / 30))

@@ -1,12 +1,17 @@
 """The docs' experiment files, links and generated page."""
 
+import importlib
+import inspect
 import re
 import runpy
+import sys
 from pathlib import Path
 
 import pytest
+import support
+import test_contract as contract
 
-import rllib_evo
+from rllib_evo.registry import ALGORITHMS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -40,12 +45,37 @@ def test_the_page_of_settings_is_what_the_code_says():
     assert script["PAGE"].read_text("utf-8") == script["page"](), "Run `make docs`."
 
 
-def test_the_example_algorithm_learns_and_its_checkpoint_loads(ray_address, tmp_path):
+@pytest.fixture
+def climber(tmp_path, monkeypatch, ray_address):
+    """The page's algorithm, as a module outside the package."""
     (source,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/adding-an-algorithm.md").read_text(), re.DOTALL)
+    assert len(source.splitlines()) < 80
     (tmp_path / "climber.py").write_text(source)
-    config = runpy.run_path(str(tmp_path / "climber.py"))["ClimberConfig"]().environment("InvertedPendulum-v5")
-    algorithm = config.training(seed=0, max_episode_steps=100, min_sample_timesteps_per_iteration=5000).build_algo()
-    assert algorithm.train()["episode_reward_mean"] > 50  # untrained, the pole falls within 30 steps
-    algorithm.save(tmp_path / "saved")
-    assert rllib_evo.load_policy(tmp_path / "saved").act([0.1] * 4) == algorithm.get_policy().act([0.1] * 4)
-    algorithm.stop()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(support, "MIRRORED", [*support.MIRRORED, "Climber"])  # it takes the same tiny settings
+    yield importlib.import_module("climber")
+    del ALGORITHMS["Climber"], sys.modules["climber"]
+
+
+def test_the_example_algorithm_learns(climber, build):
+    settings = {"env": "InvertedPendulum-v5", "max_episode_steps": 100, "min_sample_timesteps_per_iteration": 5000}
+    result = build("Climber", **settings, population_size=8, model_config={"fcnet_hiddens": [96, 96]}).train()
+    assert result["episode_reward_mean"] > 50  # untrained, the pole falls within 30 steps
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        contract.test_it_trains_and_reports_the_result_keys,
+        contract.test_it_can_go_back_to_an_earlier_state,
+        contract.test_its_own_state_is_plain_data,
+        contract.test_after_an_exploit_it_trains_on_from_the_donors_weights_with_the_mutated_values,
+        contract.test_each_setting_of_its_search_space_changes_what_it_learns_after_a_restore,
+        contract.test_the_loaded_policy_is_the_trained_one_and_scores_as_reported,
+        contract.test_training_goes_on_from_weights_that_were_set,
+        contract.test_a_seed_repeats_exactly_and_another_differs,
+    ],
+)
+def test_the_example_algorithm_keeps_the_contract(climber, test, request):
+    fixtures = list(inspect.signature(test).parameters)[1:]
+    test("Climber", *map(request.getfixturevalue, fixtures))

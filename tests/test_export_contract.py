@@ -13,8 +13,8 @@ from toy_pairs import PIXELS
 import rllib_evo
 from rllib_evo.envs.agent_spaces import LONE_AGENT, PerAgent, by_agent
 from rllib_evo.envs.multi_agent import as_agents
-from rllib_evo.results.export import exported
-from rllib_evo.results.graphs import PolicyGraph
+from rllib_evo.policy.export import exported
+from rllib_evo.policy.graph import PolicyGraph
 
 BOUNDED = "toy_pairs.Parts"
 FAMILY_NEEDS = {"maml": {"use_meta_env": False, "num_tasks": 500}, "transfer": {"target_env": BOUNDED}}

@@ -14,8 +14,8 @@ from toy_envs import Toy
 from toy_teams import Meeting
 
 import rllib_evo
-from rllib_evo.learning.replay import columns
 from rllib_evo.registry import algorithm_named
+from rllib_evo.updates.transitions import columns
 
 
 def test_evaluate_keeps_the_options_of_the_runs_own_env_and_says_what_another_lacks(build, rllib, tmp_path):
@@ -36,7 +36,7 @@ def test_a_transfers_source_is_its_own_env_too(build, rllib, tmp_path):
 def test_merl_credits_a_reward_after_leaving_to_the_last_action(build):
     algorithm = build("MERL", env="toy_faults.BequeathingPulling")
     algorithm.train()
-    frame, rows = learner_of(algorithm).squad.frame, replay_rows(algorithm)
+    frame, rows = learner_of(algorithm).team_layout.row, replay_rows(algorithm)
     own = columns(rows[rows[:, frame.acted][:, 1] == 1][:, frame.blocks[1]], 1)
     assert set(zip(own.reward.flat, own.terminated.flat, strict=True)) == {(1, 0), (101, 1)}
 
@@ -177,3 +177,19 @@ def test_an_empty_section_gives_no_options(rllib, tmp_path, name):
     )
     status, _, errors = rllib("train", "-f", "a.yaml", "--dry-run")
     assert status == 0, errors
+
+
+@pytest.mark.parametrize("name", ["TD3", "ES", "A3C", "MAML", "MERL", "IDAPT/PPO"])
+@pytest.mark.parametrize(
+    ("env", "limit", "rule"),
+    [
+        ("OldStyle", None, r"`step` must return \(observation, reward, terminated, truncated, info\)"),
+        ("OldStyle", 9, r"`step` must return \(observation, reward, terminated, truncated, info\)"),
+        ("Growing", None, r"An observation has the shape \(3,\), but its space is Box"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::rllib_evo.settings.ConfigNotice")
+def test_every_family_names_the_rule_that_an_env_breaks(build, name, env, limit, rule):
+    needs = {"MAML": {"use_meta_env": False}, "IDAPT/PPO": {"target_env": f"toy_faults.{env}"}}.get(name, {})
+    with pytest.raises(ValueError, match=rule):
+        build(name, env=f"toy_faults.{env}", max_episode_steps=limit, **needs).train()

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pickle
 import signal
 import subprocess
 import time
@@ -19,6 +18,8 @@ from support import PPO, QUICK, TINY, TINY_IDAPT, action_of, iterations_in, resu
 from toy_envs import Toy
 
 import rllib_evo
+from rllib_evo.checkpoint import files as checkpoint
+from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.registry import algorithm_named
 
 DQN = {"env": "CartPole-v1", "num_env_runners": 0, "min_sample_timesteps_per_iteration": 30}
@@ -88,8 +89,8 @@ def test_the_best_by_an_evaluation_is_a_policy_that_was_evaluated(ray_address, t
 
 
 def test_a_lucky_rate_of_success_does_not_outlive_episodes_that_mention_none(build, tmp_path):
-    from rllib_evo.core.folders import Folder
-    from rllib_evo.core.ranking import Goal
+    from rllib_evo.checkpoint.folders import Folder
+    from rllib_evo.runtime.ranking import Goal
 
     Goal(key := "env_runners/info_final/is_success").write(Folder.at(tmp_path))
     algorithm = build("ARS", env=Toy, callbacks_on_train_result=lambda result, **_: result.update({key: 0.4}))
@@ -244,7 +245,7 @@ def test_every_family_saves_those_statistics(ray_address, build, tmp_path, name)
     algorithm = algorithm_named(name)(config=PPO | {"env": env}) if name == "PPO" else build(name, env=env, **own)
     algorithm.train()
     algorithm.save(str(tmp_path))
-    assert pickle.loads((tmp_path / "policy.pkl").read_bytes())["normaliser"]["mean"] == pytest.approx(1000, abs=1)
+    assert checkpoint.load(Folder.at(tmp_path), checkpoint.POLICY)["normaliser"]["mean"] == pytest.approx(1000, abs=1)
 
 
 def test_statistics_that_the_policy_could_not_apply_are_refused(build):

@@ -17,8 +17,8 @@ import torch
 import yaml
 from support import TINY, learner_of, needs_cuda, run_python
 
+from rllib_evo import cluster
 from rllib_evo.algorithms.social.learner import PolicyGradientLearner
-from rllib_evo.core import cluster
 from rllib_evo.envs import camera
 from rllib_evo.experiment import spec, storage
 

@@ -15,7 +15,7 @@ from stored_runs import CHECKPOINTS, EXPERIMENTS, PLAIN_TUNE, RUNS, archives, fa
 from support import files_holding, results_in, run_python, weights
 
 import rllib_evo
-from rllib_evo.core import checkpoint
+from rllib_evo.checkpoint import files as checkpoint
 from rllib_evo.experiment import journal
 from rllib_evo.registry import ALGORITHMS
 from rllib_evo.results.evaluation import evaluate
@@ -112,8 +112,8 @@ def test_checkpoints_made_under_tune_open_after_private_names_have_changed(store
     package = shutil.copytree(Path(rllib_evo.__file__).parent, tmp_path / "rllib_evo")
     for path in package.rglob("*.py"):
         text = re.sub(r"\b(_lifetime|play_published|EpisodeSummary)\b", r"\1_renamed", path.read_text())
-        path.write_text(text.replace("learning.moments", "learning.moved"))
-    (package / "learning/moments.py").rename(package / "learning/moved.py")
+        path.write_text(text.replace("networks.moments", "learning.moved"))
+    (package / "networks/moments.py").rename(package / "learning/moved.py")
     folders = [stored["tune/MOA"][0] / PLAIN_TUNE["tune/MOA"]]
     folders.append(min(stored["experiments/population"][0].glob("0*/checkpoint_*")))
     process = run_python("-c", OPEN_AND_TRAIN, *folders, cwd=tmp_path, RAY_ADDRESS=ray_address)
@@ -123,19 +123,19 @@ def test_checkpoints_made_under_tune_open_after_private_names_have_changed(store
 def test_every_class_path_of_format_1_leads_somewhere():
     import pkgutil
 
-    from rllib_evo.core.class_paths import CLASS_PATHS
+    from rllib_evo.checkpoint.format_1 import CLASS_PATHS
 
     found = {path: pkgutil.resolve_name(today) for path, today in CLASS_PATHS.items()}
     assert set(ALGORITHMS.values()) < set(found.values())
 
 
 def test_a_stored_class_that_has_moved_is_found_through_its_row(monkeypatch):
-    from rllib_evo.core import class_paths
+    from rllib_evo.checkpoint import format_1
 
-    monkeypatch.setitem(class_paths.CLASS_PATHS, "rllib_evo.gone:Old", "rllib_evo:TD3Config")
-    assert class_paths.loads(b"crllib_evo.gone\nOld\n.") is rllib_evo.TD3Config
+    monkeypatch.setitem(format_1.CLASS_PATHS, "rllib_evo.gone:Old", "rllib_evo:TD3Config")
+    assert format_1.loads(b"crllib_evo.gone\nOld\n.") is rllib_evo.TD3Config
     with pytest.raises(ImportError):
-        class_paths.loads(b"crllib_evo.gone\nOther\n.")
+        format_1.loads(b"crllib_evo.gone\nOther\n.")
 
 
 @pytest.mark.slow

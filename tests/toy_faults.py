@@ -271,3 +271,16 @@ class Licensed(Toy):
         if self.config.get("complains"):
             raise PermissionError(f"{self.config['token']} has expired")
         return float(len(self.config["token"]))
+
+
+class OldStyle(Toy):
+    """Its `step` gives four values, as Gym's did."""
+
+    def step(self, action):
+        observation, reward, _, is_over, info = super().step(action)
+        return observation, reward, is_over, info
+
+
+class Growing(Toy):
+    def observe(self):
+        return np.zeros(2 + (self.time == 3), np.float32)

@@ -12,10 +12,10 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.cli.options import Latest
 from rllib_evo.cli.outputs import check_output, write_output
 from rllib_evo.cli.terminal import note, number, print_table, table_text
-from rllib_evo.core.folders import Folder
 from rllib_evo.envs.social.outcomes import CLEANED_BY, OUTCOMES
 from rllib_evo.experiment.yaml_text import mapping
 from rllib_evo.policy.video import FORMATS
@@ -91,7 +91,7 @@ def _seats(given: list[str]) -> dict[str, str]:
 
 
 def _draw_schelling(runs: list[str], envs: list[str | None], terms: Terms, file: Path) -> list[Row]:
-    from rllib_evo.results.report.drawing import picture  # matplotlib is slow to import
+    from rllib_evo.report.drawing import picture  # matplotlib is slow to import
 
     if len(runs) != 2 or len(envs) != 1:
         raise ConfigError("--schelling takes two runs, the cooperative one and then the selfish one, and one env.")

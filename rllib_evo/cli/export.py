@@ -9,8 +9,8 @@ from rllib_evo.cli.options import Latest
 from rllib_evo.cli.outputs import check_output, write_output
 from rllib_evo.cli.terminal import out as console
 from rllib_evo.cli.terminal import print_table
-from rllib_evo.results.export import FORMATS, exported
-from rllib_evo.results.graphs import PolicyGraph
+from rllib_evo.policy.export import FORMATS, exported
+from rllib_evo.policy.graph import PolicyGraph
 from rllib_evo.results.policies import load_policy
 
 

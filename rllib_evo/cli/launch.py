@@ -8,15 +8,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import yaml
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
-from rllib_evo import registry
+from rllib_evo import cluster, overriding, registry
 from rllib_evo.cli.progress import show_progress
 from rllib_evo.cli.terminal import err, note, number, out
-from rllib_evo.core import cluster, resources
 from rllib_evo.experiment import connection, debugging, files, preparation, resuming, running, signals, storage
 from rllib_evo.experiment.preparation import Prepared
 from rllib_evo.experiment.running import Outcome
@@ -24,6 +22,7 @@ from rllib_evo.experiment.signals import Interruption
 from rllib_evo.experiment.spec import Experiment
 from rllib_evo.experiment.storage import Location
 from rllib_evo.experiment.supervisor import Supervisor
+from rllib_evo.runtime import resources
 from rllib_evo.settings import ConfigError, notify
 
 
@@ -89,7 +88,7 @@ def launch(experiments: list[Experiment], options: Options) -> list[Outcome]:
         notify(f"Translated: {listed}.")
     experiments = [debugging.without_workers(experiments[0])] if options.debug else experiments
     # With an address, a need for memory is held against the cluster's nodes, not against this machine.
-    with mock.patch.dict(os.environ, {"RAY_ADDRESS": options.ray_address}) if options.ray_address else ExitStack():
+    with overriding.variables(RAY_ADDRESS=options.ray_address) if options.ray_address else ExitStack():
         plans = [preparation.prepare(experiment, resume=options.resume) for experiment in experiments]
     if options.dry_run:
         described = {plan.experiment.name: plan.describe() for plan in plans}
@@ -101,7 +100,7 @@ def launch(experiments: list[Experiment], options: Options) -> list[Outcome]:
         for plan in plans:
             if plan.resumed:
                 stack.enter_context(preparation.exclusive(plan.resumed))
-        stack.enter_context(mock.patch.dict(os.environ, {cluster.QUEUE_TRIALS: "1"} if options.queue_trials else {}))
+        stack.enter_context(overriding.variables(**{cluster.QUEUE_TRIALS: "1"} if options.queue_trials else {}))
         folders = [folder for plan in plans for folder in plan.experiment.module_folders]
         stack.enter_context(connection.quiet_ray(options.ray_address, folders, **options.local_ray))
         for request in {variant.request for plan in plans for variant in plan.variants}:

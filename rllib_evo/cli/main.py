@@ -8,14 +8,14 @@ from collections.abc import Sequence
 import typer
 
 from rllib_evo.algorithms.stock.trainable import STOCK
+from rllib_evo.checkpoint.files import CheckpointError
 from rllib_evo.cli.evaluate import evaluate
 from rllib_evo.cli.experiments import experiments
 from rllib_evo.cli.export import export
 from rllib_evo.cli.report import report
 from rllib_evo.cli.terminal import err, print_table, warnings_as_notes
 from rllib_evo.cli.train import train
-from rllib_evo.core.checkpoint import CheckpointError
-from rllib_evo.core.redaction import redact
+from rllib_evo.redaction import redact
 from rllib_evo.registry import ALGORITHMS
 from rllib_evo.settings import ConfigError
 

@@ -9,6 +9,7 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
 from rllib_evo.cli.terminal import number, out
 from rllib_evo.experiment.supervisor import OnResult
+from rllib_evo.registry import ALGORITHMS
 
 _COUNTER_ENDINGS = ("_steps", "_lifetime", "_total", "_total_s", "_iteration", "_updates", "individuals")
 SECONDS_BETWEEN_LINES = 5
@@ -32,11 +33,9 @@ def status_line(result: dict[str, Any], stop: dict[str, float]) -> str:
         f"{steps / seconds:>6,.0f} steps/s",
         f"{_clock(seconds)} in",
     ]
-    if "transfer/stage" in result:
-        stage = (
-            f"round {result['transfer/round']} {result['transfer/stage']:<10} {result['transfer/stage_progress']:>4.0%}"
-        )
-        parts = [stage, parts[0], f"target {number(result['transfer/target_return']):>6}", parts[1], parts[3]]
+    for algorithm in ALGORITHMS.values():
+        if (stage := algorithm.describe_stage(result)) and (target := algorithm.target_return_key):
+            parts = [stage, parts[0], f"target {number(result[target]):>6}", parts[1], parts[3]]
     if fraction := fraction_done(result, stop):
         parts = [f"{fraction:>4.0%}", *parts, f"{_clock(seconds * (1 - fraction) / fraction)} left"]
     return "  ".join(parts)

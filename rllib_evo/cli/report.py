@@ -17,7 +17,7 @@ def report(
     title: Annotated[str, Option(help="The page's heading.")] = "Training report",
 ) -> None:
     """Compare runs, finished or running, on one self-contained page."""
-    from rllib_evo.results.report import page  # matplotlib is slow to import
+    from rllib_evo.report import page  # matplotlib is slow to import
 
     out, figures = check_output(out, "--out", (".html", ".htm")), figures and check_folder(figures, "--figures")
     sections = page.sections_of(runs)

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
+from rllib_evo import nested
 from rllib_evo.cli.launch import Options, TrainingError, launch
-from rllib_evo.core import nested
 from rllib_evo.experiment import files, resuming, spec, yaml_text
 from rllib_evo.experiment.spec import Experiment
 from rllib_evo.experiment.storage import Location

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
@@ -18,6 +18,8 @@ LONE_AGENT = "default_agent"
 """The name of a Gymnasium env's one agent, as in RLlib."""
 
 Agent = Hashable
+Form = Literal["images", "flat", "raw"]
+"""How observations lie in arrays: with images kept as such, all as vectors, or as the env's own objects."""
 
 
 class PerAgent(Dict):
@@ -89,8 +91,10 @@ def has_key(space: gym.Space[Any], key: str) -> bool:
     return isinstance(space, Dict) and key in space.spaces
 
 
-def input_space(space: gym.Space[Any]) -> Box:
+def input_space(space: gym.Space[Any], form: Form = "images") -> Box:
     """What a network gets: an image as [H, W, C], with bytes kept as bytes, or else a float32 vector."""
+    if form == "flat":
+        return Box(-np.inf, np.inf, (gym.spaces.flatdim(space),), np.float32)
     if isinstance(space, Dict) and IMAGE in space.spaces:
         return input_space(space[IMAGE])
     if isinstance(space, Box) and (len(space.shape) == 3 or (len(space.shape) == 2 and space.dtype == np.uint8)):
@@ -98,19 +102,31 @@ def input_space(space: gym.Space[Any]) -> Box:
         if space.dtype == np.uint8:
             return Box(0, max(1, space.high.max()), shape, np.uint8)
         return Box(-np.inf, np.inf, shape, np.float32)
-    return Box(-np.inf, np.inf, (gym.spaces.flatdim(space),), np.float32)
+    return input_space(space, "flat")
 
 
-def observation_reader(space: gym.Space[Any]) -> Callable[[Any], np.ndarray]:
+def blank_observations(space: gym.Space[Any], form: Form, *leading: int) -> np.ndarray:
+    if form == "raw":
+        return np.zeros(leading, object)
+    box = input_space(space, form)
+    return np.zeros((*leading, *box.shape), box.dtype)
+
+
+def observation_reader(space: gym.Space[Any], form: Form = "images") -> Callable[[Any], np.ndarray]:
     """Return a function from an observation to its array in `input_space`."""
-    if isinstance(space, Dict) and IMAGE in space.spaces:
+    if form == "raw":
+        return lambda observation: observation
+    if form == "images" and isinstance(space, Dict) and IMAGE in space.spaces:
         read_image = observation_reader(space[IMAGE])
         return lambda observation: read_image(observation[IMAGE])
-    target = input_space(space)
+    target = input_space(space, form)
     numbers = np.asarray if isinstance(space, Box) else partial(gym.spaces.flatten, space)
+    vector = target.shape if target.shape == space.shape and target.dtype == np.float32 else None
 
     def read(observation: Any) -> np.ndarray:
         given = np.asarray(numbers(observation))
+        if given.shape == vector:  # as a rule
+            return given.astype(np.float32, copy=False)
         if given.shape != space.shape and np.squeeze(given).shape != np.squeeze(target.low).shape:
             raise ValueError(f"An observation has the shape {given.shape}, but its space is {space}.")
         array = given.astype(target.dtype, copy=False)
@@ -128,20 +144,28 @@ def centre_and_half_width(box: Box) -> tuple[np.ndarray, np.ndarray]:
     return low / 2 + high / 2, high / 2 - low / 2
 
 
-def action_writer(space: gym.Space[Any]) -> Callable[[np.ndarray], Any]:
-    """Return a function from a network's draw to an action. A bounded dimension spans [-1, 1] for the network."""
-    if isinstance(space, Discrete):
-        return lambda choice: int(choice) + int(space.start)
-    write = batch_action_writer(space)
-    return lambda draw: write(draw[None])[0]
+def action_writer(space: gym.Space[Any]) -> Callable[[np.ndarray], np.ndarray]:
+    """Return a function from a network's draws, with any leading axes, to a new array of the env's actions.
 
-
-def batch_action_writer(space: gym.Space[Any]) -> Callable[[np.ndarray], Any]:
-    """As `action_writer`, from draws [B, ...] to a sequence of B actions."""
+    A bounded dimension spans [-1, 1] for the network. Discrete actions are Python's integers.
+    """
     if isinstance(space, Discrete):
-        return lambda choices: (choices + space.start).tolist()
+        start = int(space.start)
+        return lambda choices: (choices + start).astype(object)
     assert isinstance(space, Box)
-    centre, half_width = centre_and_half_width(space)
-    return lambda draws: (
-        (centre + half_width * draws.reshape(-1, *space.shape)).astype(space.dtype).clip(space.low, space.high)
-    )
+    centre, half_width = map(np.ravel, centre_and_half_width(space))
+    low, high, dtype, shape = space.low.ravel(), space.high.ravel(), space.dtype, space.shape
+    is_unit = not centre.any() and (half_width == 1).all()
+
+    def write(draws: np.ndarray) -> np.ndarray:
+        actions = np.maximum(draws if is_unit else centre + half_width * draws, low, dtype=dtype)
+        np.minimum(actions, high, out=actions)  # `clip` takes longer
+        return actions if len(shape) == 1 else actions.reshape(*draws.shape[:-1], *shape)
+
+    return write
+
+
+def in_units(actions: np.ndarray, box: Box) -> np.ndarray:
+    """Undo `action_writer`, from [B, *box.shape] to [B, A]."""
+    centre, half_width = map(np.ravel, centre_and_half_width(box))
+    return (actions.reshape(len(actions), -1) - centre) / np.where(half_width, half_width, 1)

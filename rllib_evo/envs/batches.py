@@ -1,41 +1,18 @@
 """Copies of an env that are stepped together, with arrays in and out."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rllib_evo.envs.agent_spaces import (
-    VISIBLE_AGENTS,
-    Agent,
-    action_writer,
-    by_agent,
-    grouped,
-    has_key,
-    input_space,
-    observation_reader,
-)
-from rllib_evo.envs.info import UNTRANSFORMED_REWARD, InfoLog, mean_by_key
-from rllib_evo.envs.multi_agent import AgentsEnv, as_agents
-from rllib_evo.envs.social.mechanisms import RewardTransform
+from rllib_evo.envs.agent_spaces import Agent
+from rllib_evo.envs.mechanisms import RewardTransform
+from rllib_evo.envs.spaces import is_finite
 from rllib_evo.envs.summaries import EpisodeSummary
 
-TEAM_REWARD = "team_reward"
-"""In an agent's `info`: what the team earned in this step."""
-
-TeamReward = Callable[[Mapping[Agent, Any], Mapping[Agent, Any]], float]
-
-
-def default_team_reward(num_agents: int, rewards: Mapping[Agent, Any], infos: Mapping[Agent, Any]) -> float:
-    """What the env names in `info`, or else the mean reward of all agents, so that losing one never raises it."""
-    named = [info[TEAM_REWARD] for info in infos.values() if isinstance(info, Mapping) and TEAM_REWARD in info]
-    return sum(map(float, named or rewards.values())) / (len(named) or num_agents)
-
-
-def untransformed(rewards: Mapping[Agent, Any], infos: Mapping[Agent, Any]) -> dict[Agent, Any]:
-    return {agent: (infos.get(agent) or {}).get(UNTRANSFORMED_REWARD, reward) for agent, reward in rewards.items()}
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 class Step(NamedTuple):
@@ -45,7 +22,7 @@ class Step(NamedTuple):
     """Whose step can be learned from."""
     rewards: np.ndarray
     raw_rewards: np.ndarray
-    """Before any transform. NaN if the env gave anything that is not finite, which ends its episode."""
+    """Before any transform."""
     terminated: np.ndarray
 
 
@@ -54,6 +31,8 @@ class Envs(ABC):
 
     Agents with equal spaces form a group, and most envs have only one. Observations and actions are lists, with an
     array [E, n, ...] for each group of n. An env in which nobody is present rests until it is reset.
+
+    An episode that meets an action, an observation or a reward that is not finite in float32 ends there, as invalid.
     """
 
     def __init__(self, agents: Sequence[Agent], groups: list[list[int]], observations: list[np.ndarray]) -> None:
@@ -68,14 +47,12 @@ class Envs(ABC):
         self.visible = np.ones((self.size, count, count), bool)
         """[e, i, j] tells whether agent i sees agent j."""
         self.others = np.array([np.delete(np.arange(count), agent) for agent in range(count)])
-        self.team_rewards = np.zeros(self.size)
-        """Of the last step."""
-        self.team_shaping = np.zeros(self.size)
-        """How much of those a transform of the agents' rewards has added."""
         self.transforms: list[RewardTransform] = []
         self.seeds, self.lengths = np.zeros(self.size, np.int64), np.zeros(self.size, np.int64)
-        self.returns = np.zeros((self.size, count))
-        """Of each env's episode so far, before any transform. NaN once it has met anything that is not finite."""
+        self.returns, self.payoffs = np.zeros((2, self.size, count))
+        """Of each env's episode so far, before and after any transform. An invalid episode's returns are NaN."""
+        self.team_returns: np.ndarray | None = None
+        """[E, 2]: the same two, where a team's reward takes the place of the agents' sum."""
 
     def reset(self, index: int, seed: int) -> None:
         self.seeds[index] = seed
@@ -84,17 +61,33 @@ class Envs(ABC):
 
     def step(self, actions: Sequence[np.ndarray]) -> Step:
         """Take the networks' draws. Those of absent agents are ignored."""
-        step = self._step(actions)
-        self.returns += step.raw_rewards
-        self.lengths += step.acted.any(1)
-        self.is_new = self.present & ~step.acted
+        for index in _not_finite(actions):
+            if self.present[index].any():
+                self._invalidate(index)
+        acted = self.present.copy()
+        self.lengths += np.logical_or.reduce(acted, 1)
+        rewards, raw_rewards, terminated = self._step(actions)
+        for index in _not_finite([rewards, *self.observations]):
+            self._invalidate(index)
+            acted[index] = rewards[index] = 0
         for transform in self.transforms:
-            step = step._replace(rewards=transform(step.rewards, step.acted))
-        return step
+            rewards = transform(rewards, acted)
+        self.returns += raw_rewards
+        self.payoffs += rewards
+        self.is_new = self.present > acted
+        return Step(acted, rewards, raw_rewards, terminated)
+
+    def rest(self) -> None:
+        """Give up the open episodes."""
+        self.present[:] = self.lengths[:] = 0
 
     def summary(self, index: int) -> EpisodeSummary:
-        returns = dict(zip(map(str, self.agents), self.returns[index].tolist(), strict=True))
-        return EpisodeSummary(sum(returns.values()), int(self.lengths[index]), *self.info(index), returns)
+        names, returns, payoffs = map(str, self.agents), self.returns[index].tolist(), self.payoffs[index].tolist()
+        total, paid = sum(returns), sum(payoffs)
+        if self.team_returns is not None and math.isfinite(total):
+            total, paid = self.team_returns[index].tolist()
+        by_agent = dict(zip(names, returns, strict=True))
+        return EpisodeSummary(total, int(self.lengths[index]), *self.info(index), by_agent, paid)
 
     def by_agent(self, by_group: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Turn an array [E, n, ...] for each group into a view [E, ...] for each agent."""
@@ -105,89 +98,44 @@ class Envs(ABC):
     def by_group(self, by_agent: Sequence[np.ndarray]) -> list[np.ndarray]:
         return [np.stack([by_agent[agent] for agent in group], axis=1) for group in self.groups]
 
-    @abstractmethod
+    def set_task(self, index: int, task: Any) -> None:
+        """For a family of tasks. It holds from the env's next reset."""
+        raise NotImplementedError
+
     def info(self, index: int) -> tuple[dict[str, float], dict[str, float]]:
         """Return the mean and the last value of each metric that an env gave in this episode."""
+        return {}, {}
 
     @abstractmethod
-    def _reset(self, index: int, seed: int) -> None: ...
+    def _reset(self, index: int, seed: int) -> None:
+        """Write the env's `observations`, and who is `present`."""
 
     @abstractmethod
-    def _step(self, actions: Sequence[np.ndarray]) -> Step: ...
+    def _step(self, actions: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Do the same for each env in which anybody is present. Return the last three arrays of a `Step`."""
 
     def _begin_episode(self, index: int) -> None:
-        self.is_new[index], self.lengths[index] = self.present[index], 0
-        self.returns[index] = 0 if self.present[index].any() else np.nan
+        self.is_new[index] = self.present[index]
+        self.lengths[index] = self.returns[index] = self.payoffs[index] = 0
+        if self.team_returns is not None:
+            self.team_returns[index] = 0
         for transform in self.transforms:
             transform.reset(index)
+        if _not_finite([each[index : index + 1] for each in self.observations]):
+            self._invalidate(index)
+
+    def _invalidate(self, index: int) -> None:
+        self.present[index], self.returns[index] = False, np.nan
+        for each in self.observations:
+            each[index] = 0  # the networks go on reading it
 
 
-def batch_of(build: Callable[[], Any], size: int, team_reward: TeamReward | None = None) -> Envs:
-    """Use the env's own batched form if it has one. A wrapper or subclass may change its rules, so theirs is not."""
-    first = as_agents(build())
-    if team_reward is not None or "batched" not in vars(type(first.env)):
-        return LoopedEnvs([first, *(as_agents(build()) for _ in range(1, size))], team_reward)
-    return first.env.batched(size, first.max_episode_steps)
-
-
-class LoopedEnvs(Envs):
-    """Any envs, stepped one after another."""
-
-    def __init__(self, envs: list[AgentsEnv], team_reward: TeamReward | None = None) -> None:
-        self._envs, agents = envs, envs[0].possible_agents
-        self._team_reward = team_reward or partial(default_team_reward, len(agents))
-        self._is_the_default = team_reward is None
-        self._index_of = {agent: index for index, agent in enumerate(agents)}
-        spaces, action_spaces = (
-            list(by_agent(each).values()) for each in (envs[0].observation_space, envs[0].action_space)
-        )
-        self._readers = [observation_reader(space) for space in spaces]
-        self._writers = [action_writer(space) for space in action_spaces]
-        self._tells_visibility = [has_key(space, VISIBLE_AGENTS) for space in spaces]
-        self._logs: list[dict[Agent, InfoLog]] = [{} for _ in envs]
-        groups = grouped(zip(spaces, action_spaces, strict=True))
-        boxes = [(len(group), input_space(spaces[group[0]])) for group in groups]
-        super().__init__(agents, groups, [np.zeros((len(envs), count, *box.shape), box.dtype) for count, box in boxes])
-        self._own_observations = self.by_agent(self.observations)
-
-    def _reset(self, index: int, seed: int) -> None:
-        self._logs[index] = {agent: InfoLog() for agent in self.agents}
-        self._is_sound(index, self._envs[index].reset(seed))
-
-    def _step(self, actions: Sequence[np.ndarray]) -> Step:
-        actions, shape = self.by_agent(actions), self.present.shape
-        step = Step(self.present.copy(), np.zeros(shape), np.zeros(shape), np.zeros(shape, bool))
-        self.team_rewards[:] = self.team_shaping[:] = 0
-        for index in np.flatnonzero(step.acted.any(1)).tolist():
-            env, index_of = self._envs[index], self._index_of
-            chosen = {agent: self._writers[i := index_of[agent]](actions[i][index]) for agent in env.agents}
-            result = env.step(chosen)
-            self.team_rewards[index] = self._team_reward(result.rewards, result.infos)
-            for i, agent in enumerate(self.agents):
-                info, reward = result.infos.get(agent) or {}, float(result.rewards.get(agent, 0))
-                step.rewards[index, i], step.raw_rewards[index, i] = reward, info.get(UNTRANSFORMED_REWARD, reward)
-                step.terminated[index, i] = agent in result.terminated
-                self._logs[index][agent].add(info)
-            if self._is_the_default and (raw := untransformed(result.rewards, result.infos)) != result.rewards:
-                self.team_shaping[index] = self.team_rewards[index] - self._team_reward(raw, result.infos)
-            if not (np.isfinite(step.rewards[index]).all() and self._is_sound(index, result.observations)):
-                step.acted[index] = self.present[index] = False
-                step.rewards[index], step.raw_rewards[index] = 0, np.nan
-        return step
-
-    def info(self, index: int) -> tuple[dict[str, float], dict[str, float]]:
-        logs = self._logs[index].values()
-        return mean_by_key([log.means() for log in logs]), mean_by_key([log.finals() for log in logs])
-
-    def _is_sound(self, index: int, observations: Mapping[Agent, Any]) -> bool:
-        """Take in an env's observations, unless one is not finite."""
-        arrays = {i: self._readers[i](observations[a]) for i, a in enumerate(self.agents) if a in observations}
-        if not all(array.dtype == np.uint8 or np.isfinite(array).all() for array in arrays.values()):
-            self.present[index] = False
-            return False
-        self.present[index] = [agent in self._envs[index].agents for agent in self.agents]
-        for i, array in arrays.items():
-            self._own_observations[i][index] = array
-            if self._tells_visibility[i]:
-                self.visible[index, i, self.others[i]] = observations[self.agents[i]][VISIBLE_AGENTS]
-        return True
+def _not_finite(arrays: Sequence[np.ndarray]) -> list[int]:
+    """Return the envs in whose part of any array [E, ...] that is so."""
+    found = []
+    for array in arrays:
+        if (kind := array.dtype.kind) == "O":
+            found += [index for index, own in enumerate(array) if not is_finite(tuple(own))]
+        elif kind == "f" and not np.vdot(array, array) < _LARGEST:  # the quickest look at every entry
+            found += np.flatnonzero(~(abs(array) <= _LARGEST).reshape(len(array), -1).all(1)).tolist()
+    return found

@@ -1,5 +1,6 @@
 """The library's own envs, by name."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
@@ -8,6 +9,7 @@ from rllib_evo.envs.rover.options import options_from
 from rllib_evo.envs.rover.parallel import RoverDomain
 from rllib_evo.envs.social.options import WORLDS, options_for
 from rllib_evo.envs.social.parallel import GridWorld
+from rllib_evo.envs.sources import GymnasiumEntry
 from rllib_evo.envs.transfer.pairs import POINT_REACHES, VARIANTS
 from rllib_evo.settings import ConfigError
 
@@ -29,6 +31,18 @@ SPECS = {
     for name, (entry_point, horizon, options) in _ENTRIES.items()
 }
 """Those with one agent. A class is imported only when it is built."""
+
+
+@dataclass(frozen=True)
+class OwnEnv:
+    """The source of one of ours. A checkpoint holds only its name, so that its code can move."""
+
+    name: str
+
+    def __call__(self, env_config: dict[str, Any]) -> Any:
+        if self.name in SPECS:
+            return GymnasiumEntry(SPECS[self.name])(env_config)
+        return parallel_env(self.name, **env_config)
 
 
 def parallel_env(world: str, **options: Any) -> GridWorld | RoverDomain:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
+from rllib_evo import overriding
 from rllib_evo.settings import ConfigError
 
 VIDEO_SIZE = 320
@@ -29,7 +29,7 @@ def filming(env: Any) -> Iterator[Callable[[], np.ndarray]]:
             # Many of PettingZoo's leave the drawing to a simulator in `env`, which has its own copy of the mode.
             for part in (inner, getattr(inner, "env", None)):
                 if hasattr(part, "render_mode"):
-                    stack.enter_context(mock.patch.object(part, "render_mode", "rgb_array"))
+                    stack.enter_context(overriding.attribute(part, "render_mode", "rgb_array"))
             yield inner.render
     else:
         raise ConfigError(f"A video needs an env with the render mode `rgb_array`, which {inner} lacks.")

@@ -12,7 +12,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from rllib_evo.envs.multi_agent import AgentsEnv
+from rllib_evo.envs.multi_agent import AgentsEnv, wrong_parts
 from rllib_evo.envs.normaliser import SharedStatistics
 from rllib_evo.envs.reward_scale import note_unscaled_rewards
 from rllib_evo.envs.variables import without_secrets
@@ -74,6 +74,9 @@ class Guard:
             self._is_stuck = self._is_lost = True
             raise
         except Exception as error:
+            *_, (origin, _) = traceback.walk_tb(error.__traceback__)
+            if origin.f_code is gym.wrappers.TimeLimit.step.__code__:  # which has only the env's result to fail on
+                raise wrong_parts("step") from None
             failure = without_secrets(error)
         self._count(failure)
         self._care.num_failures += 1
@@ -132,7 +135,7 @@ class GuardedEnv(gym.Wrapper[Any, Any, Any, Any]):
             self.env, last = self._guard.env, self._last
             return last[0], math.nan, False, True, last[-1] | {ENV_FAILED: "in this step"}
         self._last = result
-        if len(result) == 5 and (result[2] or result[3]):
+        if isinstance(result, tuple | list) and len(result) == 5 and (result[2] or result[3]):
             self._guard.note_whole_episode()
         return result
 

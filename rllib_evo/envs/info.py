@@ -20,9 +20,11 @@ class InfoLog:
         for key, value in info.items():
             if isinstance(value, NUMBERS):
                 self._values.setdefault(key, []).append(value)
+            elif key in SUCCESS_KEYS and (value is None or isinstance(value, np.ndarray)):
+                self._values.setdefault(key, []).append(value is not None and value.all())
 
     def means(self) -> dict[str, float]:
-        return {str(key): float(np.mean(values)) for key, values in self._values.items()}
+        return {str(key): sum(map(float, values)) / len(values) for key, values in self._values.items()}
 
     def finals(self) -> dict[str, float]:
         return {str(key): float(values[-1]) for key, values in self._values.items()}

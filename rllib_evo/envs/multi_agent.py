@@ -10,7 +10,7 @@ from rllib_evo.envs.agent_spaces import LONE_AGENT, Agent, PerAgent
 from rllib_evo.envs.time_limits import LONGEST_UNLIMITED_EPISODE, EndlessEpisodeError, longest_episode
 
 _ALL = "__all__"
-_STEP_PARTS = ("observation", "reward", "terminated", "truncated", "info")
+_PARTS = {"reset": ("observation", "info"), "step": ("observation", "reward", "terminated", "truncated", "info")}
 
 
 class JointStep(NamedTuple):
@@ -53,7 +53,7 @@ class AgentsEnv:
         )
 
     def reset(self, seed: int) -> Mapping[Agent, Any]:
-        observations, _ = _parts(self._reset_env(seed), "reset", ("observation", "info"))
+        observations, _ = parts_of(self._reset_env(seed), "reset")
         if self._is_lone:
             observations = {LONE_AGENT: observations}
         self.agents = [agent for agent in self.possible_agents if agent in observations]
@@ -64,7 +64,7 @@ class AgentsEnv:
         return observations
 
     def step(self, actions: Mapping[Agent, Any]) -> JointStep:
-        results = _parts(self._step_env(actions[LONE_AGENT] if self._is_lone else actions), "step", _STEP_PARTS)
+        results = parts_of(self._step_env(actions[LONE_AGENT] if self._is_lone else actions), "step")
         if self._is_lone:
             results = [{LONE_AGENT: part} for part in results]
         observations, rewards, terminations, truncations, infos = results
@@ -110,12 +110,15 @@ def as_agents(env: Any) -> AgentsEnv:
     return env if isinstance(env, AgentsEnv) else AgentsEnv(env)
 
 
-def _parts(result: Any, method: str, names: tuple[str, ...]) -> Any:
-    if not isinstance(result, (tuple, list)) or len(result) != len(names):
-        raise ValueError(
-            f"The env's `{method}` must return ({', '.join(names)}), as in Gymnasium and PettingZoo today."
-        )
+def parts_of(result: Any, method: str) -> Any:
+    if not isinstance(result, (tuple, list)) or len(result) != len(_PARTS[method]):
+        raise wrong_parts(method)
     return result
+
+
+def wrong_parts(method: str) -> ValueError:
+    names = ", ".join(_PARTS[method])
+    return ValueError(f"The env's `{method}` must return ({names}), as in Gymnasium and PettingZoo today.")
 
 
 def _rllib_agents(env: Any) -> list[Agent]:

@@ -6,9 +6,11 @@ import sys
 import sysconfig
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
@@ -77,6 +79,34 @@ class ImportPath:
 
     def __call__(self, env_config: dict[str, Any]) -> Any:
         return Constructor(self.load())(env_config)
+
+
+@dataclass(frozen=True)
+class Pickled:
+    """A stored class or function, which is unpickled only once it is needed."""
+
+    file: str
+    content: bytes
+
+    def load(self) -> Callable[..., Any]:
+        return _unpickled(self)
+
+    def __call__(self, env_config: dict[str, Any]) -> Any:
+        return Constructor(self.load())(env_config)
+
+
+@cache
+def _unpickled(stored: Pickled) -> Any:
+    announce_unpickling(stored.file)
+    return cloudpickle.loads(stored.content)
+
+
+def announce_unpickling(file: str) -> None:
+    print(f"Unpickling {file}, which can run any code.", file=sys.stderr)
+
+
+Code = Constructor | ImportPath | Pickled
+"""A user's class or function."""
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,11 @@
-"""The spaces of a continuous-control task, and their flat forms."""
+"""Checking that spaces suit a task, or each other."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from rllib_evo.envs.agent_spaces import PerAgent, by_agent, centre_and_half_width, check_flat_observations
+from rllib_evo.envs.agent_spaces import PerAgent, by_agent, check_flat_observations
 
 
 def check_lone_agent(action_space: gym.Space[Any]) -> None:
@@ -67,29 +65,3 @@ def check_same_spaces(trained: Any, env: Any, name: str) -> None:
     raise ValueError(
         f"The policy{whose} maps {spaces[0]} to {spaces[1]}, but `{name}` has {spaces[2]} and {spaces[3]}."
     )
-
-
-class UnitBox:
-    """Between a bounded Box, and flat actions in [-1, 1]."""
-
-    def __init__(self, box: gym.spaces.Box) -> None:
-        self._box, self._low, self._high = box, box.low.ravel(), box.high.ravel()
-        self._centre, self._half_width = map(np.ravel, centre_and_half_width(box))
-        self._is_unit = bool(np.all(self._low == -1) and np.all(self._high == 1))
-
-    def to_box(self, unit_action: np.ndarray) -> np.ndarray:
-        """The result is a new array, which an env may change."""
-        action = unit_action
-        if not self._is_unit:
-            # Rounding can put centre + half-width just outside the box.
-            action = np.minimum(np.maximum(self._centre + self._half_width * action, self._low), self._high)
-        return action.astype(self._box.dtype).reshape(self._box.shape)
-
-    def to_units(self, actions: np.ndarray) -> np.ndarray:
-        """Map [B, *box.shape] to [B, A]."""
-        return (actions.reshape(len(actions), -1) - self._centre) / np.where(self._half_width, self._half_width, 1)
-
-
-def flattener(space: gym.Space[Any]) -> Callable[[Any], Any]:
-    """Return a function from an observation to its vector, in Gymnasium's order."""
-    return np.ravel if isinstance(space, gym.spaces.Box) else partial(gym.spaces.flatten, space)

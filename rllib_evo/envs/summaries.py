@@ -18,7 +18,7 @@ class EpisodeSummary:
     info_final: dict[str, float]
     agent_returns: dict[str, float] = field(default_factory=dict)
     transformed_return: float | None = None
-    """The sum of the rewards as the env paid them, where a search needs it."""
+    """The sum of the rewards as they were paid."""
 
     @property
     def fitness(self) -> float:

@@ -7,12 +7,12 @@ from typing import Any
 from ray.tune import PlacementGroupFactory
 
 from rllib_evo.algorithms.stock.config import StockConfig
-from rllib_evo.core.config import Config
-from rllib_evo.core.env_runner import EVALUATION_KEYS
+from rllib_evo.config.base import Config
 from rllib_evo.experiment import loggers, schedulers, trials
 from rllib_evo.experiment.pbt import Population
 from rllib_evo.experiment.spec import Experiment
 from rllib_evo.experiment.trials import PlannedTrial
+from rllib_evo.runtime.env_runner import EVALUATION_KEYS
 from rllib_evo.settings import ConfigError, notify, suggestion
 
 _KEYS_FROM_TUNE = ("training_iteration", "time_total_s", "time_this_iter_s", "time_since_restore")

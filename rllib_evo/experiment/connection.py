@@ -13,12 +13,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import psutil
 import ray
 
-from rllib_evo.core import cluster, ray_private
+from rllib_evo import cluster, overriding, ray_compat
 from rllib_evo.experiment.storage import Location
 from rllib_evo.settings import ConfigError, ConfigNotice, notify
 
@@ -46,14 +45,14 @@ def quiet_ray(address: str | None = None, module_folders: Iterable[str] = (), **
         )
     me, variables = psutil.Process(), {name: os.environ.get(name, value) for name, value in _QUIET_RAY.items()}
     others = set(me.children())
-    with mock.patch.dict(os.environ, variables), ray_private.registry_kept():
-        with ray_private.signals_left_to_us():
+    with overriding.variables(**variables), ray_compat.registry_kept():
+        with ray_compat.signals_left_to_us():
             if address == "local":
-                ray_private.init_on_loopback(logging_level=logging.CRITICAL, **local)
+                ray_compat.init_on_loopback(logging_level=logging.CRITICAL, **local)
             else:
                 _join(address, {"env_vars": variables, "py_modules": own_modules(module_folders)})
         rays = set(me.children()) - others
-        ray_private.filter_worker_lines(_WorkerOutput().rest_of)
+        ray_compat.filter_worker_lines(_WorkerOutput().rest_of)
         try:
             yield
         finally:
@@ -104,7 +103,7 @@ def own_modules(folders: Iterable[str]) -> list[str]:
 
 def check_nodes(roots: Iterable[Location]) -> None:
     """Every node of a cluster must run this version, and reach the place where results go."""
-    if ray_private.cluster_was_started_here() and len(cluster.living_nodes()) == 1:
+    if ray_compat.cluster_was_started_here() and len(cluster.living_nodes()) == 1:
         return
     cluster.check_versions_of_nodes()
     for root in roots:
@@ -150,7 +149,7 @@ def _join(address: str, runtime_env: dict[str, Any]) -> None:
         "py_modules": [*of_job.get("py_modules", ()), *runtime_env["py_modules"]],
     }
     try:
-        with mock.patch.dict(os.environ, RAY_OVERRIDE_JOB_RUNTIME_ENV="1"):
+        with overriding.variables(RAY_OVERRIDE_JOB_RUNTIME_ENV="1"):
             ray.init(address, runtime_env={k: v for k, v in merged.items() if v}, logging_level=logging.CRITICAL)
     except (OSError, RuntimeError, ValueError) as error:
         raise ConfigError(f"Cannot join a Ray cluster at {address}: {error}") from None

@@ -9,9 +9,8 @@ from ray import tune
 from ray.tune.utils import flatten_dict
 from ray.tune.utils.util import SafeFallbackEncoder
 
-from rllib_evo.core import checkpoint
-from rllib_evo.core.folders import Folder
-from rllib_evo.core.redaction import redacted
+from rllib_evo.checkpoint import files as checkpoint
+from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.experiment import checks, trials
 from rllib_evo.experiment.resuming import Standing, meets
 from rllib_evo.experiment.running import Outcome
@@ -20,6 +19,7 @@ from rllib_evo.experiment.signals import Interruption
 from rllib_evo.experiment.spec import Experiment
 from rllib_evo.experiment.storage import Location
 from rllib_evo.experiment.supervisor import OnResult
+from rllib_evo.redaction import redacted
 from rllib_evo.results.runs import find_checkpoint
 
 

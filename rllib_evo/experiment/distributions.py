@@ -10,8 +10,8 @@ from ray import tune
 from ray.tune.search import sample
 from ray.tune.search.sample import Categorical, Domain
 
-from rllib_evo.core.nested import DISTRIBUTIONS, is_distribution
-from rllib_evo.core.translation import same
+from rllib_evo.config.translation import same
+from rllib_evo.nested import DISTRIBUTIONS, is_distribution
 from rllib_evo.settings import ConfigError, Integer, Number, Positive, checked
 
 _RANGES = {

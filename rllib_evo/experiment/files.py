@@ -8,13 +8,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
+from rllib_evo import nested, overriding, ray_compat
 from rllib_evo.algorithms.policy_search import authors
-from rllib_evo.core import nested, ray_private
-from rllib_evo.core.translation import recording_renames, same
+from rllib_evo.config.translation import recording_renames, same
 from rllib_evo.experiment import spec, yaml_text
 from rllib_evo.experiment.origin import Origin
 from rllib_evo.experiment.spec import Experiment
@@ -80,7 +79,7 @@ def changed_attributes(config: AlgorithmConfig) -> dict[str, Any]:
     return {
         key: value
         for key, value in vars(config).items()
-        if key not in ray_private.CONFIG_INTERNALS and not (key in pristine and same(value, pristine[key]))
+        if key not in ray_compat.CONFIG_INTERNALS and not (key in pristine and same(value, pristine[key]))
     }
 
 
@@ -100,7 +99,7 @@ def _from_text(path: Path, content: bytes) -> list[Experiment]:
 def _from_python(path: Path) -> Experiment:
     """The file is a program, which leaves an AlgorithmConfig in `config` and may leave a dict in `stop`."""
     try:
-        with mock.patch.object(sys, "argv", [str(path)]):  # RLlib's examples parse arguments of their own
+        with overriding.attribute(sys, "argv", [str(path)]):  # RLlib's examples parse arguments of their own
             variables = runpy.run_path(str(path))
     except Exception as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]

@@ -13,8 +13,8 @@ from typing import Any
 
 from ray import cloudpickle
 
-from rllib_evo.core import class_paths, credentials
-from rllib_evo.core.checkpoint import (
+from rllib_evo.checkpoint import format_1
+from rllib_evo.checkpoint.files import (
     MANIFEST,
     PREFIX,
     TRIAL_RECORD,
@@ -22,7 +22,8 @@ from rllib_evo.core.checkpoint import (
     CutShortError,
     verify,
 )
-from rllib_evo.core.folders import Folder
+from rllib_evo.checkpoint.folders import Folder
+from rllib_evo.config import credentials
 from rllib_evo.experiment.spec import Experiment
 from rllib_evo.experiment.trials import PlannedTrial
 
@@ -81,7 +82,7 @@ def module_folders(folder: Folder) -> tuple[str, ...]:
 
 def read_experiment(folder: Folder) -> tuple[Experiment, list[PlannedTrial]]:
     try:
-        content = credentials.moved_to_variables(class_paths.loads(_latest_experiment(folder)["content"]))
+        content = credentials.moved_to_variables(format_1.loads(_latest_experiment(folder)["content"]))
     except (ImportError, AttributeError) as error:
         raise CheckpointError(f"The experiment in {folder.path} needs code that is not here: {error}.") from error
     if restore := content["experiment"]["restore"]:  # release 0.1.0 took a URI with credentials
@@ -173,7 +174,7 @@ def _write(folder: Folder, name: str, content: dict[str, Any]) -> None:
 def _read(folder: Folder, name: str) -> dict[str, Any] | None:
     """A record that was cut short counts as absent."""
     try:
-        stored: dict[str, Any] | None = class_paths.loads(folder.read(name)) if folder.has(name) else None
+        stored: dict[str, Any] | None = format_1.loads(folder.read(name)) if folder.has(name) else None
     except (pickle.UnpicklingError, EOFError):
         return None
     if stored is not None and (found := stored.pop("format")) > FORMAT:

@@ -7,9 +7,9 @@ from typing import Any
 
 from ray import tune
 
-from rllib_evo.core import nested
-from rllib_evo.core.ray_private import SteadyCSVLogger
-from rllib_evo.core.redaction import is_secret_name
+from rllib_evo import nested
+from rllib_evo.ray_compat import SteadyCSVLogger
+from rllib_evo.redaction import is_secret_name
 from rllib_evo.settings import ConfigError, suggestion
 
 _PATHS = {
@@ -19,7 +19,7 @@ _PATHS = {
     "aim": "ray.tune.logger.aim.AimLoggerCallback",
     "tensorboard": "ray.tune.logger.TBXLoggerCallback",
     "json": "ray.tune.logger.JsonLoggerCallback",
-    "csv": "rllib_evo.core.ray_private.SteadyCSVLogger",
+    "csv": "rllib_evo.ray_compat.SteadyCSVLogger",
 }
 _BY_CLASS = {path.rpartition(".")[2]: path for path in _PATHS.values()}
 _BY_CLASS |= dict.fromkeys(("CSVLoggerCallback", "ray.tune.logger.CSVLoggerCallback"), _PATHS["csv"])

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from rllib_evo.core.translation import Vocabulary, record_rename
+from rllib_evo.config.translation import Vocabulary, record_rename
 from rllib_evo.settings import notify
 
 _CHECKPOINT_KEYS = {

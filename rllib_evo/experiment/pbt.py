@@ -14,14 +14,16 @@ from ray.tune.schedulers import PopulationBasedTraining
 from ray.tune.search.sample import Domain
 from ray.tune.utils import flatten_dict
 
-from rllib_evo.core import checkpoint, nested, ray_private, rllib_keys
-from rllib_evo.core.episode_metrics import FLAT_RETURN
-from rllib_evo.core.folders import Folder
-from rllib_evo.core.nested import Path
-from rllib_evo.core.ranking import GOAL, Goal
+from rllib_evo import nested, ray_compat
+from rllib_evo.checkpoint import files as checkpoint
+from rllib_evo.checkpoint.folders import Folder
+from rllib_evo.config import rllib_keys
 from rllib_evo.experiment.distributions import draw, perturb
 from rllib_evo.experiment.search_space import SearchSpace
+from rllib_evo.nested import Path
 from rllib_evo.registry import tune_name
+from rllib_evo.runtime.episode_metrics import FLAT_RETURN
+from rllib_evo.runtime.ranking import GOAL, Goal
 from rllib_evo.settings import ConfigError
 
 SCHEDULE_FILE = "pbt_schedule.json"
@@ -42,7 +44,7 @@ def pbt(
     return Population(SearchSpace(name, hyperparam_mutations), seed, options)
 
 
-class Population(ray_private.PopulationHooks):
+class Population(ray_compat.PopulationHooks):
     def __init__(self, space: SearchSpace, seed: int | None, options: Mapping[str, Any]) -> None:
         defaults = {"time_attr": "training_iteration", "perturbation_interval": 10}
         super().__init__(hyperparam_mutations=nested.tree_of(space.domains), **defaults | dict(options))

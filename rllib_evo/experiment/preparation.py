@@ -12,19 +12,21 @@ from typing import Any
 import filelock
 from ray import cloudpickle
 
+from rllib_evo import nested
 from rllib_evo.algorithms.stock.trainable import STOCK
-from rllib_evo.core import credentials, nested, resources
-from rllib_evo.core.algorithm import Algorithm
-from rllib_evo.core.checkpoint import MANIFEST, verify
-from rllib_evo.core.environments import shared_source
-from rllib_evo.core.redaction import redacted
+from rllib_evo.checkpoint.files import MANIFEST, verify
+from rllib_evo.config import credentials
 from rllib_evo.experiment import journal, provenance, resuming, storage, trials
 from rllib_evo.experiment.checks import Variant, check
 from rllib_evo.experiment.journal import History
 from rllib_evo.experiment.resuming import Standing
 from rllib_evo.experiment.spec import Experiment
 from rllib_evo.experiment.storage import Location
+from rllib_evo.redaction import redacted
 from rllib_evo.results.runs import find_checkpoint
+from rllib_evo.runtime import resources
+from rllib_evo.runtime.algorithm import Algorithm
+from rllib_evo.runtime.environments import shared_source
 from rllib_evo.settings import ConfigError, notify
 
 

@@ -10,8 +10,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from rllib_evo.core.folders import Folder
-from rllib_evo.core.redaction import redact, redacted
+from rllib_evo.checkpoint.folders import Folder
+from rllib_evo.redaction import redact, redacted
 
 _GIT_TIMEOUT_S = 30
 

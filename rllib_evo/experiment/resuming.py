@@ -6,14 +6,14 @@ from typing import Any
 
 from ray.tune.utils import flatten_dict
 
-from rllib_evo.core import nested
-from rllib_evo.core.checkpoint import CheckpointError
-from rllib_evo.core.redaction import plain, redacted
+from rllib_evo import nested
+from rllib_evo.checkpoint.files import CheckpointError
 from rllib_evo.experiment import files, journal, storage, trials
 from rllib_evo.experiment.journal import History, Record
 from rllib_evo.experiment.spec import Experiment
 from rllib_evo.experiment.storage import Location
 from rllib_evo.experiment.trials import PlannedTrial
+from rllib_evo.redaction import plain, redacted
 from rllib_evo.settings import ConfigError, notify
 
 _DEFAULT = "its default"

@@ -1,20 +1,18 @@
 """Running a checked experiment: through Tune, or in this process for a debugger."""
 
-import os
 import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.search import BasicVariantGenerator
 from ray.tune.utils import flatten_dict
 
-from rllib_evo.core import ray_private
-from rllib_evo.core.folders import Folder
+from rllib_evo import overriding, ray_compat
+from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.experiment import journal, loggers, schedulers, trials
 from rllib_evo.experiment.pbt import SCHEDULE
 from rllib_evo.experiment.resuming import Standing
@@ -47,9 +45,9 @@ def run_with_tune(
     source = _Trials(experiment, standings)
     # A resume must not repeat the draws of the start.
     seed = standings[0].planned.own["seed"] + sum(standing.history.last_number + 1 for standing in standings)
-    ray_private.keep_newer_local_logs()
+    ray_compat.keep_newer_local_logs()
     try:
-        with mock.patch.dict(os.environ, TUNE_DISABLE_SIGINT_HANDLER="1"):
+        with overriding.variables(TUNE_DISABLE_SIGINT_HANDLER="1"):
             tune.run(
                 tune_name(experiment.run),
                 name=posixpath.basename(location.folder.path),
@@ -80,7 +78,7 @@ def run_with_tune(
 
 
 def _latest(standing: Standing, trial: Trial) -> Any:
-    return ray_private.own_checkpoint(trial) or (standing.history.latest and standing.history.latest[0])
+    return ray_compat.own_checkpoint(trial) or (standing.history.latest and standing.history.latest[0])
 
 
 class _Trials(BasicVariantGenerator):
@@ -100,7 +98,7 @@ class _Trials(BasicVariantGenerator):
     def add_configurations(self, experiments: list[Any]) -> None:
         storage = experiments[0].storage
         if Folder(storage.storage_filesystem, storage.experiment_fs_path).is_local:
-            ray_private.upload_with(storage, journal.upload_changes)
+            ray_compat.upload_with(storage, journal.upload_changes)
         self._waiting = (self._make(standing, storage) for standing in self._standings)
 
     def next_trial(self) -> Trial | None:
@@ -129,18 +127,18 @@ class _Trials(BasicVariantGenerator):
             max_failures=experiment.max_failures,
             storage=storage,
         )
-        ray_private.keep_in_folder(trial, planned.label)
-        ray_private.set_last_checkpoint_number(trial, standing.history.last_number)
+        ray_compat.keep_in_folder(trial, planned.label)
+        ray_compat.set_last_checkpoint_number(trial, standing.history.last_number)
         if standing.history.latest:
             folder, saved = standing.history.latest
-            ray_private.start_from(trial, tune.Checkpoint(folder.path, folder.filesystem), saved.result)
+            ray_compat.start_from(trial, tune.Checkpoint(folder.path, folder.filesystem), saved.result)
         stored = Folder(storage.storage_filesystem, trial.storage.trial_fs_path)
         if record is not None:
             journal.download_logs(stored, record, Path(trial.local_path))
             trial.run_metadata.last_result = record.result | {"config": trial.config}
             setattr(trial, SCHEDULE, record.schedule)
         elif self._start is not None:
-            ray_private.start_from(trial, tune.Checkpoint(self._start.path, self._start.filesystem), {})
+            ray_compat.start_from(trial, tune.Checkpoint(self._start.path, self._start.filesystem), {})
         if standing.is_finished:
             trial.set_status(Trial.TERMINATED)
         elif standing.history.end is not None:  # a new stop rule lets it go on

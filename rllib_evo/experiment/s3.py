@@ -11,8 +11,8 @@ import boto3
 from botocore import exceptions
 from botocore.config import Config
 
-from rllib_evo.core.folders import Folder, with_endpoint
-from rllib_evo.core.redaction import redact
+from rllib_evo.checkpoint.folders import Folder, with_endpoint
+from rllib_evo.redaction import redact
 from rllib_evo.settings import ConfigError
 
 CLAIM = ".claim"

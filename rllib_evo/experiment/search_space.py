@@ -5,9 +5,10 @@ from typing import Any
 
 from ray.tune.search.sample import Domain
 
-from rllib_evo.core import nested, rllib_keys
-from rllib_evo.core.nested import Path
+from rllib_evo import nested
+from rllib_evo.config import rllib_keys
 from rllib_evo.experiment.distributions import domain_of
+from rllib_evo.nested import Path
 from rllib_evo.registry import algorithm_named
 from rllib_evo.settings import ConfigError, notify
 

@@ -8,13 +8,14 @@ from pydantic import TypeAdapter
 from ray.tune.utils import flatten_dict
 from typing_extensions import TypedDict
 
-from rllib_evo.core import credentials, nested, ray_private
-from rllib_evo.core.ranking import Goal
-from rllib_evo.core.translation import recording_renames
+from rllib_evo import nested, ray_compat
+from rllib_evo.config import credentials
+from rllib_evo.config.translation import recording_renames
 from rllib_evo.envs.retired import current_id
 from rllib_evo.experiment import loggers, old_keys, schedulers
 from rllib_evo.experiment.origin import Origin
 from rllib_evo.registry import Trainable, algorithm_named
+from rllib_evo.runtime.ranking import Goal
 from rllib_evo.settings import ConfigError, Count, Number, PositiveCount, checked, notify
 
 
@@ -100,7 +101,7 @@ class Experiment:
         grids = {key: value for key, value in changes.items() if _is_grid_of_dicts(value)}
         with recording_renames() as renamed:
             translated = self.algorithm.config_class.translate({k: v for k, v in changes.items() if k not in grids})
-        if isinstance(env := translated.get("env"), str) and not ray_private.registered_env(env):
+        if isinstance(env := translated.get("env"), str) and not ray_compat.registered_env(env):
             translated["env"] = current_id(env)
         changed = [f"config.{nested.dotted(path)}" for path in nested.leaves(translated)]
         return replace(

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from ray.tune.search.sample import Domain
 
-from rllib_evo.core import nested
-from rllib_evo.core.config import Config
-from rllib_evo.core.seeding import stream
-from rllib_evo.core.translation import same
+from rllib_evo import nested
+from rllib_evo.config.base import Config
+from rllib_evo.config.translation import same
 from rllib_evo.experiment.distributions import domain_of, draw
 from rllib_evo.experiment.spec import Experiment
+from rllib_evo.runtime.seeding import stream
 from rllib_evo.settings import ConfigError, checked
 
 MOST_TRIALS = 10_000

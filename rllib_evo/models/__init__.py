@@ -1,1 +1,1 @@
-"""Networks as torch modules, with their RLlib wrappers."""
+"""The RLModules and ModelV2s that users meet. RLlib stores them by their paths, so these files cannot move."""

@@ -10,7 +10,7 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor, nn
 
 from rllib_evo.envs.agent_spaces import centre_and_half_width
-from rllib_evo.learning.mlp import MLP, Layout
+from rllib_evo.networks.mlp import MLP, Layout
 
 
 class Actor(nn.Module):

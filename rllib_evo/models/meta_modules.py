@@ -9,8 +9,8 @@ from ray.rllib.core.rl_module.apis import ValueFunctionAPI
 from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
 from torch import Tensor, nn
 
-from rllib_evo.models.meta import MetaArchitecture, MetaNetwork
-from rllib_evo.models.module import Module
+from rllib_evo.networks.meta import MetaArchitecture, MetaNetwork
+from rllib_evo.runtime.module import Module
 
 MAML_MLP = "maml_mlp"
 SHAPE = {"fcnet_hiddens": [64, 64], "fcnet_activation": "tanh", "free_log_std": True, "vf_share_layers": False}

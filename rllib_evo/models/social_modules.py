@@ -17,10 +17,10 @@ from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
 from torch import Tensor, nn
 
 from rllib_evo.envs.agent_spaces import IMAGE, VISIBLE_AGENTS, has_key
-from rllib_evo.models.module import Module
 from rllib_evo.networks.hardware import to_numpy
 from rllib_evo.networks.network import Network, Pass
 from rllib_evo.networks.social import PUBLISHED, SEQUENCE_LENGTH, MOANetwork, SCMNetwork
+from rllib_evo.runtime.module import Module
 from rllib_evo.settings import ConfigError, notify
 
 

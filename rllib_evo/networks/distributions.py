@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+LOG_STD_RANGE = (-10.0, 5.0)
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 
@@ -32,7 +33,8 @@ class Categorical:
 
 class Gaussian:
     def __init__(self, outputs: Tensor) -> None:
-        self._mean, self._log_std = outputs.chunk(2, dim=-1)
+        self._mean, log_std = outputs.chunk(2, dim=-1)
+        self._log_std = log_std.clamp(*LOG_STD_RANGE)
 
     def log_prob(self, actions: Tensor) -> Tensor:
         scaled = (actions - self._mean) * torch.exp(-self._log_std)
@@ -64,4 +66,6 @@ def draw_actions(
         noise = -np.log(rng.standard_exponential(outputs.shape)) if in_bulk else rng.gumbel(size=outputs.shape)
         return (outputs + noise).argmax(-1)
     mean, log_std = np.split(outputs, 2, axis=-1)
-    return mean if rng is None else mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32)
+    if rng is None:
+        return mean
+    return mean + np.exp(log_std.clip(*LOG_STD_RANGE)) * rng.standard_normal(mean.shape, np.float32)

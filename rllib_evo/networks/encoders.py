@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from rllib_evo.networks import narrow_convolution
 from rllib_evo.networks.layers import glorot
+from rllib_evo.networks.pixels import Encoder, PixelShape
 
 Filter = tuple[int, int | tuple[int, int], int]
 """Channels, kernel size and stride."""
@@ -81,7 +82,9 @@ class UsersEncoder(nn.Module):
 
 def build_encoder(space: Box, action_space: Space[Any], settings: Mapping[str, Any]) -> tuple[nn.Module, int]:
     """Return the encoder that `settings` ask for, and its number of features."""
-    if settings.get("encoder") is not None:
+    if shape := settings["pixel_shape"]:
+        return Encoder(PixelShape(**shape)), shape["features"]
+    if settings["encoder"] is not None:
         encoder: nn.Module = UsersEncoder(space, action_space, settings)
         for name, parameter in encoder.get_submodule("model").named_parameters():
             if parameter.requires_grad and parameter.dtype != torch.float32:

@@ -3,23 +3,41 @@
 Shapes: B sequences of L steps, F features and H memory cells. In a stack, one more axis comes before B.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from gymnasium.spaces import Discrete, Space, flatdim
+from gymnasium.spaces import Box, Discrete, Space, flatdim
 from torch import Tensor, nn
 
 from rllib_evo.envs.agent_spaces import input_space
 from rllib_evo.networks.encoders import build_encoder
+from rllib_evo.networks.hardware import Weights
 from rllib_evo.networks.layers import Output, dense, glorot, unit_norm
 from rllib_evo.networks.memory import Memory
+from rllib_evo.networks.mlp import Layout
+from rllib_evo.networks.numpy_mlp import StackedMLP
+from rllib_evo.networks.pixels import Encoder
+
+DEFAULTS: dict[str, Any] = {
+    "form": "images",
+    "encoder": None,  # the source of a user's class
+    "pixel_shape": None,  # the fields of a `PixelShape`, for an encoder of stacked frames
+    "conv_filters": [],
+    "use_lstm": False,
+    "is_stochastic": True,  # or else an action is the tanh of the outputs, or the highest of them
+    "free_log_std": True,
+    "vf_share_layers": None,  # for no value at all
+}
+"""Beside these, settings have `fcnet_hiddens` and `fcnet_activation`, and the rest of a config's `model_config`."""
+PARTS_THAT_ACT = ("encoder.", "dense.", "memory.", "policy.", "log_std")
 
 
 class Pass(NamedTuple):
     outputs: Tensor  # [B, L, A], for `action_distribution`
     values: Tensor  # [B, L]
-    memory: Tensor  # [B, 2, H], after the last step
+    memory: Tensor  # [B, 2, H] or the earlier frames, after the last step
     features: Tensor  # [B, L, F]
 
 
@@ -27,32 +45,72 @@ class Network(nn.Module):
     """An encoder, dense layers, an optional memory, and heads for the policy and the value."""
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], settings: Mapping[str, Any]) -> None:
-        """`settings` are a config's `model_config`, with the source of a user's class under `encoder`."""
         super().__init__()
-        self.input_space, self.action_space, self.settings = input_space(observation_space), action_space, settings
+        self.settings = settings = DEFAULTS | dict(settings)
+        self.input_space, self.action_space = input_space(observation_space, settings["form"]), action_space
         self.encoder, self.num_features = build_encoder(self.input_space, action_space, settings)
         sizes, activation = [self.num_features, *settings["fcnet_hiddens"]], settings["fcnet_activation"]
         memory_size = settings["lstm_cell_size"] if settings["use_lstm"] else 0
-        self.memory_sizes = {"memory": memory_size}
+        shape = self.encoder.memory_shape if isinstance(self.encoder, Encoder) else (2, memory_size)
+        self.memory_shapes: dict[str, tuple[int, ...]] = {"memory": shape}
         self.dense = dense(sizes, activation)
         self.memory = Memory(sizes[-1], memory_size) if memory_size else None
-        width = memory_size or sizes[-1]
-        self.policy = glorot(Output(width, flatdim(action_space)))
-        self.log_std = None if isinstance(action_space, Discrete) else nn.Parameter(torch.zeros(flatdim(action_space)))
-        self.value_dense = None if settings["vf_share_layers"] else dense(sizes, activation)
-        self.value = unit_norm(Output(width if self.value_dense is None else sizes[-1], 1), norm=0.01)
+        width, actions = memory_size or sizes[-1], flatdim(action_space)
+        is_gaussian = settings["is_stochastic"] and not isinstance(action_space, Discrete)
+        is_free = is_gaussian and settings["free_log_std"]
+        self.policy = glorot(Output(width, 2 * actions if is_gaussian and not is_free else actions))
+        self.log_std = nn.Parameter(torch.zeros(actions)) if is_free else None
+        self.value_dense = dense(sizes, activation) if settings["vf_share_layers"] is False else None
+        self.value = None
+        if settings["vf_share_layers"] is not None:
+            self.value = unit_norm(Output(width if self.value_dense is None else sizes[-1], 1), norm=0.01)
 
     def forward(self, observations: Tensor, memory: Tensor) -> Pass:
-        """`observations` are [B, L, ...], and `memory` [B, 2, H] is from before the first."""
-        features = self.encoder(observations)
+        """`observations` are [B, L, ...], and `memory` is from before the first."""
+        if isinstance(self.encoder, Encoder):
+            features, memory = self.encoder.step(observations, memory)
+        else:
+            features = self.encoder(observations)
         x = self.dense(features)
         if self.memory is not None:
             x, memory = self.memory(x, memory)
         outputs = self.policy(x)
         if self.log_std is not None:
             outputs = torch.cat([outputs, self.log_std[..., None, None, :].expand_as(outputs)], dim=-1)
+        if self.value is None:
+            return Pass(outputs, outputs.new_zeros(outputs.shape[:-1]), memory, features)
         values = self.value(x if self.value_dense is None else self.value_dense(features))
         return Pass(outputs, values.squeeze(-1), memory, features)
 
     def blank_memories(self, *shape: int) -> dict[str, Tensor]:
-        return {name: self.value.weight.new_zeros(*shape, 2, cells) for name, cells in self.memory_sizes.items()}
+        weight = self.policy.get_parameter("weight")
+        return {name: weight.new_zeros(*shape, *own) for name, own in self.memory_shapes.items()}
+
+
+def mlp_settings(layout: Layout, **others: Any) -> dict[str, Any]:
+    """Return those of a network with these hidden layers. By default it is deterministic, and sees vectors."""
+    hidden = {"fcnet_hiddens": list(layout.sizes[1:-1]), "fcnet_activation": layout.activation}
+    return {"form": "flat", "is_stochastic": False, **hidden, **others}
+
+
+def mlp_weights(layout: Layout, parameters: np.ndarray) -> Weights:
+    """Name the parts of a flat vector as a network does."""
+    parts = (part for layer in layout.split(parameters.astype(np.float32)) for part in layer)
+    return dict(zip(_layer_names(len(layout.sizes) - 2), parts, strict=True))
+
+
+def numpy_pass(space: Box, settings: Mapping[str, Any], weights: Weights) -> Callable[[np.ndarray], np.ndarray] | None:
+    """For a network that is only an MLP: from an observation to its outputs [1, A], ten times as fast as torch."""
+    if len(space.shape) > 1 or settings["encoder"] or settings["use_lstm"]:
+        return None
+    hiddens = settings["fcnet_hiddens"]
+    layout = Layout((*space.shape, *hiddens, len(weights["policy.bias"])), settings["fcnet_activation"])
+    mlp = StackedMLP(layout, np.concatenate([weights[name].ravel() for name in _layer_names(len(hiddens))])[None])
+    if "log_std" in weights:
+        return lambda x: np.concatenate([mlp(x[None, None])[0], weights["log_std"][None]], axis=1)
+    return lambda x: mlp(x[None, None])[0]
+
+
+def _layer_names(hidden: int) -> list[str]:
+    layers = [*(f"dense.{2 * depth}" for depth in range(hidden)), "policy"]  # activations have the odd places
+    return [f"{layer}.{part}" for layer in layers for part in ("weight", "bias")]

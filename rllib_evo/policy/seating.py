@@ -13,7 +13,7 @@ class Seating(Policy):
     """Each of the `guests` acts for one agent, as it did for the agent of that name. The `host` acts for the rest."""
 
     def __init__(self, host: Policy, guests: Mapping[Agent, Policy]) -> None:
-        self.host, self._guests = host, guests
+        self.host, self._guests, self.team_reward = host, guests, host.team_reward
         self._policies = list(dict.fromkeys([host, *guests.values()]))
         self.observation_space, self.action_space = host.observation_space, host.action_space
         self.has_memory = any(policy.has_memory for policy in self._policies)
@@ -35,6 +35,3 @@ class Seating(Policy):
             }:
                 actions |= policy.act(own, greedy=greedy)
         return actions
-
-    def get_state(self) -> dict[str, Any]:
-        raise TypeError("A seating is not stored: each of its policies has its own run.")

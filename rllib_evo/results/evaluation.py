@@ -13,29 +13,28 @@ import gymnasium as gym
 import numpy as np
 from ray.rllib.env.env_context import EnvContext
 
-from rllib_evo.acting.meta_policy import MetaPolicy
-from rllib_evo.acting.pixel_policy import PixelPolicy
-from rllib_evo.acting.scoring import Score, score
-from rllib_evo.core import checkpoint
-from rllib_evo.core.checkpoint import CheckpointError
-from rllib_evo.core.environments import identity
-from rllib_evo.core.folders import Folder
-from rllib_evo.core.redaction import redacted
+from rllib_evo.checkpoint import files as checkpoint
+from rllib_evo.checkpoint.files import CheckpointError
+from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.envs.agent_spaces import by_agent
 from rllib_evo.envs.catalogue import MULTI_AGENT, PAIRED
 from rllib_evo.envs.filming import filming
 from rllib_evo.envs.guard import Care, guarded
 from rllib_evo.envs.info import mean_by_key
 from rllib_evo.envs.multi_agent import AgentsEnv, as_agents
-from rllib_evo.envs.sources import EnvFactory, find_source
+from rllib_evo.envs.sources import EnvFactory, announce_unpickling, find_source
 from rllib_evo.envs.spaces import check_same_spaces
 from rllib_evo.envs.time_limits import EndlessEpisodeError
+from rllib_evo.envs.transfer.wrappers import is_pixels
 from rllib_evo.policy.policy import Policy
+from rllib_evo.policy.scoring import Score, score
 from rllib_evo.policy.seating import Seating
 from rllib_evo.policy.video import enlarged, recording
+from rllib_evo.redaction import redacted
 from rllib_evo.registry import ENVIRONMENTS
 from rllib_evo.results.policies import announced_checkpoint, policy_in
 from rllib_evo.results.runs import Run, reading
+from rllib_evo.runtime.environments import identity
 from rllib_evo.settings import ConfigError, notify, suggestion
 
 _USUAL_FPS = 15
@@ -146,17 +145,18 @@ def valid_scores(scores: list[Score], run: Run) -> list[Score]:
 def _settings_in(folder: Folder) -> list[Any]:
     """Release 0.1.0 has them only in a pickle. Where they cannot be read, the run is like no other."""
     manifest, settings = checkpoint.read_manifest(folder), {"path": folder.path}
-    if "settings" not in manifest:
+    if "settings" not in manifest and manifest["format"] == 1:
+        announce_unpickling(f"{folder.path}/{checkpoint.CONSTRUCTOR}")
         with suppress(OSError, ImportError, AttributeError, CheckpointError):
-            settings = redacted(checkpoint.load(folder, "class_and_ctor_args.pkl")["ctor_args_and_kwargs"][0][0])
+            settings = redacted(checkpoint.load_constructor(folder)["ctor_args_and_kwargs"][0][0])
     kept = {key: value for key, value in manifest.get("settings", settings).items() if key != "seed" and key[0] != "_"}
     return [manifest["algorithm"], manifest.get("envs"), kept]
 
 
 def _check_terms(run: Run, folder: Folder, policy: Policy, terms: Terms) -> None:
-    if terms.adapt_steps is not None and not isinstance(policy, MetaPolicy):
+    if terms.adapt_steps is not None and not policy.meta_learned:
         raise ConfigError(f"--adapt-steps needs a run of MAML, which {run} is not.")
-    if terms.greedy and isinstance(policy, MetaPolicy):
+    if terms.greedy and policy.meta_learned:
         raise ConfigError("--greedy cannot score a run of MAML, which adapts from the actions that it draws.")
     if terms.algorithm and (saved := checkpoint.read_manifest(folder)["algorithm"]) != terms.algorithm:
         raise ConfigError(f"--run is {terms.algorithm}, but {run} is a run of {saved}. Leave --run out.")
@@ -225,10 +225,10 @@ def _spread(returns: list[float]) -> dict[str, float]:
     return {"return_mean": float(np.mean(returns)), "return_std": float(np.std(returns))}
 
 
-def _own_factory(folder: Folder, file: str = checkpoint.ENV) -> EnvFactory:
+def _own_factory(folder: Folder, part: str = checkpoint.ENV) -> EnvFactory:
     try:
         with reading(folder.path):
-            factory: EnvFactory = checkpoint.load(folder, file)
+            factory: EnvFactory = checkpoint.load(folder, part)
     except ImportError as error:
         raise _cannot_import(folder.path, error) from error
     return factory
@@ -238,14 +238,15 @@ def _named_factory(name: str, policy: Policy, folder: Folder) -> EnvFactory:
     """The run's own env keeps its options. Others of ours get the one that makes their spaces the policy's."""
     own = []
     with suppress(CheckpointError):  # another env is named precisely when the run's own cannot be imported
-        own = [_own_factory(folder, file) for file in (checkpoint.ENV, checkpoint.SOURCE_ENV) if folder.has(file)]
+        parts = (checkpoint.ENV, checkpoint.SOURCE_ENV)
+        own = [_own_factory(folder, part) for part in parts if checkpoint.has_part(folder, part)]
     if same := [factory for factory in own if factory.name == name]:
         return same[0]
     options: dict[str, Any] = {}
     if name.removesuffix("_env") in MULTI_AGENT:
         options["num_agents"] = len(by_agent(policy.action_space))
-    elif name in PAIRED and isinstance(policy, PixelPolicy):
-        options["pixels"] = policy.sight.frame[0]
+    elif name in PAIRED and is_pixels(space := policy.observation_space) and space.shape:
+        options["pixels"] = space.shape[0]
     try:
         named = EnvFactory(name, ENVIRONMENTS.get(name) or find_source(name), options)
     except ValueError as error:

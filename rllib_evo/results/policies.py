@@ -1,35 +1,22 @@
 """Loading a run's policy, without a Ray cluster."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from rllib_evo.acting.meta_policy import MetaPolicy
-from rllib_evo.acting.mlp_policy import MLPPolicy
-from rllib_evo.acting.pixel_policy import PixelPolicy
-from rllib_evo.acting.team_policy import TeamPolicy
 from rllib_evo.algorithms.stock.policy import RLlibPolicy
-from rllib_evo.core import checkpoint
-from rllib_evo.core.checkpoint import CheckpointError
-from rllib_evo.core.folders import Folder
-from rllib_evo.envs.normaliser import Normaliser
+from rllib_evo.checkpoint import files as checkpoint
+from rllib_evo.checkpoint.files import CheckpointError
+from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.policy.policy import Policy
 from rllib_evo.results.runs import Run, find_checkpoint, reading
 from rllib_evo.settings import notify
-
-_KINDS: dict[str, Callable[..., Policy]] = {
-    "mlp": MLPPolicy,
-    "pixels": PixelPolicy,
-    "rllib": RLlibPolicy,
-    "agents": Policy,
-    "meta": MetaPolicy,
-    "team": TeamPolicy,
-}
 
 
 def load_policy(run: Run, *, latest: bool = False) -> Policy:
     """Return the policy of a checkpoint, of a trial's best or `latest` one, or of an experiment's best trial.
 
-    Checkpoints are pickles, which can run code: load only those of people you trust.
+    That runs no code from the checkpoint, unless it first says on the standard error stream what it must import or
+    unpickle: a user's own encoder, a policy of RLlib's own algorithms, or one of release 0.1.0.
     """
     policy = policy_in(announced_checkpoint(run, [checkpoint.POLICY], latest=latest))
     if policy.normaliser:
@@ -48,9 +35,8 @@ def announced_checkpoint(run: Run, needed: Sequence[str], *, latest: bool) -> Fo
 def policy_in(folder: Folder) -> Policy:
     try:
         with reading(folder.path):
-            state = checkpoint.load(folder, checkpoint.POLICY)
-        normaliser = state.pop("normaliser", None)
-        return _KINDS[state.pop("kind")](**state).with_normaliser(normaliser and Normaliser(**normaliser))
+            stored = checkpoint.load(folder, checkpoint.POLICY)
+            return (RLlibPolicy if "connectors" in stored else Policy).from_stored(stored)
     except ImportError as error:
         raise CheckpointError(
             f"The model of {folder.path} cannot be imported: {error}. Run from the folder of its file."

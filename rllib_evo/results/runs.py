@@ -6,21 +6,28 @@ import posixpath
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
-from pyarrow import ArrowInvalid
 from ray.tune import Checkpoint
 
-from rllib_evo.core import class_paths
-from rllib_evo.core.checkpoint import MANIFEST, TRIAL_RECORD, CheckpointError, CutShortError, read_manifest, verify
-from rllib_evo.core.episode_metrics import FLAT_RETURN, RETURN
-from rllib_evo.core.folders import Folder
-from rllib_evo.core.ranking import ROUND, Goal, numbers_in
-from rllib_evo.core.redaction import redact
+from rllib_evo.checkpoint import format_1
+from rllib_evo.checkpoint.files import (
+    CONSTRUCTOR,
+    MANIFEST,
+    TRIAL_RECORD,
+    CheckpointError,
+    CutShortError,
+    read_manifest,
+    reading,
+    verify,
+)
+from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.registry import ALGORITHMS
+from rllib_evo.runtime.episode_metrics import FLAT_RETURN, RETURN
+from rllib_evo.runtime.ranking import ROUND, Goal, numbers_in
 
 Run: TypeAlias = str | os.PathLike[str] | Checkpoint
 
@@ -29,17 +36,6 @@ class Choice(NamedTuple):
     folder: Folder
     reason: str | None = None
     """A sentence. None if the run was a checkpoint itself."""
-
-
-@contextmanager
-def reading(place: object) -> Iterator[None]:
-    """Explain a store that does not answer, a file that may not be read, or a damaged pickle."""
-    try:
-        yield
-    except (OSError, ArrowInvalid) as error:
-        raise CheckpointError(redact(f"Cannot read {place}: {error}")) from error
-    except (pickle.UnpicklingError, EOFError) as error:
-        raise CheckpointError(f"The checkpoint {place} is damaged: {error}") from error
 
 
 def find_checkpoint(run: Run, needed: Sequence[str] = (), *, latest: bool = False) -> Choice:
@@ -51,7 +47,7 @@ def find_checkpoint(run: Run, needed: Sequence[str] = (), *, latest: bool = Fals
         folder = Folder(run.filesystem, run.path) if isinstance(run, Checkpoint) else Folder.at(run)
         if not (files := folder.file_sizes()):
             raise CheckpointError(f"{folder.path} is not a folder with a run in it.")
-        if MANIFEST in files or "class_and_ctor_args.pkl" in files:
+        if MANIFEST in files or CONSTRUCTOR in files:
             return Choice(folder)
         trials = _by_trial(folder, list(files))
         goal = Goal.of(trials[0][0].folder.parent.parent)
@@ -80,7 +76,7 @@ class _Saved:
         if "result" in self.manifest:
             return dict(self.manifest["result"])
         with suppress(OSError, pickle.UnpicklingError, EOFError, ImportError):
-            return numbers_in(class_paths.loads(self.folder.read(TRIAL_RECORD))["result"])
+            return numbers_in(format_1.loads(self.folder.read(TRIAL_RECORD))["result"])
         return numbers_in({FLAT_RETURN: self.manifest.get(RETURN)})
 
     @property

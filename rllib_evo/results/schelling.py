@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from rllib_evo.acting.scoring import score
 from rllib_evo.envs.agent_spaces import Agent
+from rllib_evo.policy.scoring import score
 from rllib_evo.policy.seating import Seating
+from rllib_evo.report.charts import Chart, Line
+from rllib_evo.report.statistics import Estimate
 from rllib_evo.results.evaluation import Match, Terms, guest_of, matches_of, valid_scores
-from rllib_evo.results.report.charts import Chart, Line
-from rllib_evo.results.report.statistics import Estimate
 from rllib_evo.results.runs import Run
 
 KINDS = ("cooperator", "defector")

@@ -11,6 +11,15 @@ from rllib_evo.rollout.sequences import Sequences, joined, take
 _KEY = ("agent", "env", "seed", "start")
 
 
+def credit_to_last_steps(trajectories: Trajectories) -> None:
+    """For a rollout in which each env has played one whole episode."""
+    acted, rewards = trajectories.acted, trajectories.rewards
+    if (is_late := ~acted & (rewards != 0)).any():
+        last = np.maximum.accumulate(np.where(acted, np.arange(len(acted))[:, None, None], -1))
+        time, env, agent = np.nonzero(is_late & (last >= 0))
+        np.add.at(rewards, (last[time, env, agent], env, agent), rewards[time, env, agent])
+
+
 @dataclass
 class LateRewards:
     """For one group. Once the env has paid late, a leaving agent's last sequence is held until the episode's end."""

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
-from typing import NamedTuple
+from itertools import count, islice
 
 import numpy as np
 
@@ -13,8 +12,8 @@ from rllib_evo.envs.summaries import EpisodeSummary
 Decisions = list[dict[str, np.ndarray]]
 """For each group: its `actions` [E, n, ...], and whatever else the actor wants to have recorded."""
 Actor = Callable[[Envs], Decisions]
-_Closings = dict[int, list[np.ndarray]]
-"""One env's last observations, by the time at which an episode ended."""
+
+_FIRST_ROWS = 64
 
 
 @dataclass
@@ -24,7 +23,7 @@ class Trajectories:
     observations: list[np.ndarray]
     """[T + more, E, n, ...]: those before each step, and then the closing ones that `next_rows` point to."""
     next_rows: np.ndarray
-    """[T, E]: where the observation after a step is. That is the next row, unless the episode ended."""
+    """[T, E]: where the observation after a step is. That is the next row, unless a new episode has taken it."""
     decisions: Decisions
     """[T, E, n, ...]."""
     acted: np.ndarray
@@ -36,76 +35,117 @@ class Trajectories:
     seeds: np.ndarray
     """[T, E]: that of each step's episode."""
     episodes: list[EpisodeSummary]
-    """Those that ended."""
+    """Those that ended, in the order in which they began."""
 
 
-class _Transition(NamedTuple):
-    observations: list[np.ndarray]
-    is_new: np.ndarray
-    seeds: np.ndarray
-    decisions: Decisions
-    step: Step
-    ended: list[int]
-
-
-def _transitions(envs: Envs, actor: Actor, seeds: Iterable[int]) -> Iterator[_Transition]:
+class _Loop:
     """Each resting env begins an episode with the next seed. It stops when there are none, and all envs rest."""
-    seeds = iter(seeds)
-    while True:
-        is_running = np.asarray(envs.present.any(1))
-        for index, seed in zip(np.flatnonzero(~is_running).tolist(), seeds, strict=False):
-            envs.reset(index, seed)
-            is_running[index] = True
-        if not is_running.any():
-            return
-        before = [each.copy() for each in envs.observations], envs.is_new.copy(), envs.seeds.copy()
-        decisions = actor(envs)
-        step = envs.step([each["actions"] for each in decisions])
-        yield _Transition(*before, decisions, step, np.flatnonzero(is_running & ~envs.present.any(1)).tolist())
+
+    def __init__(self, envs: Envs, actor: Actor, seeds: Iterable[int]) -> None:
+        self._envs, self._actor, self._seeds = envs, actor, iter(seeds)
+        self._numbers = count()
+        self._open = {index: next(self._numbers) for index in np.flatnonzero(envs.present.any(1)).tolist()}
+        self._ended: dict[int, EpisodeSummary] = {}
+        self.before_reset: Callable[[int], None] = lambda index: None
+
+    def __iter__(self) -> Iterator[tuple[Decisions, Step]]:
+        envs, resting = self._envs, [index for index in range(self._envs.size) if index not in self._open]
+        seen_present = b""
+        while True:
+            for index, seed in zip(resting, self._seeds, strict=False):
+                self.before_reset(index)
+                envs.reset(index, seed)
+                self._open[index], seen_present = next(self._numbers), b""
+            if not self._open:
+                return
+            decisions = self._actor(envs)
+            step, resting = envs.step([each["actions"] for each in decisions]), []
+            if (present := envs.present.tobytes()) != seen_present:  # as a rule it is not, and this look is quick
+                seen_present, is_running = present, np.asarray(envs.present.any(1))
+                resting = sorted(index for index in self._open if not is_running[index])
+                self._ended |= {self._open.pop(index): envs.summary(index) for index in resting}
+            yield decisions, step
+
+    @property
+    def episodes(self) -> list[EpisodeSummary]:
+        return [self._ended[number] for number in sorted(self._ended)]
 
 
+@np.errstate(over="ignore", invalid="ignore")  # `Envs` ends such episodes
 def play(envs: Envs, actor: Actor, seeds: Iterable[int]) -> list[EpisodeSummary]:
-    """Play a new episode for each seed, and record nothing else. They come in the order in which they end."""
-    envs.present[:] = False
-    return [envs.summary(index) for transition in _transitions(envs, actor, seeds) for index in transition.ended]
+    """Play a new episode for each seed, and record nothing but its summary."""
+    envs.rest()
+    for _ in (loop := _Loop(envs, actor, seeds)):
+        pass
+    return loop.episodes
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def rollout(envs: Envs, actor: Actor, seeds: Iterable[int], steps: int | None = None) -> Trajectories:
     """Go on with the open episodes, and then with one for each seed, until all end or each env has taken `steps`."""
-    transitions, episodes = list[_Transition](), []
-    closings: list[_Closings] = [{} for _ in range(envs.size)]
-    for time, transition in enumerate(islice(_transitions(envs, actor, seeds), steps)):
-        transitions.append(transition)
-        for index in transition.ended:
-            episodes.append(envs.summary(index))
-            closings[index][time] = [each[index].copy() for each in envs.observations]
-    observations, next_rows = _observation_tables(
-        [*(each.observations for each in transitions), envs.observations], closings
-    )
-    return Trajectories(
-        observations=observations,
-        next_rows=next_rows,
-        decisions=[
-            {name: np.stack([each.decisions[group][name] for each in transitions]) for name in first}
-            for group, first in enumerate(transitions[0].decisions)
-        ],
-        acted=np.stack([each.step.acted for each in transitions]),
-        is_new=np.stack([each.is_new for each in transitions]),
-        rewards=np.stack([each.step.rewards for each in transitions]),
-        terminated=np.stack([each.step.terminated for each in transitions]),
-        seeds=np.stack([each.seeds for each in transitions]),
-        episodes=episodes,
-    )
+    seen, before, after = _Table(), _Table(), _Table()
+    closings: list[dict[int, list[np.ndarray]]] = [{} for _ in range(envs.size)]
 
+    def act(envs: Envs) -> Decisions:
+        seen.add(*envs.observations)
+        before.add(envs.is_new, envs.seeds)
+        return actor(envs)
 
-def _observation_tables(rows: list[list[np.ndarray]], closings: list[_Closings]) -> tuple[list[np.ndarray], np.ndarray]:
-    """Stack T + 1 rows, with room below them for each env's closing observations. Return `next_rows` too."""
-    spare = [rows[-1]] * max(map(len, closings))
-    tables = [np.stack(of_group) for of_group in zip(*rows, *spare, strict=True)]
-    next_rows = np.repeat(np.arange(1, len(rows))[:, None], len(closings), axis=1)
+    def keep_closing_observations(index: int) -> None:
+        if len(after):
+            closings[index][len(after) - 1] = [each[index].copy() for each in envs.observations]
+
+    loop = _Loop(envs, act, seeds)
+    loop.before_reset = keep_closing_observations
+    for decisions, step in islice(loop, steps):
+        after.add(step.acted, step.rewards, step.terminated, *(each for own in decisions for each in own.values()))
+
+    for _ in range(1 + max(map(len, closings))):
+        seen.add(*envs.observations)
+    observations, next_rows = seen.columns(), np.repeat(np.arange(1, len(after) + 1)[:, None], envs.size, axis=1)
     for index, own in enumerate(closings):
-        for row, (time, closing) in enumerate(own.items(), len(rows)):
+        for row, (time, closing) in enumerate(own.items(), len(after) + 1):
             next_rows[time, index] = row
-            for table, last in zip(tables, closing, strict=True):
+            for table, last in zip(observations, closing, strict=True):
                 table[row, index] = last
-    return tables, next_rows
+    (is_new, episode_seeds), (acted, rewards, terminated, *decided) = before.columns(), after.columns()
+    recorded = [{name: decided.pop(0) for name in own} for own in decisions]
+    return Trajectories(
+        observations, next_rows, recorded, acted, is_new, rewards, terminated, episode_seeds, loop.episodes
+    )
+
+
+def waves(copies: int, episodes: int, capacity: int) -> Iterator[tuple[slice, slice]]:
+    """Divide `episodes` for each of a network's `copies` into batches. Yield which copies play which of theirs."""
+    width = min(episodes, capacity)
+    for first in range(0, copies, at_once := capacity // width):
+        for start in range(0, episodes, width):
+            yield slice(first, min(first + at_once, copies)), slice(start, min(start + width, episodes))
+
+
+class _Table:
+    """Columns that grow in place, so that a long rollout is never held twice."""
+
+    def __init__(self) -> None:
+        self._columns: list[np.ndarray] = []
+        self._length = self._room = 0
+
+    def __len__(self) -> int:
+        return self._length
+
+    def add(self, *row: np.ndarray) -> None:
+        if (length := self._length) == self._room:
+            self._columns = self._columns or [np.empty((0, *each.shape), each.dtype) for each in row]
+            self._resize(_FIRST_ROWS + length * 5 // 4)
+        for column, each in zip(self._columns, row, strict=True):
+            column[length] = each
+        self._length += 1
+
+    def columns(self) -> list[np.ndarray]:
+        self._resize(self._length)
+        return self._columns
+
+    def _resize(self, rows: int) -> None:
+        for column in self._columns:
+            column.resize((rows, *column.shape[1:]), refcheck=False)
+        self._room = rows

@@ -79,8 +79,8 @@ class Sampler:
     def set_state(self, state: dict[str, Any] | None) -> None:
         """Play the saved episodes again. Without any, or with another number of envs, new ones begin."""
         envs = self.envs
-        envs.present[:], envs.lengths[:], self._history = False, 0, []
-        self._late = [LateRewards() for _ in envs.groups]
+        envs.rest()
+        self._history, self._late = [], [LateRewards() for _ in envs.groups]
         if state is None or len(state["seeds"]) != envs.size:
             return
         self._history = [envs.by_group(actions) for actions in zip(*state["actions"], strict=True)]

@@ -1,57 +1,44 @@
-"""Adam (Kingma & Ba 2015) on one flat vector, as a single fused kernel."""
+"""Adam (Kingma & Ba 2015) on one flat vector, as a single kernel."""
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
-from rllib_evo.networks.hardware import assign, to_numpy
+from rllib_evo.compiling import kernel
+from rllib_evo.state import Stateful
 
-_STEPS_BETWEEN_FLUSHES, _NEGLIGIBLE = 100, 1e-30
+BETA2, EPSILON = 0.999, 1e-8
+_NEGLIGIBLE = 1e-30
 
 
-class Adam:
+class Adam(Stateful):
     """Owns the gradient buffer and the moments of `parameters`.
 
     The learning rate is an argument of each step and no part of the state, so a restored
     checkpoint cannot bring an old rate back.
     """
 
+    saved = ("_first_moment", "_second_moment", "_steps")
+
     def __init__(self, parameters: Tensor, *, beta1: float = 0.9, weight_decay: float = 0.0) -> None:
         self.parameters, self._beta1, self._weight_decay = parameters, beta1, weight_decay
-        self.gradient = torch.zeros_like(parameters)
-        self._state = {
-            "first_moment": torch.zeros_like(parameters),
-            "second_moment": torch.zeros_like(parameters),
-            "steps": parameters.new_zeros(()),
-        }
+        self.gradient, self._first_moment, self._second_moment = (torch.zeros_like(parameters) for _ in range(3))
+        self._steps = parameters.new_zeros(())
+        self._tensors = parameters, self.gradient, self._first_moment, self._second_moment, self._steps
+        self._arrays = [each.view(-1).numpy() for each in self._tensors] if parameters.is_cpu else None
 
     def step(self, lr: float) -> None:
-        """Descend along `self.gradient`, with torch's default beta2 and epsilon."""
-        state = self._state
-        state["steps"] += 1
-        if self.parameters.is_cpu and int(state["steps"]) % _STEPS_BETWEEN_FLUSHES == 0:
-            # A dead unit's moments decay into subnormal numbers and stay there, on which a CPU is ten times slower.
-            for name in ("first_moment", "second_moment"):
-                state[name].masked_fill_(state[name].abs() < _NEGLIGIBLE, 0)
-        # The kernel behind `torch.optim.Adam(fused=True)`, whose Python costs more than a small step.
-        torch._fused_adam_(
-            [self.parameters],
-            [self.gradient],
-            [state["first_moment"]],
-            [state["second_moment"]],
-            [],
-            [state["steps"]],
-            lr=lr,
-            beta1=self._beta1,
-            beta2=0.999,
-            weight_decay=self._weight_decay,
-            eps=1e-8,
-            amsgrad=False,
-            maximize=False,
-        )
+        """Descend along `self.gradient`."""
+        if self._arrays:  # torch's own call costs more than a small network's step
+            _step(*self._arrays, float(lr), float(self._beta1), float(self._weight_decay))
+            return
+        parameters, gradient, first, second, steps = ([each] for each in self._tensors)
+        rates = {"lr": lr, "beta1": self._beta1, "beta2": BETA2, "weight_decay": self._weight_decay, "eps": EPSILON}
+        adam(parameters, gradient, first, second, [], steps, fused=True, amsgrad=False, maximize=False, **rates)  # type: ignore[arg-type]
 
     def descend(self, loss: Callable[[Tensor], Tensor], lr: float) -> float:
         """Take a step on a function of the parameters, by autograd. Return its value."""
@@ -61,30 +48,48 @@ class Adam:
         self.step(lr)
         return float(value.detach())
 
-    def get_state(self) -> dict[str, Any]:
-        return {name: to_numpy(tensor) for name, tensor in self._state.items()}
 
-    def set_state(self, state: dict[str, Any]) -> None:
-        for name, tensor in self._state.items():
-            assign(tensor, state[name])
+@kernel(fastmath={"contract"}, error_model="numpy")
+def _step(
+    parameters: np.ndarray,
+    gradient: np.ndarray,
+    first_moment: np.ndarray,
+    second_moment: np.ndarray,
+    steps: np.ndarray,
+    lr: float,
+    beta1: float,
+    weight_decay: float,
+) -> None:
+    steps[0] += 1
+    rate, correction = np.float32(lr / (1 - beta1 ** steps[0])), np.float32((1 - BETA2 ** steps[0]) ** -0.5)
+    new1, new2, decay = np.float32(1 - beta1), np.float32(1 - BETA2), np.float32(weight_decay)
+    zero, negligible, epsilon = np.float32(0), np.float32(_NEGLIGIBLE), np.float32(EPSILON)
+    for index in range(len(parameters)):
+        slope = gradient[index] + decay * parameters[index]
+        first = first_moment[index] + new1 * (slope - first_moment[index])
+        second = second_moment[index] + new2 * (slope * slope - second_moment[index])
+        # A dead unit's moments would decay into subnormal numbers, on which a CPU is ten times slower.
+        first_moment[index] = zero if abs(first) < negligible else first
+        second_moment[index] = zero if second < negligible else second
+        parameters[index] -= rate * first / (np.sqrt(second) * correction + epsilon)
 
 
 class NetworkAdam(Adam):
     """Adam for a torch module, from a gradient that comes as one vector."""
 
     def __init__(self, network: nn.Module, *, beta1: float = 0.9) -> None:
-        self._tensors = list(network.parameters())
-        super().__init__(flat(self._tensors), beta1=beta1)
+        self._parts = list(network.parameters())
+        super().__init__(flat(self._parts), beta1=beta1)
 
     @torch.no_grad()
     def apply(self, gradient: Tensor, *, lr: float, max_norm: float | None) -> float:
         """Clip the gradient, and descend along it. Return its norm before the clipping."""
         _check_norm(norm := float(gradient.norm()))
         torch.mul(gradient, 1 if max_norm is None else max_norm / max(norm, max_norm), out=self.gradient)
-        self.parameters.copy_(flat(self._tensors))  # they may have been set since the last step
+        self.parameters.copy_(flat(self._parts))  # they may have been set since the last step
         self.step(lr)
-        sizes = [tensor.numel() for tensor in self._tensors]
-        for tensor, values in zip(self._tensors, self.parameters.split(sizes), strict=True):
+        sizes = [tensor.numel() for tensor in self._parts]
+        for tensor, values in zip(self._parts, self.parameters.split(sizes), strict=True):
             tensor.copy_(values.view(tensor.shape))
         return norm
 

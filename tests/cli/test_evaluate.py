@@ -9,10 +9,12 @@ import imageio.v3 as imageio
 import numpy as np
 import pytest
 
-from rllib_evo.acting.mlp_policy import MLPPolicy
-from rllib_evo.core import checkpoint
-from rllib_evo.core.folders import Folder
+from rllib_evo import Policy
+from rllib_evo.checkpoint import files as checkpoint
+from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.envs.sources import EnvFactory, find_source
+from rllib_evo.networks.mlp import Layout
+from rllib_evo.networks.network import mlp_settings, mlp_weights
 from rllib_evo.results import evaluation
 
 
@@ -23,7 +25,8 @@ def runs(tmp_path):
     env = factory()
     for name, action in (("low", 1), ("middle", 2.5), ("high", 4)):
         genome = np.array([0, np.arctanh(action / 2.5 - 1)])
-        policy = MLPPolicy(env.observation_space, env.action_space, [], "relu", genome)
+        layout = Layout((1, 1), "relu")
+        policy = Policy(env.observation_space, env.action_space, mlp_settings(layout), [mlp_weights(layout, genome)])
         (tmp_path / name).mkdir()
         about = {"algorithm": "TD3", "settings": {"seed": action}, "episode_return_mean": action - 4}
         pickles = {checkpoint.POLICY: policy.stored(), checkpoint.ENV: factory}
@@ -125,8 +128,11 @@ def test_the_best_trial_needs_no_replay_and_one_that_is_passed_over_is_named(rll
         shutil.rmtree(tmp_path / run / "replay")
         shutil.copytree(tmp_path / run, tmp_path / f"experiment/{index}/checkpoint_000000")
     chosen = f"Using {tmp_path}/experiment/2/checkpoint_000000: the latest checkpoint."
-    assert evaluated() == (0, f"{chosen} Of the 3 trials, 2 has the best env_runners/episode_return_mean.\n")
-    (tmp_path / "experiment/2/checkpoint_000000/policy.pkl").write_bytes(b"")
+    best, errors = evaluated()
+    reason, code = errors.splitlines()
+    assert (best, reason) == (0, f"{chosen} Of the 3 trials, 2 has the best env_runners/episode_return_mean.")
+    assert code.endswith("env.json names `toy_pairs.OneStep`, which is imported when it is needed.")
+    (tmp_path / "experiment/2/checkpoint_000000/policy.json").write_bytes(b"")
     second_best, errors = evaluated()
     assert second_best == -1.5
     assert "2/checkpoint_000000 is incomplete" in errors
@@ -138,7 +144,7 @@ def test_a_store_that_does_not_answer_is_named(rllib, command):
         assert rllib(command, "run") == (2, "", "Error: Cannot read run: Could not connect\n")
 
 
-@pytest.mark.parametrize("name", [checkpoint.POLICY, checkpoint.ENV])
+@pytest.mark.parametrize("name", ["policy.json", "policy.safetensors", "env.json"])
 def test_a_file_of_the_right_size_may_still_be_damaged(rllib, runs, tmp_path, name):
     file = tmp_path / "low" / name
     file.write_bytes(bytes(file.stat().st_size))
@@ -174,7 +180,7 @@ def lacking_pygame(monkeypatch):
 @pytest.mark.parametrize("name", ["a.gif", "a.mp4"])
 def test_a_missing_drawing_library_is_named(rllib, runs, lacking_pygame, name):
     status, _, errors = rllib("evaluate", "low", "--env", lacking_pygame, "--video", name)
-    assert (status, errors) == (2, "Error: --video cannot draw this env: pygame is not installed\n")
+    assert (status, errors.splitlines()[-1]) == (2, "Error: --video cannot draw this env: pygame is not installed")
 
 
 def test_an_env_that_draws_through_an_inner_simulator_is_filmed_and_one_that_gives_no_frame_is_named(rllib, runs):

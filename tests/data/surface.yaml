@@ -22,8 +22,9 @@ config key:
     num_cpus_per_learner, num_cpus_per_learner=auto, num_env_runners, num_gpus_per_env_runner, num_gpus_per_learner,
     num_gpus_per_trial, num_learners, num_ranking_episodes, num_report_episodes, observation_space, placement_strategy,
     placement_strategy=PACK, placement_strategy=SPREAD, placement_strategy=STRICT_PACK, placement_strategy=STRICT_SPREAD,
-    precision, precision=auto, precision=float32, restart_failed_env_runners, sample_timeout_s, seed]
-  (1+1)-ES A3C ACEM-RL AES-RL ARS CEM-RL ES IDAPT MERL MOA P-CEM-RL SCM SocialBaseline TD3: [precision=bfloat16]
+    restart_failed_env_runners, sample_timeout_s, seed]
+  (1+1)-ES A3C ACEM-RL AES-RL ARS CEM-RL ES IDAPT MERL MOA P-CEM-RL SCM SocialBaseline TD3: [precision, precision=auto,
+    precision=bfloat16, precision=float32]
   (1+1)-ES A3C ACEM-RL AES-RL CEM-RL IDAPT MAML MERL MOA P-CEM-RL SCM SocialBaseline TD3: [gamma]
   (1+1)-ES ACEM-RL AES-RL: [population_control_gain]
   (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES IDAPT MERL MOA P-CEM-RL SCM SocialBaseline TD3: [train_batch_size]
@@ -38,21 +39,21 @@ config key:
     max_critic_lag]
   (1+1)-ES ACEM-RL AES-RL CEM-RL P-CEM-RL TD3: [critic_hiddens, n_step, normalize_rewards]
   (1+1)-ES AES-RL: [num_mean_episodes, pair_mean_episodes, replay_mean_episodes, variance_floor]
+  A3C ARS ES MOA SCM SocialBaseline: [num_envs_per_env_runner]
   A3C IDAPT MAML MOA SCM SocialBaseline: [entropy_coeff, lambda_]
-  A3C IDAPT MERL MOA SCM SocialBaseline: [rl_algorithm]
   A3C MAML MOA SCM SocialBaseline: [grad_clip, model_config.custom_model, model_config.vf_share_layers, rollout_fragment_length=auto,
     vf_loss_coeff]
   A3C MAML MOA SCM SocialBaseline TD3: [rollout_fragment_length]
   A3C MERL MOA SCM SocialBaseline: [share_parameters]
   A3C MOA SCM SocialBaseline: [clip_rewards, lr_schedule_steps, lr_schedule_weights, mechanisms, model_config.conv_filters,
     model_config.custom_model_config, model_config.lstm_cell_size, model_config.max_seq_len, model_config.use_lstm,
-    num_envs_per_env_runner, rl_algorithm=A3C, vf_loss_coeff=auto]
+    vf_loss_coeff=auto]
   ACEM-RL ARS CEM-RL ES MERL P-CEM-RL: [population_size]
   ACEM-RL CEM-RL P-CEM-RL: [extra_variance_decay, final_extra_variance, initial_extra_variance]
   AES-RL: [mean_rule, mean_rule=baseline-absolute, mean_rule=baseline-relative, mean_rule=fixed-linear, mean_rule=fixed-sigmoid,
     negative_step_ratio, return_baseline, return_scale, variance_rule, variance_rule=adaptive, variance_rule=fixed,
     variance_window]
-  ARS ES: [survival_bonus, weight_noise]
+  ARS ES: [num_envs_per_env_runner=auto, survival_bonus, weight_noise]
   ARS MERL: [num_elites]
   CEM-RL P-CEM-RL: [importance_mixing, mirrored_sampling]
   ES: [weight_decay]
@@ -74,6 +75,7 @@ config key:
   IDAPT MAML: [baseline]
   IDAPT MAML MOA SCM SocialBaseline: [clip_param]
   IDAPT MERL: [rl_algorithm=SAC]
+  IDAPT MERL MOA SCM SocialBaseline: [rl_algorithm]
   IDAPT MERL TD3: [policy_delay]
   IDAPT MOA SCM SocialBaseline: [minibatch_size, num_epochs, rl_algorithm=PPO]
   MAML: [baseline=learned, baseline=linear, episodes_per_task, inner_adaptation_steps, inner_grad_clip, inner_loss,
@@ -90,7 +92,7 @@ config key:
   MOA SCM: [influence_agents, influence_divergence_measure, influence_divergence_measure=jsd, influence_divergence_measure=kl,
     influence_only_when_visible, influence_reward_clip, influence_reward_schedule_steps, influence_reward_schedule_weights,
     influence_reward_weight, moa_loss_weight, moa_use_lstm, train_moa_only_when_visible]
-  MOA SCM SocialBaseline: [min_advantage_std, rl_algorithm=IMPALA, sample_while_learning, vtrace_clip_pg_rho_threshold,
+  MOA SCM SocialBaseline: [min_advantage_std, rl_algorithm=A3C, rl_algorithm=IMPALA, sample_while_learning, vtrace_clip_pg_rho_threshold,
     vtrace_clip_rho_threshold]
   P-CEM-RL: [parallel_critic]
   SCM: [curiosity_reward_clip, curiosity_reward_schedule_steps, curiosity_reward_schedule_weights, curiosity_reward_weight,
@@ -168,14 +170,16 @@ older config key:
     num_gpus_per_worker, num_learner_workers, num_rollout_workers, num_workers, preprocessor_pref, record_env, recreate_failed_workers,
     render_env, sample_async, sample_batch_size, soft_horizon, synchronize_filters, tf_session_args, timesteps_per_iteration,
     train_batch_size_per_learner, use_exec_api, use_pytorch, worker_restore_timeout_s]
-  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES IDAPT MAML MERL P-CEM-RL TD3: [clip_rewards, num_envs_per_env_runner]
+  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES IDAPT MAML MERL P-CEM-RL TD3: [clip_rewards]
   (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES IDAPT MERL P-CEM-RL: [rollout_fragment_length]
   (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES MAML P-CEM-RL TD3: [observation_filter]
   (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES P-CEM-RL TD3: [actor_hidden_activation, actor_hiddens]
+  (1+1)-ES ACEM-RL AES-RL CEM-RL IDAPT MAML MERL P-CEM-RL TD3: [num_envs_per_env_runner]
   (1+1)-ES ACEM-RL AES-RL CEM-RL IDAPT MERL P-CEM-RL TD3: [buffer_size]
   (1+1)-ES ACEM-RL AES-RL CEM-RL IDAPT P-CEM-RL TD3: [learning_starts]
   (1+1)-ES ACEM-RL AES-RL CEM-RL P-CEM-RL TD3: [critic_hidden_activation, num_actor_worker, replay_buffer_config.learning_starts,
     replay_buffer_config.min_size_for_sampling, replay_buffer_config.num_steps_sampled_before_learning_starts]
+  A3C: [rl_algorithm]
   A3C IDAPT MAML MOA SCM SocialBaseline: [lambda]
   A3C MAML: [train_batch_size]
   A3C MAML MOA SCM SocialBaseline: [entropy_coeff_schedule, model.custom_model, model.vf_share_layers, use_critic,
@@ -190,7 +194,7 @@ older config key:
   ES: [episodes_per_batch, l2_coeff, stepsize, timesteps_per_batch]
   IDAPT: [source_env, source_env_config]
   IDAPT MAML MOA SCM SocialBaseline: [num_sgd_iter, sgd_minibatch_size]
-  MAML: [lr_schedule, minibatch_size, model.free_log_std, num_inner_updates, outer_lr, random_seed]
+  MAML: [lr_schedule, minibatch_size, model.free_log_std, num_inner_updates, outer_lr, precision, random_seed]
   MERL: [action_dim, action_loss, algo, alz, ccea_reduction, cmd_vel, evals, filter_c, gradperstep, hidden_size,
     init_w, mut_distribution, n_agents, n_envs, num_test, policy_noise, policy_noise_clip, policy_ups_freq, popsize,
     pr, ps, rollsize, savetag, state_dim, test_gap, use_gpu]

@@ -6,7 +6,7 @@ import yaml
 from support import TINY
 
 import rllib_evo
-from rllib_evo.results.report.logs import read_trials
+from rllib_evo.report.logs import read_trials
 
 
 def write(tmp_path, callbacks):

@@ -8,7 +8,7 @@ import gymnasium as gym, ray, rllib_evo
 from ray import tune
 from support import TINY
 
-from rllib_evo.core.ray_private import init_on_loopback
+from rllib_evo.ray_compat import init_on_loopback
 
 init_on_loopback()
 ray.shutdown()

@@ -17,8 +17,8 @@ from servers import SECRET, Relay, wait_for
 from support import TINY, TINY_IDAPT, results_in
 
 import rllib_evo
-from rllib_evo.core import checkpoint
-from rllib_evo.core.folders import Folder
+from rllib_evo.checkpoint import files as checkpoint
+from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.settings import ConfigNotice
 
 pytestmark = pytest.mark.slow

@@ -10,9 +10,9 @@ from datetime import UTC, datetime
 import pytest
 from servers import SECRET, Store, free_port
 
-from rllib_evo.core.folders import Folder
-from rllib_evo.core.redaction import redact
+from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.experiment import provenance, spec, storage
+from rllib_evo.redaction import redact
 
 
 def experiment_in(path, name="a", **entries):

@@ -104,7 +104,7 @@ def test_stock_ppo_on_the_old_api_stack_trains_the_catalogs_model(ray_address):
 def test_stock_ppo_on_the_new_api_stack_trains_the_module(settings, cells, ray_address):
     algorithm = stock_ppo().rl_module(rl_module_spec=RLModuleSpec(BaselineModule, model_config=settings)).build_algo()
     try:
-        assert algorithm.get_module("shared").network.memory_sizes == {"memory": cells}
+        assert algorithm.get_module("shared").network.memory_shapes == {"memory": (2, cells)}
         before = algorithm.get_module("shared").get_state()
         assert np.isfinite(algorithm.train()["env_runners"]["episode_return_mean"])
         after = algorithm.get_module("shared").get_state()

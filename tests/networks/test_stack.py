@@ -42,7 +42,7 @@ def networks(kind, count):
 def test_a_stack_computes_what_its_members_do_one_by_one(kind, copies, length, threads):
     members, space = networks(kind, copies), KINDS[kind][0]
     seen = (255 * torch.rand(3, 2, length, *space.shape)).byte() if space is IMAGES else torch.randn(3, 2, length, 6)
-    memory = torch.randn(3, 2, 2, members[0].memory_sizes["memory"])
+    memory = torch.randn(3, 2, 2, members[0].memory_shapes["memory"][1])
 
     def loss(result):
         return sum(each.sin().sum() for each in result)

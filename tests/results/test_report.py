@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rllib_evo.results.report import page
-from rllib_evo.results.report.statistics import estimate, interquartile_mean, on_one_grid
+from rllib_evo.report import page
+from rllib_evo.report.statistics import estimate, interquartile_mean, on_one_grid
 
 HOSTILE = '=1+1 <img src=x onerror="alert(1)"> $\\nosuch$ </svg>'
 
@@ -99,7 +99,7 @@ def test_names_and_values_stay_text_and_the_page_loads_nothing(rllib, tmp_path):
 def test_each_family_has_its_own_charts(tmp_path):
     families = {
         "search": {"search/gradient_fitness": [1, 2, 3, 4], "search/plain_fitness": [0, 0, 0, np.nan]},
-        "social": {"social/equality": [1, 1, 0.5, 0.5], "social/peace": [np.nan] * 4},
+        "social": {"env_runners/info_final/equality": [1, 1, 0.5, 0.5], "social/peace": [np.nan] * 4},
         "maml": {f"maml/held_out/step_{step}/episode_return_mean": [0, 0, 0, 10 * step] for step in range(3)},
         "transfer": {
             "transfer/round": [0, 0, 1, 1],
@@ -176,7 +176,7 @@ def test_other_populations_and_other_starting_checkpoints_are_other_groups(tmp_p
 
 
 def test_a3c_has_the_social_charts_too(tmp_path):
-    write_trial(tmp_path / "A3C_0", [0, 1], more={"a3c/equality": [0.5, 0.75]})
+    write_trial(tmp_path / "A3C_0", [0, 1], more={"env_runners/info_final/equality": [0.5, 0.75]})
     assert charts_of(tmp_path)["Equality"].lines[0].y.centre[[0, -1]].tolist() == [0.5, 0.75]
 
 

@@ -4,7 +4,7 @@ import pytest
 from support import run_python
 
 import rllib_evo
-from rllib_evo.core.checkpoint import CheckpointError
+from rllib_evo.checkpoint.files import CheckpointError
 from rllib_evo.results.runs import find_checkpoint
 
 

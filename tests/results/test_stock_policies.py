@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import rllib_evo
+from rllib_evo.policy.graph import PolicyGraph
 from rllib_evo.registry import algorithm_named
 from rllib_evo.results.evaluation import evaluate
-from rllib_evo.results.graphs import PolicyGraph
 from rllib_evo.settings import ConfigError
 
 PPO = {"train_batch_size": 64, "minibatch_size": 32, "num_epochs": 1, "model_config": {"fcnet_hiddens": [8]}}

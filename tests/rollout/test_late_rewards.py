@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from toy_teams import Meeting
 
-from rllib_evo.envs.batches import batch_of
+from rllib_evo.envs.pool import batch_of
 from rllib_evo.networks.network import Network
 from rllib_evo.networks.social import PUBLISHED
 from rllib_evo.networks.stack import Stack

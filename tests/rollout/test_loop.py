@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from toy_teams import Meeting
 
-from rllib_evo.envs.batches import batch_of
+from rllib_evo.envs.pool import batch_of
 from rllib_evo.rollout.loop import play, rollout
 from rllib_evo.rollout.sequences import by_copy, continues, cut, next_values, step_mask
 

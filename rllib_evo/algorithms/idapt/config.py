@@ -16,9 +16,9 @@ from rllib_evo.algorithms.idapt.sections import (
     ModelSettings,
     VisualSettings,
 )
-from rllib_evo.core import memory
-from rllib_evo.core.config import Config
-from rllib_evo.core.sections import ReplaySettings
+from rllib_evo.config import memory
+from rllib_evo.config.base import Config
+from rllib_evo.config.sections import ReplaySettings
 from rllib_evo.envs.spaces import check_continuous_control
 from rllib_evo.envs.transfer.wrappers import check_gives_state
 from rllib_evo.settings import (
@@ -84,7 +84,7 @@ class IDAPTConfig(Config):
     target_steps_per_round: PositiveCount = 1000
     """Steps that each round collects in the target."""
     held_out_share: Fraction = 0.1
-    """Each collection takes this share more, for the figures alone."""
+    """Each collection takes this share more, for the metrics alone."""
     target_data: str | None = None
     """A demonstration file that takes the place of the first collection in the target."""
     source_data: str | None = None
@@ -188,7 +188,7 @@ class IDAPTConfig(Config):
     def _unused_in(self, design: Design) -> dict[str, str]:
         """What `settings_unused` cannot name: keys within a section, and what depends on the spaces."""
         return unused_when(
-            (not design.sight, _PIXELS_ONLY, "the observations are not uint8 images [H, W, C]"),
+            (not design.pixel_shape, _PIXELS_ONLY, "the observations are not uint8 images [H, W, C]"),
             (not (self.rounds or design.grounds_look), ("target_data",), "`rounds` is 0"),
             (self.dynamics["form"] == "direct", ("dynamics.reach",), "`dynamics.form` is direct"),
         )

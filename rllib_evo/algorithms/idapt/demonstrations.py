@@ -11,22 +11,22 @@ from typing import Any
 
 import numpy as np
 
-from rllib_evo.core.folders import Folder
-from rllib_evo.envs.spaces import UnitBox
-from rllib_evo.learning.episode_rows import starts
+from rllib_evo.algorithms.idapt.episode_rows import starts
+from rllib_evo.checkpoint.folders import Folder
+from rllib_evo.envs.agent_spaces import action_writer, in_units
 from rllib_evo.settings import ConfigError
 
 _NEEDED = ("observations", "actions", "terminated", "truncated")
 
 
 def encoded(rows: np.ndarray, action_space: Any) -> bytes:
-    steps, to_box, stream = starts(rows), UnitBox(action_space).to_box, io.BytesIO()
+    steps, stream = starts(rows), io.BytesIO()
     terminated = rows["terminated"][steps + 1]
     states: dict[str, Any] = {"states": rows["state"]} if rows["state"].size else {}
     np.savez_compressed(
         stream,
         observations=rows["observation"],
-        actions=np.array([to_box(action) for action in rows["action"][steps]]),
+        actions=action_writer(action_space)(rows["action"][steps]),
         rewards=rows["reward"][steps],
         terminated=terminated,
         truncated=rows["is_last"][steps + 1] & ~terminated,
@@ -47,12 +47,12 @@ def read(path: str, row_type: np.dtype, action_space: Any) -> np.ndarray:
         file = np.load(content)
         if missing := [key for key in wanted if key not in file]:
             raise ValueError(f"It has no `{missing[0]}`, only {', '.join(file)}.")
-        return _rows({key: file[key] for key in wanted}, row_type, UnitBox(action_space))
+        return _rows({key: file[key] for key in wanted}, row_type, action_space)
     except (OSError, ValueError, TypeError, zipfile.BadZipFile) as error:
         raise ConfigError(f"The demonstrations in {path} cannot be used. {error}") from None
 
 
-def _rows(arrays: dict[str, np.ndarray], row_type: np.dtype, box: UnitBox) -> np.ndarray:
+def _rows(arrays: dict[str, np.ndarray], row_type: np.dtype, action_space: Any) -> np.ndarray:
     terminated, truncated = (arrays[key].astype(bool).ravel() for key in ("terminated", "truncated"))
     if not len(terminated) == len(truncated) == len(arrays["actions"]) > 0:
         raise ValueError("`actions`, `terminated` and `truncated` should each have one entry for each step.")
@@ -74,7 +74,7 @@ def _rows(arrays: dict[str, np.ndarray], row_type: np.dtype, box: UnitBox) -> np
             if not is_frame and not np.isfinite(array).all():
                 raise ValueError(f"Its `{key}` are not all finite.")
             if key == "actions":
-                rows[field][starts(rows)] = box.to_units(array).clip(-1, 1)
+                rows[field][starts(rows)] = in_units(array, action_space).clip(-1, 1)
             else:
                 rows[field] = array.reshape(count, *shape)
     return rows

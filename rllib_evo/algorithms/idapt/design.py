@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 import gymnasium as gym
 import numpy as np
 
+from rllib_evo.algorithms.idapt.episode_rows import row_type
+from rllib_evo.algorithms.idapt.gaussian import GaussianLayout
 from rllib_evo.algorithms.idapt.sections import ModelSettings, with_preset
+from rllib_evo.algorithms.idapt.translation import GeneratorShape
 from rllib_evo.envs.transfer.wrappers import is_pixels
-from rllib_evo.learning.episode_rows import row_type
-from rllib_evo.learning.gaussian import GaussianLayout
-from rllib_evo.models.pixels import SMALLEST_CROP, Sight
-from rllib_evo.models.translation import GeneratorShape
+from rllib_evo.networks.pixels import SMALLEST_CROP, PixelShape
 
 if TYPE_CHECKING:
     from rllib_evo.algorithms.idapt.config import IDAPTConfig
@@ -24,7 +24,7 @@ GENERATOR_SHAPE = ("width", "downsamplings", "blocks", "outer_kernel", "block_ke
 class Design:
     grounds_look: bool
     grounds_dynamics: bool
-    sight: Sight | None
+    pixel_shape: PixelShape | None
     """None for states."""
     actor: GaussianLayout
     transform: GaussianLayout
@@ -33,31 +33,33 @@ class Design:
     """That section, with the preset's values."""
 
     def row_type(self, state_size: int) -> np.dtype:
-        shape, kind = (self.sight.frame, np.uint8) if self.sight else ((self.actor.inputs,), np.float32)
+        shape, kind = (self.pixel_shape.frame, np.uint8) if self.pixel_shape else ((self.actor.inputs,), np.float32)
         return row_type(shape, kind, state_size, self.actor.outputs)
 
 
 def design_of(config: "IDAPTConfig", observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> Design:
     """Raise ValueError if the settings do not suit the spaces."""
-    sight, actor = policy_shape(config.model_config, config.rl_algorithm, observation_space, action_space)
-    if not sight and config.mode in ("both", "visual"):
+    pixel_shape, actor = policy_shape(config.model_config, config.rl_algorithm, observation_space, action_space)
+    if not pixel_shape and config.mode in ("both", "visual"):
         raise ValueError(f"`mode` {config.mode} needs uint8 images [H, W, C], but it observes {observation_space}.")
     visual: dict[str, Any] = dict(config.visual)
-    dynamics = with_preset(config.dynamics, list(actor.hiddens), pixels=bool(sight))
+    dynamics = with_preset(config.dynamics, list(actor.hiddens), pixels=bool(pixel_shape))
     transform_log_std = None if dynamics["log_std"] == "output" else dynamics["log_std"]
     design = Design(
-        grounds_look=not config.baseline and bool(sight) and config.mode != "dynamics",
+        grounds_look=not config.baseline and bool(pixel_shape) and config.mode != "dynamics",
         grounds_dynamics=not config.baseline and config.mode != "visual",
-        sight=sight,
+        pixel_shape=pixel_shape,
         actor=actor,
         transform=GaussianLayout(
             actor.inputs + actor.outputs, tuple(dynamics["hiddens"]), actor.outputs, "relu", transform_log_std
         ),
-        generator=GeneratorShape(sight.frame[2] if sight else 0, *(visual[name] for name in GENERATOR_SHAPE)),
+        generator=GeneratorShape(
+            pixel_shape.frame[2] if pixel_shape else 0, *(visual[name] for name in GENERATOR_SHAPE)
+        ),
         dynamics=dynamics,
     )
-    if sight and design.grounds_look:
-        side = min(sight.frame[:2])
+    if pixel_shape and design.grounds_look:
+        side = min(pixel_shape.frame[:2])
         for name, smallest in (("downsamplings", 2), ("discriminator_downsamplings", 3)):
             if side >> visual[name] < smallest:
                 raise ValueError(f"`visual.{name}` leaves too little of its frames of {side} pixels. Lower it.")
@@ -66,20 +68,22 @@ def design_of(config: "IDAPTConfig", observation_space: gym.Space[Any], action_s
 
 def policy_shape(
     model: ModelSettings, rl_algorithm: str, observation_space: gym.Space[Any], action_space: gym.Space[Any]
-) -> tuple[Sight | None, GaussianLayout]:
-    sight = _sight(model, observation_space) if is_pixels(observation_space) else None
-    if sight and rl_algorithm != "SAC":
+) -> tuple[PixelShape | None, GaussianLayout]:
+    pixel_shape = _pixel_shape(model, observation_space) if is_pixels(observation_space) else None
+    if pixel_shape and rl_algorithm != "SAC":
         raise ValueError("It observes pixels, from which only `rl_algorithm` SAC learns.")
-    inputs = sight.features if sight else gym.spaces.flatdim(observation_space)
-    hiddens = tuple([1024 if sight else 64] * 2 if model["fcnet_hiddens"] is None else model["fcnet_hiddens"])
+    inputs = pixel_shape.features if pixel_shape else gym.spaces.flatdim(observation_space)
+    hiddens = tuple([1024 if pixel_shape else 64] * 2 if model["fcnet_hiddens"] is None else model["fcnet_hiddens"])
     log_std = PPO_FIRST_LOG_STD if rl_algorithm == "PPO" else None
-    return sight, GaussianLayout(inputs, hiddens, gym.spaces.flatdim(action_space), model["fcnet_activation"], log_std)
+    return pixel_shape, GaussianLayout(
+        inputs, hiddens, gym.spaces.flatdim(action_space), model["fcnet_activation"], log_std
+    )
 
 
-def _sight(model: ModelSettings, space: Any) -> Sight:
+def _pixel_shape(model: ModelSettings, space: Any) -> PixelShape:
     height, width = (round(side * model["crop"]) for side in space.shape[:2])
     if min(height, width) < SMALLEST_CROP:
         raise ValueError(
             f"Its frames, as [H, W, C] = {space.shape}, leave less than {SMALLEST_CROP} pixels after `crop`."
         )
-    return Sight(space.shape, model["frame_stack"], (height, width), model["conv_width"], model["feature_size"])
+    return PixelShape(space.shape, model["frame_stack"], (height, width), model["conv_width"], model["feature_size"])

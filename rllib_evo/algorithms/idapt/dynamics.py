@@ -5,7 +5,6 @@ A discriminator learns to tell grounded transitions from the target's, and PPO t
 
 import math
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,12 +12,13 @@ from torch import Tensor
 from torch.distributions import Bernoulli
 from torch.nn.functional import softplus
 
-from rllib_evo.acting.grounded import ActionTransform, GaussianActor, scaled_inputs
 from rllib_evo.algorithms.idapt.design import Design
-from rllib_evo.learning.episode_rows import starts
-from rllib_evo.learning.gaussian import GaussianPPO, PPOSettings
-from rllib_evo.learning.mlp import MLP, Layout
-from rllib_evo.networks.hardware import Hardware, assign, to_numpy
+from rllib_evo.algorithms.idapt.episode_rows import starts
+from rllib_evo.algorithms.idapt.gaussian import GaussianPPO, PPOSettings
+from rllib_evo.algorithms.idapt.grounded import ActionTransform, GaussianActor, scaled_inputs
+from rllib_evo.networks.hardware import Hardware, to_numpy
+from rllib_evo.networks.mlp import MLP, Layout
+from rllib_evo.state import Stateful
 from rllib_evo.updates.adam import Adam
 
 BETA1 = 0.5
@@ -26,14 +26,16 @@ _PPO = {"lambda_": 0.95, "clip_param": 0.2, "entropy_coeff": 1e-4, "num_epochs":
 _SMALLEST_SCALE = 1e-6
 
 
-class DynamicsGrounding:
+class DynamicsGrounding(Stateful):
+    saved = ("_transform", "_discriminator", "_adam", "_target", "_centre_and_scale")
+
     def __init__(self, design: Design, device: str, rng: np.random.Generator) -> None:
         self._design, self._settings, self._hardware, self._rng = design, design.dynamics, Hardware(device), rng
-        self._ppo = GaussianPPO(design.transform, rng, device, beta1=BETA1)
+        self._transform = GaussianPPO(design.transform, rng, device, beta1=BETA1)
         inputs = design.transform.inputs + design.actor.inputs
         self._layout = Layout((inputs, *self._settings["discriminator_hiddens"], 1), "relu")
-        parameters = self._hardware.tensor(self._layout.initial_parameters(rng))
-        self._adam = Adam(parameters, beta1=BETA1, weight_decay=self._settings["discriminator_weight_decay"])
+        self._discriminator = self._hardware.tensor(self._layout.initial_parameters(rng))
+        self._adam = Adam(self._discriminator, beta1=BETA1, weight_decay=self._settings["discriminator_weight_decay"])
         self._target = np.empty((0, inputs), np.float32)
         self._centre_and_scale: np.ndarray | None = None
 
@@ -59,7 +61,7 @@ class DynamicsGrounding:
         settings, layout = self._settings, self._design.transform
         centre, scale = self._centre_and_scale[:, : layout.inputs]
         samples = in_training or settings["samples_after_grounding"]
-        gaussian = GaussianActor(layout, to_numpy(self._ppo.parameters))
+        gaussian = GaussianActor(layout, to_numpy(self._transform.parameters))
         return ActionTransform(
             gaussian, centre, scale, settings["form"], settings["strength"], settings["reach"], samples
         )
@@ -73,13 +75,13 @@ class DynamicsGrounding:
             for each in (self.transitions(rows, features), self._target)
         )
         loss = self._train_discriminator(grounded, target)
-        logits, target_logits = (self._logits(self._adam.parameters, each) for each in (grounded, target))
+        logits, target_logits = (self._logits(self._discriminator, each) for each in (grounded, target))
         rewards = np.zeros(len(rows))
         rewards[starts(rows)] = to_numpy(-logits if settings["reward"] == "logit" else softplus(-logits))
         width = self._design.transform.inputs
         inputs = scaled_inputs(np.concatenate([features, rows["action"]], axis=1), centre[:width], scale[:width])
         ppo = PPOSettings(settings["lr"], settings["gamma"], minibatch_size=settings["minibatch_size"], **_PPO)  # type: ignore[arg-type]
-        self._ppo.learn(rows, inputs, draws, rewards, ppo, self._rng)
+        self._transform.improve(rows, inputs, draws, rewards, ppo, self._rng)
         accuracy = ((logits > 0).float().mean() + (target_logits <= 0).float().mean()) / 2
         return {"dynamics_discriminator_loss": loss, "dynamics_discriminator_accuracy": float(accuracy)}
 
@@ -109,18 +111,3 @@ class DynamicsGrounding:
 
     def _logits(self, parameters: Tensor, transitions: Tensor) -> Tensor:
         return MLP(self._layout, parameters).forward(transitions)[:, 0]
-
-    def get_state(self) -> dict[str, Any]:
-        return {
-            "transform": self._ppo.get_state(),
-            "discriminator": to_numpy(self._adam.parameters),
-            "adam": self._adam.get_state(),
-            "target": self._target,
-            "centre_and_scale": self._centre_and_scale,
-        }
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        self._ppo.set_state(state["transform"])
-        assign(self._adam.parameters, state["discriminator"])
-        self._adam.set_state(state["adam"])
-        self._target, self._centre_and_scale = state["target"], state["centre_and_scale"]

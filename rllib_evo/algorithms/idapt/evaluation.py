@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rllib_evo import ray_compat
 from rllib_evo.algorithms.idapt import demonstrations
 from rllib_evo.algorithms.idapt.learner import IDAPTLearner
 from rllib_evo.algorithms.idapt.runner import Domain, IDAPTRunner
 from rllib_evo.algorithms.idapt.schedule import Stage
 from rllib_evo.algorithms.idapt.watching import Watched, comparison_video
-from rllib_evo.core import ray_private
-from rllib_evo.core.folders import Folder
+from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.envs.summaries import mean_return, success_rate
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Evaluation:
         run = self._run
         if stage.name == "policy":
             self._score_policy(is_finished=is_finished)
-        elif stage.name == "dynamics" and (transform := self._call(IDAPTLearner.cast).transform):
+        elif stage.name == "dynamics" and (transform := self._call(IDAPTLearner.acting_weights).transform):
             rows = self._call(IDAPTLearner.held_out_target_rows)
             job = partial(IDAPTRunner.grounding_error, transform=transform, rows=rows)
             (run.latest["grounding_error"],) = run.dispatcher.map([job])
@@ -55,7 +55,7 @@ class Evaluation:
             self._save("source", run.env_creator.factory.name, in_source)
 
     def _watch(self, domain: Domain, count: int, *, films: bool, keeps: bool) -> list[Watched]:
-        job = partial(IDAPTRunner.watch, cast=self._call(IDAPTLearner.cast), domain=domain, keeps=keeps)
+        job = partial(IDAPTRunner.watch, weights=self._call(IDAPTLearner.acting_weights), domain=domain, keeps=keeps)
         jobs = [partial(job, seeds=range(count)[s], films=films and not s.start) for s in self._run.shares(count)]
         episodes = [episode for share in self._run.dispatcher.map(jobs) for episode in share]
         if domain == "target" or self._config.baseline == "oracle":
@@ -76,7 +76,9 @@ class Evaluation:
             self._write("demo", f"{domain}.npz", content)
 
     def _compare_looks(self, stage: Stage, *, films: bool) -> None:
-        job = partial(IDAPTRunner.compare, cast=self._call(IDAPTLearner.cast), seeds=range(_PAIRED_EPISODES))
+        job = partial(
+            IDAPTRunner.compare, weights=self._call(IDAPTLearner.acting_weights), seeds=range(_PAIRED_EPISODES)
+        )
         if paired := self._run.dispatcher.map([job])[0]:
             source, _, target = paired
             self._run.latest |= self._call(IDAPTLearner.paired_errors, source, target)
@@ -86,7 +88,7 @@ class Evaluation:
                 self._write("video", f"comparison_round_{stage.round}.mp4", video)
 
     def _write(self, subfolder: str, name: str, content: bytes) -> None:
-        filesystem, path = ray_private.trial_folder(self._run) or (None, self._run.logdir)
+        filesystem, path = ray_compat.trial_folder(self._run) or (None, self._run.logdir)
         folder = Folder.at(path, filesystem) / subfolder
         folder.filesystem.create_dir(folder.path)
         folder.write(re.sub(r"[^\w.-]", "-", name), content)

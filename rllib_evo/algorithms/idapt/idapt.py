@@ -7,8 +7,6 @@ from typing import Any
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.tune import PlacementGroupFactory
 
-from rllib_evo.acting.mlp_policy import MLPPolicy
-from rllib_evo.acting.pixel_policy import PixelPolicy
 from rllib_evo.algorithms.idapt import demonstrations
 from rllib_evo.algorithms.idapt.config import IDAPTConfig
 from rllib_evo.algorithms.idapt.design import design_of
@@ -17,17 +15,19 @@ from rllib_evo.algorithms.idapt.learner import IDAPTLearner
 from rllib_evo.algorithms.idapt.runner import IDAPTRunner, Pair
 from rllib_evo.algorithms.idapt.schedule import schedule
 from rllib_evo.algorithms.idapt.stages import Stages
-from rllib_evo.core import checkpoint
-from rllib_evo.core.algorithm import Algorithm
-from rllib_evo.core.checkpoint import CheckpointError
-from rllib_evo.core.environments import check_env, identity, inspect
-from rllib_evo.core.episode_metrics import RETURN
-from rllib_evo.core.seeding import go_on_from, stream
+from rllib_evo.checkpoint import files as checkpoint
+from rllib_evo.checkpoint.files import CheckpointError
 from rllib_evo.envs.sources import EnvFactory
 from rllib_evo.envs.summaries import EpisodeSummary, success_rate
 from rllib_evo.envs.transfer.wrappers import spaces_match
 from rllib_evo.networks.hardware import to_numpy, weights_of
+from rllib_evo.networks.network import mlp_settings, mlp_weights
 from rllib_evo.policy.policy import Policy
+from rllib_evo.runtime.algorithm import Algorithm
+from rllib_evo.runtime.charts import ByStage
+from rllib_evo.runtime.environments import check_env, identity, inspect
+from rllib_evo.runtime.episode_metrics import RETURN
+from rllib_evo.runtime.seeding import stream
 from rllib_evo.settings import ConfigError
 
 COUNTERS = ("source_steps", "target_steps", "target_held_out_steps", "target_evaluation_steps", "evaluations")
@@ -41,7 +41,7 @@ class IDAPT(Algorithm):
     runner_class = IDAPTRunner
     learner_class = IDAPTLearner
     result_prefix = "transfer"
-    figure_names = (
+    metric_names = (
         *("round", "stage_progress", *COUNTERS, "source_return", "source_success", "target_return", "target_success"),
         *("critic_loss", "alpha", "policy_loss"),
         *("grounding_error", "dynamics_discriminator_loss", "dynamics_discriminator_accuracy"),
@@ -50,14 +50,27 @@ class IDAPT(Algorithm):
     )
     open_ended_keys = (*Algorithm.open_ended_keys, "transfer/stage")
     key_notices = dict.fromkeys(("transfer/target_return", "transfer/target_success"), _ORACLE)
+    charts = (
+        ByStage(
+            "Transfer by stage",
+            "return at its end",
+            {"transfer/target_return": "target", "transfer/source_return": "grounded source"},
+            round_key="transfer/round",
+            stage_key="transfer/stage",
+            skipped=("collect", "estimator"),  # they change neither the grounded source nor the policy
+        ),
+    )
+    target_return_key = "transfer/target_return"
     ends_by_itself = True
     ranks_by_return = False  # each round has another grounded source, and the first one is the easiest
+    saved = ("_stage", "_round", "_done", "rng", "latest")
 
     config: IDAPTConfig
     env_creator: Pair
-    _position: int
+    _stage: str
+    _round: int
     _done: int
-    """Of the budget of the stage at that position."""
+    """Of that stage's budget."""
 
     def training_step(self) -> None:
         """Do a little of the current stage. An iteration never spans two."""
@@ -65,11 +78,18 @@ class IDAPT(Algorithm):
             if self._is_finished:
                 self.iteration_is_over = True
                 return
-            self._position, self._done = self._position + 1, 0
+            self._begin(self._position + 1)
         stage = self.schedule[self._position]
         self._done += getattr(self._stages, stage.name)(stage, self._done)
         self.iteration_is_over |= self._done >= stage.budget
         self._has_worked = True
+
+    def _begin(self, position: int) -> None:
+        (self._stage, self._round, _), self._done = self.schedule[position], 0
+
+    @property
+    def _position(self) -> int:
+        return [stage[:2] for stage in self.schedule].index((self._stage, self._round))  # type: ignore[arg-type]
 
     @property
     def _is_finished(self) -> bool:
@@ -109,34 +129,37 @@ class IDAPT(Algorithm):
     def start(self) -> None:
         self.design = design_of(self.config, self.env_creator.observation_space, self.env_creator.action_space)
         self.schedule, self.rng = schedule(self.config, self.design), stream(self.config.seed, "episodes")
-        self.state_size = self.dispatcher.map([IDAPTRunner.state_size])[0] if self.design.sight else 0
+        self.state_size = self.dispatcher.map([IDAPTRunner.state_size])[0] if self.design.pixel_shape else 0
         self.learner.call(IDAPTLearner.start, self.state_size)
         self._stages, self._evaluation = Stages(self), Evaluation(self)
         self._source = check_env(self.config, (self.config.env, self.config.env_config)).factory  # without a baseline
-        self._position = self._done = 0
+        self._begin(0)
         self._has_worked = False
         self.latest: dict[str, float] = dict.fromkeys(COUNTERS, 0)
-        """A figure keeps its value until its stage comes again."""
+        """A metric keeps its value until its stage comes again."""
         self.publish_latest()
 
     def publish_latest(self) -> None:
-        self.publish({DEFAULT_MODULE_ID: self.learner.call(IDAPTLearner.cast).policy})
+        self.publish({DEFAULT_MODULE_ID: self.learner.call(IDAPTLearner.acting_weights).policy})
 
     def play_published(self, seeds: list[int]) -> list[EpisodeSummary]:
         """In the grounded source."""
-        episodes = self.spread(partial(IDAPTRunner.report, cast=self.learner.call(IDAPTLearner.cast)), seeds=seeds)
+        episodes = self.spread(
+            partial(IDAPTRunner.report, weights=self.learner.call(IDAPTLearner.acting_weights)), seeds=seeds
+        )
         self.latest["source_success"] = success_rate(episodes)
         if self.config.baseline == "oracle":
             self.latest["target_evaluation_steps"] += sum(episode.length for episode in episodes)
         return episodes
 
     def published_policy(self) -> Policy:
-        module, layout = self.env_runner.module, self.design.actor
-        spaces = self.env_creator.observation_space, self.env_creator.action_space
-        head = list(layout.hiddens), layout.activation, layout.of_mean(to_numpy(module.actor))
-        if self.design.sight is None:
-            return MLPPolicy(*spaces, *head)  # type: ignore[arg-type]
-        return PixelPolicy(*spaces, asdict(self.design.sight), weights_of(module.encoder), *head)  # type: ignore[arg-type]
+        env, module, layout = self.env_creator, self.env_runner.module, self.design.actor
+        settings, weights = mlp_settings(layout.mlp), mlp_weights(layout.mlp, layout.of_mlp(to_numpy(module.actor)))
+        weights |= {name: weights[name][: layout.outputs] for name in ("policy.weight", "policy.bias")}  # the means
+        if shape := self.design.pixel_shape:
+            settings |= {"form": "images", "pixel_shape": asdict(shape)}
+            weights |= {f"encoder.{name}": array for name, array in weights_of(module.encoder).items()}
+        return Policy(env.observation_space, env.action_space, settings, [weights])
 
     def adopt_weights(self) -> None:
         self.learner.call(IDAPTLearner.adopt_published)
@@ -152,7 +175,7 @@ class IDAPT(Algorithm):
         super().forget_env()
         self.learner.call(IDAPTLearner.forget_target)
         if (stage := self.schedule[self._position]).name != "policy":
-            self._position, self._done = [each.round for each in self.schedule].index(stage.round), 0
+            self._begin([each.round for each in self.schedule].index(stage.round))
 
     def log_result(self, result: dict[str, Any]) -> None:
         super().log_result(result)
@@ -160,7 +183,7 @@ class IDAPT(Algorithm):
         if stage.name == "policy" and self._done >= stage.budget and (keeper := self.keeper()):
             keeper.keep_round(stage.round)
 
-    def figures(self, result: dict[str, Any]) -> dict[str, Any]:
+    def own_metrics(self, result: dict[str, Any]) -> dict[str, Any]:
         stage = self.schedule[self._position]
         is_finished = self._done >= stage.budget
         if self._has_worked:
@@ -170,17 +193,14 @@ class IDAPT(Algorithm):
         place = {"stage": stage.name, "round": stage.round, "stage_progress": min(1.0, self._done / stage.budget)}
         return self.latest | place | {"source_return": result["env_runners"][RETURN]}
 
-    def get_own_state(self) -> dict[str, Any]:
-        stage = self.schedule[self._position]
-        place = {"stage": stage.name, "round": stage.round, "done": self._done}
-        return place | {"rng": self.rng.bit_generator.state, "latest": dict(self.latest)}
+    @classmethod
+    def describe_stage(cls, result: dict[str, Any]) -> str | None:
+        if (stage := result.get("transfer/stage")) is None:
+            return None
+        return f"round {result['transfer/round']} {stage:<10} {result['transfer/stage_progress']:>4.0%}"
 
-    def set_own_state(self, state: dict[str, Any]) -> None:
-        places = [(stage.name, stage.round) for stage in self.schedule]
-        if (state["stage"], state["round"]) not in places:
-            raise CheckpointError(
-                f"The checkpoint is in stage `{state['stage']}` of round {state['round']}, which these settings lack."
-            )
-        self._position, self._done = places.index((state["stage"], state["round"])), state["done"]
-        go_on_from(state["rng"], self.rng)
-        self.latest = dict(state["latest"])
+    def after_restore(self) -> None:
+        if (self._stage, self._round) not in [stage[:2] for stage in self.schedule]:
+            place = f"stage `{self._stage}` of round {self._round}"
+            self._begin(0)
+            raise CheckpointError(f"The checkpoint is in {place}, which these settings lack.")

@@ -7,52 +7,58 @@ import numpy as np
 import torch
 from ray.rllib.core import DEFAULT_MODULE_ID
 
-from rllib_evo.acting.grounded import GroundedEpisode
 from rllib_evo.algorithms.idapt.config import IDAPTConfig
 from rllib_evo.algorithms.idapt.design import design_of
 from rllib_evo.algorithms.idapt.dynamics import DynamicsGrounding
+from rllib_evo.algorithms.idapt.episode_rows import stacks
+from rllib_evo.algorithms.idapt.grounded import GroundedEpisode
 from rllib_evo.algorithms.idapt.policy_rules import PPORule, SACRule, joined
-from rllib_evo.algorithms.idapt.runner import Cast
+from rllib_evo.algorithms.idapt.runner import ActingWeights
 from rllib_evo.algorithms.idapt.visual import VisualGrounding
-from rllib_evo.core.learner import Learner
-from rllib_evo.learning.episode_rows import stacks
-from rllib_evo.models.pixels import pictures
 from rllib_evo.networks.hardware import assign, to_numpy, weights_of
+from rllib_evo.networks.pixels import pictures
+from rllib_evo.runtime.learner import Learner
 
 _ROWS_AT_ONCE = 256
 
 
 class IDAPTLearner(Learner):
+    saved = ("policy", "dynamics", "visual", "_data")
+
     config: IDAPTConfig
+    dynamics: Any = None
+    visual: Any = None
+    """Each is there if that grounding is."""
 
     def start(self, state_size: int) -> None:
         """`state_size` is 0 for states, which the critics see as they are."""
         config, hardware, rng = self.config, self.hardware, self.rng
         self._published = module = self.module[DEFAULT_MODULE_ID]
         design = design_of(config, module.observation_space, module.action_space)
-        self.rule: SACRule | PPORule = (
+        self.policy: SACRule | PPORule = (
             SACRule(config, design, hardware, rng, module.encoder, state_size)
             if config.rl_algorithm == "SAC"
             else PPORule(config, design, hardware, rng)
         )
-        self.replay, self.parts = self.rule.replay, dict[str, Any](policy=self.rule)
+        self.replay = self.policy.replay
         if design.grounds_dynamics:
-            self.parts["dynamics"] = self.dynamics = DynamicsGrounding(design, hardware.device, rng)
-        if design.grounds_look and design.sight:
-            self.visual = VisualGrounding(config.visual, design.sight, design.generator, state_size, hardware, rng)
-            self.parts["visual"] = self.visual
+            self.dynamics = DynamicsGrounding(design, hardware.device, rng)
+        if design.grounds_look and design.pixel_shape:
+            self.visual = VisualGrounding(
+                config.visual, design.pixel_shape, design.generator, state_size, hardware, rng
+            )
         self._data: dict[str, np.ndarray] = {}
 
-    def cast(self, *, trains_transform: bool = False) -> Cast:
+    def acting_weights(self, *, trains_transform: bool = False) -> ActingWeights:
         """Return what a runner needs to play."""
-        return Cast(
-            weights_of(self._published) | {"actor": to_numpy(self.rule.parameters)},
-            weights_of(self.visual.to_target) if "visual" in self.parts else None,
-            self.dynamics.transform(in_training=trains_transform) if "dynamics" in self.parts else None,
+        return ActingWeights(
+            weights_of(self._published) | {"actor": to_numpy(self.policy.parameters)},
+            weights_of(self.visual.to_target) if self.visual else None,
+            self.dynamics.transform(in_training=trains_transform) if self.dynamics else None,
         )
 
     def adopt_published(self) -> None:
-        assign(self.rule.parameters, to_numpy(self._published.actor))
+        assign(self.policy.parameters, to_numpy(self._published.actor))
 
     def take_data(self, data: dict[str, np.ndarray]) -> None:
         """Hold a round's rows, under `source`, `target`, `source_held_out` and `target_held_out`."""
@@ -60,7 +66,7 @@ class IDAPTLearner(Learner):
 
     def forget_target(self) -> None:
         self._data = {}
-        if "dynamics" in self.parts:
+        if self.dynamics:
             self.dynamics.forget_target_data()
 
     def held_out_target_rows(self) -> np.ndarray:
@@ -91,22 +97,12 @@ class IDAPTLearner(Learner):
     def train_policy(
         self, episodes: Sequence[GroundedEpisode], *, updates: int, trains_encoder: bool
     ) -> dict[str, float]:
-        return self.rule.learn(episodes, updates=updates, trains_encoder=trains_encoder)
+        return self.policy.learn(episodes, updates=updates, trains_encoder=trains_encoder)
 
     @torch.no_grad()
     def _features(self, rows: np.ndarray) -> np.ndarray:
         if (encoder := self._published.encoder) is None:
             return rows["observation"]
         batches = np.split(np.arange(len(rows)), range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
-        images = (pictures(stacks(rows, batch, encoder.sight.depth), self.hardware.device) for batch in batches)
+        images = (pictures(stacks(rows, batch, encoder.pixel_shape.depth), self.hardware.device) for batch in batches)
         return np.concatenate([to_numpy(encoder(each)) for each in images])
-
-    def get_own_state(self) -> dict[str, Any]:
-        parts = {name: part.get_state() for name, part in self.parts.items()}
-        return super().get_own_state() | parts | {"data": dict(self._data)}
-
-    def set_own_state(self, state: dict[str, Any]) -> None:
-        super().set_own_state(state)
-        for name, part in self.parts.items():
-            part.set_state(state[name])
-        self._data = dict(state["data"])

@@ -8,9 +8,9 @@ from ray.rllib.core.columns import Columns
 from torch import nn
 
 from rllib_evo.algorithms.idapt.design import policy_shape
-from rllib_evo.learning.mlp import MLP
-from rllib_evo.models.module import Module
-from rllib_evo.models.pixels import Encoder, pictures
+from rllib_evo.networks.mlp import MLP
+from rllib_evo.networks.pixels import Encoder, pictures
+from rllib_evo.runtime.module import Module
 
 
 class TransferModule(Module):
@@ -18,8 +18,10 @@ class TransferModule(Module):
 
     def setup(self) -> None:
         settings = self.model_config
-        sight, self.layout = policy_shape(settings, settings["rl_algorithm"], self.observation_space, self.action_space)
-        self.encoder = Encoder(sight) if sight else None
+        pixel_shape, self.layout = policy_shape(
+            settings, settings["rl_algorithm"], self.observation_space, self.action_space
+        )
+        self.encoder = Encoder(pixel_shape) if pixel_shape else None
         self.actor = nn.Parameter(torch.from_numpy(self.layout.initial_parameters(np.random.default_rng())))
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:

@@ -2,46 +2,47 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rllib_evo.acting.grounded import GroundedEpisode
 from rllib_evo.algorithms.idapt.config import IDAPTConfig
 from rllib_evo.algorithms.idapt.design import Design
-from rllib_evo.learning import sac
-from rllib_evo.learning.episode_rows import EpisodeReplay, Transitions
-from rllib_evo.learning.gaussian import GaussianPPO, PPOSettings, log_std_slope
-from rllib_evo.learning.mlp import Layout
-from rllib_evo.learning.td3 import ActorTrainer, Critics
-from rllib_evo.models.pixels import Encoder, pictures, random_crops
-from rllib_evo.networks.hardware import Hardware, assign, to_numpy
+from rllib_evo.algorithms.idapt.episode_rows import EpisodeReplay, Transitions
+from rllib_evo.algorithms.idapt.gaussian import GaussianPPO, PPOSettings, log_std_slope
+from rllib_evo.algorithms.idapt.grounded import GroundedEpisode
+from rllib_evo.networks.hardware import Hardware
+from rllib_evo.networks.mlp import Layout
+from rllib_evo.networks.pixels import Encoder, pictures, random_crops
+from rllib_evo.state import Stateful
+from rllib_evo.updates import sac
 from rllib_evo.updates.adam import Adam, NetworkAdam, take_gradient
+from rllib_evo.updates.td3 import ActorTrainer, Critics
 
 
 def joined(episodes: Sequence[GroundedEpisode], *names: str) -> list[np.ndarray]:
     return [np.concatenate([getattr(episode, name) for episode in episodes]) for name in names]
 
 
-class PPORule:
+class PPORule(GaussianPPO):
     replay = None
 
     def __init__(self, config: IDAPTConfig, design: Design, hardware: Hardware, rng: np.random.Generator) -> None:
         self._config, self._rng = config, rng
-        self._ppo = GaussianPPO(design.actor, rng, hardware.device)
-        self.parameters, self.get_state, self.set_state = self._ppo.parameters, self._ppo.get_state, self._ppo.set_state
+        super().__init__(design.actor, rng, hardware.device)
 
     def learn(self, episodes: Sequence[GroundedEpisode], *, updates: int, trains_encoder: bool) -> dict[str, float]:
         c = self._config
         settings = PPOSettings(c.lr, c.gamma, c.lambda_, c.clip_param, c.entropy_coeff, c.num_epochs, c.minibatch_size)
         rows, features, draws = joined(episodes, "rows", "features", "policy_draws")
-        return {"policy_loss": self._ppo.learn(rows, features, draws, rows["reward"], settings, self._rng)}
+        return {"policy_loss": self.improve(rows, features, draws, rows["reward"], settings, self._rng)}
 
 
-class SACRule:
+class SACRule(Stateful):
     """With a learned temperature (Haarnoja et al. 2018, arXiv 1812.05905). Only the actor's loss trains the encoder."""
+
+    saved = ("_actor", "_critics", "_log_alpha", "_alpha_adam", "_encoder_adam", "_updates")
 
     def __init__(
         self,
@@ -60,17 +61,18 @@ class SACRule:
         self.parameters = self._actor.parameters
         critic = Layout(((state_size or actor.inputs) + actor.outputs, *actor.hiddens, 1), actor.activation)
         self._critics = Critics(critic, np.stack([critic.initial_parameters(rng) for _ in range(2)]), hardware)
-        self._temperature = Adam(hardware.tensor(np.log([config.initial_alpha])))
+        self._log_alpha = hardware.tensor(np.log([config.initial_alpha]))
+        self._alpha_adam = Adam(self._log_alpha)
         self._encoder, self._encoder_adam = encoder, NetworkAdam(encoder) if encoder else None
         self._updates = 0
 
     def learn(self, episodes: Sequence[GroundedEpisode], *, updates: int, trains_encoder: bool) -> dict[str, float]:
         config, losses = self._config, []
         self.replay.add(*joined(episodes, "rows"))
-        depth = self._encoder.sight.depth if self._encoder else 1
+        depth = self._encoder.pixel_shape.depth if self._encoder else 1
         for _ in range(updates if len(self.replay) >= config.steps_per_batch else 0):
             batch = self.replay.sample(config.steps_per_batch, depth, self._rng)
-            alpha = math.exp(self._temperature.parameters)
+            alpha = math.exp(self._log_alpha)
             losses.append(self._update_critics(batch, alpha))
             self._updates += 1
             if self._updates % config.policy_delay == 0:
@@ -102,8 +104,8 @@ class SACRule:
             )
             self._actor.step(by_outputs, lr=config.lr)
             excess_entropy = self._layout.outputs - draw.log_probability.mean()  # the target is -1 for each action
-            self._temperature.gradient.copy_(alpha * excess_entropy)
-            self._temperature.step(config.lr if config.alpha_lr is None else config.alpha_lr)
+            self._alpha_adam.gradient.copy_(alpha * excess_entropy)
+            self._alpha_adam.step(config.lr if config.alpha_lr is None else config.alpha_lr)
         if self._encoder and self._encoder_adam and by_features is not None:
             features.backward(by_features)
             self._encoder_adam.apply(take_gradient(self._encoder), lr=config.lr, max_norm=None)
@@ -111,7 +113,7 @@ class SACRule:
     def _features(self, stacks: np.ndarray) -> Tensor:
         if self._encoder is None:
             return self._hardware.tensor(stacks[:, 0])
-        crops = pictures(random_crops(stacks, self._encoder.sight.crop, self._rng), self._hardware.device)
+        crops = pictures(random_crops(stacks, self._encoder.pixel_shape.crop, self._rng), self._hardware.device)
         with self._hardware.autocast():
             return self._encoder(crops).float()
 
@@ -122,17 +124,3 @@ class SACRule:
         mean, log_std = self._layout.mean_and_log_std(self._actor.network.forward(features), self.parameters)
         noise = self._hardware.tensor(self._rng.standard_normal(mean.shape, np.float32))
         return mean, log_std, sac.squashed_draw(mean, log_std, noise)
-
-    def _parts(self) -> dict[str, Any]:
-        parts = {"actor": self._actor, "critics": self._critics, "alpha_adam": self._temperature}
-        return parts | ({"encoder_adam": self._encoder_adam} if self._encoder else {})
-
-    def get_state(self) -> dict[str, Any]:
-        own = {"log_alpha": to_numpy(self._temperature.parameters), "updates": self._updates}
-        return own | {name: part.get_state() for name, part in self._parts().items()}
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        assign(self._temperature.parameters, state["log_alpha"])
-        self._updates = state["updates"]
-        for name, part in self._parts().items():
-            part.set_state(state[name])

@@ -10,19 +10,20 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from rllib_evo.acting.grounded import GaussianActor, GroundedEpisode, GroundedPlayer, Manner, Transform
 from rllib_evo.algorithms.idapt.config import IDAPTConfig
 from rllib_evo.algorithms.idapt.design import Design, design_of
+from rllib_evo.algorithms.idapt.grounded import GaussianActor, GroundedEpisode, GroundedPlayer, Manner, Transform, alone
+from rllib_evo.algorithms.idapt.translation import Generator
 from rllib_evo.algorithms.idapt.watching import Watched, grounding_error, paired_frames, watch
-from rllib_evo.core.env_runner import EnvRunner
-from rllib_evo.core.environments import CheckedEnv
-from rllib_evo.core.seeding import draw_seeds
+from rllib_evo.envs.looped import GymnasiumEnvs
 from rllib_evo.envs.spaces import seen_as
 from rllib_evo.envs.summaries import EpisodeSummary
 from rllib_evo.envs.transfer.wrappers import STATE, Blindfolded, Disturbed
-from rllib_evo.models.pixels import frames, pictures
-from rllib_evo.models.translation import Generator
 from rllib_evo.networks.hardware import Weights, load_weights
+from rllib_evo.networks.pixels import frames, pictures
+from rllib_evo.runtime.env_runner import EnvRunner
+from rllib_evo.runtime.environments import CheckedEnv
+from rllib_evo.runtime.seeding import draw_seeds
 
 Domain = Literal["source", "grounded", "target"]
 
@@ -34,7 +35,7 @@ class Pair(CheckedEnv):
     target: CheckedEnv
 
 
-class Cast(NamedTuple):
+class ActingWeights(NamedTuple):
     policy: Weights
     generator: Weights | None = None
     transform: Transform | None = None
@@ -45,26 +46,28 @@ class IDAPTRunner(EnvRunner):
     env_creator: Pair
 
     def state_size(self) -> int:
-        return np.size(self.env.reset(seed=0)[1][STATE]) if self._design.sight else 0
+        return np.size(self.env.reset(seed=0)[1][STATE]) if self._design.pixel_shape else 0
 
     def gather(
-        self, cast: Cast, domain: Domain, manner: Manner, steps: int, seed: int, *, once: bool
+        self, weights: ActingWeights, domain: Domain, manner: Manner, steps: int, seed: int, *, once: bool
     ) -> list[GroundedEpisode]:
         """Play exactly `steps`, or with `once` a single episode of no more."""
         env = self._blindfolded_target if domain == "target" else self._source
-        player, rng, episodes = self._player(cast, domain), np.random.default_rng(seed), list[GroundedEpisode]()
+        player, rng, episodes = self._player(weights, domain), np.random.default_rng(seed), list[GroundedEpisode]()
         while steps > 0 and not (once and episodes):
             episodes.append(player.play(env, draw_seeds(rng, 1)[0], manner, steps))
             steps -= max(1, episodes[-1].summary.length)  # a NaN at the reset must not make this spin
         return episodes
 
-    def report(self, cast: Cast, seeds: Sequence[int]) -> list[EpisodeSummary]:
-        player = self._player(cast, "grounded")
+    def report(self, weights: ActingWeights, seeds: Sequence[int]) -> list[EpisodeSummary]:
+        player = self._player(weights, "grounded")
         return [player.play(self._source, seed, "greedy").summary for seed in seeds]
 
-    def watch(self, cast: Cast, domain: Domain, seeds: Sequence[int], *, films: bool, keeps: bool) -> list[Watched]:
+    def watch(
+        self, weights: ActingWeights, domain: Domain, seeds: Sequence[int], *, films: bool, keeps: bool
+    ) -> list[Watched]:
         """Evaluate. `films` the first episode, and `keeps` the rows of all."""
-        env, player = self._watched_target if domain == "target" else self._source, self._player(cast, domain)
+        env, player = self._watched_target if domain == "target" else self._source, self._player(weights, domain)
         captions = self.config.video_captions
         return [
             watch(env, player, seed, films=films and not index, captions=captions, keeps=keeps)
@@ -72,32 +75,32 @@ class IDAPTRunner(EnvRunner):
         ]
 
     def grounding_error(self, transform: Transform, rows: np.ndarray) -> float:
-        return math.nan if self._design.sight else grounding_error(self.env, transform, rows)
+        return math.nan if self._design.pixel_shape else grounding_error(self.env, transform, rows)
 
-    def compare(self, cast: Cast, seeds: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    def compare(self, weights: ActingWeights, seeds: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
         """Return rows of the same states in the source, redrawn, and in the target, if both can be put in a state."""
-        player = self._player(cast, "grounded")
-        rows = np.concatenate([player.play(self.env, seed, "sampling").rows for seed in seeds])
-        source, target = (paired_frames(env, rows) for env in (self.env, self._watched_target))
+        player = self._player(weights, "grounded")
+        rows = np.concatenate([player.play(self._source, seed, "sampling").rows for seed in seeds])
+        source, target = (paired_frames(env, rows) for env in (self.env, *self._watched_target.copies))
         if source is None or target is None or not len(rows):
             return None
         rows["observation"] = [self._redraw(frame) for frame in source["observation"]]
         return source, rows, target
 
     def play_module(self, seeds: list[int]) -> list[EpisodeSummary]:
-        player = self._player(Cast(self.module.get_state()), "target")  # bare, in whichever env
-        return [player.play(self.env, seed, "greedy").summary for seed in seeds]
+        player = self._player(ActingWeights(self.module.get_state()), "target")  # bare, in whichever env
+        return [player.play(alone(self.env), seed, "greedy").summary for seed in seeds]
 
-    def _player(self, cast: Cast, domain: Domain) -> GroundedPlayer:
+    def _player(self, weights: ActingWeights, domain: Domain) -> GroundedPlayer:
         device, is_grounded = self.hardware.device, domain == "grounded"
-        load_weights(self.module.to(device), cast.policy)
-        if is_grounded and cast.generator:
-            load_weights(self._generator, cast.generator)
-        redraw = self._redraw if is_grounded and cast.generator else None
-        actor = GaussianActor(self._design.actor, cast.policy["actor"])
+        load_weights(self.module.to(device), weights.policy)
+        if is_grounded and weights.generator:
+            load_weights(self._generator, weights.generator)
+        redraw = self._redraw if is_grounded and weights.generator else None
+        actor = GaussianActor(self._design.actor, weights.policy["actor"])
         transform, reads_state = (
-            cast.transform if is_grounded else None,
-            bool(self._design.sight) and domain != "target",
+            weights.transform if is_grounded else None,
+            bool(self._design.pixel_shape) and domain != "target",
         )
         return GroundedPlayer(actor, self.module.encoder, device, redraw, transform, reads_state)
 
@@ -115,17 +118,17 @@ class IDAPTRunner(EnvRunner):
             return Generator(self._design.generator).to(self.hardware.device)
 
     @cached_property
-    def _source(self) -> gym.Env[Any, Any]:
+    def _source(self) -> GymnasiumEnvs:
         is_noisy = self.config.baseline == "action_noise"
-        return Disturbed(self.env, action_noise=self.config.action_noise) if is_noisy else self.env
+        return alone(Disturbed(self.env, action_noise=self.config.action_noise) if is_noisy else self.env)
 
     @cached_property
-    def _blindfolded_target(self) -> Blindfolded:
-        return Blindfolded(self._build_target())
+    def _blindfolded_target(self) -> GymnasiumEnvs:
+        return alone(Blindfolded(self._build_target()))
 
     @cached_property
-    def _watched_target(self) -> gym.Env[Any, Any]:
-        return self._build_target()
+    def _watched_target(self) -> GymnasiumEnvs:
+        return alone(self._build_target())
 
     def _build_target(self) -> gym.Env[Any, Any]:
         return seen_as(self.build_env(self.env_creator.target), self.observation_space)

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rllib_evo.acting.grounded import GroundedEpisode, Manner
 from rllib_evo.algorithms.idapt import demonstrations
+from rllib_evo.algorithms.idapt.episode_rows import starts
+from rllib_evo.algorithms.idapt.grounded import GroundedEpisode, Manner
 from rllib_evo.algorithms.idapt.learner import IDAPTLearner
 from rllib_evo.algorithms.idapt.runner import Domain, IDAPTRunner
 from rllib_evo.algorithms.idapt.schedule import Stage
-from rllib_evo.core.seeding import draw_seeds
-from rllib_evo.learning.episode_rows import starts
+from rllib_evo.runtime.seeding import draw_seeds
 
 if TYPE_CHECKING:
     from rllib_evo.algorithms.idapt.idapt import IDAPT
@@ -85,8 +85,8 @@ class Stages:
             )
         return played
 
-    def _end_epoch(self, figures: dict[str, float], done: int) -> int:
-        self._run.latest |= figures
+    def _end_epoch(self, metrics: dict[str, float], done: int) -> int:
+        self._run.latest |= metrics
         self._run.iteration_is_over = (done + 1) % EPOCHS_IN_AN_ITERATION == 0
         return 1
 
@@ -101,8 +101,8 @@ class Stages:
         trains_transform: bool = False,
     ) -> list[GroundedEpisode]:
         """Spread `steps` over the runners, count them, and return the episodes that met no NaN."""
-        run, cast = self._run, self._call(IDAPTLearner.cast, trains_transform=trains_transform)
-        job = partial(IDAPTRunner.gather, cast=cast, domain=domain, manner=manner, once=once)
+        run, weights = self._run, self._call(IDAPTLearner.acting_weights, trains_transform=trains_transform)
+        job = partial(IDAPTRunner.gather, weights=weights, domain=domain, manner=manner, once=once)
         shares = run.shares(steps)
         seeds = draw_seeds(run.rng, len(shares))
         jobs = [partial(job, steps=s.stop - s.start, seed=seed) for s, seed in zip(shares, seeds, strict=True)]

@@ -1,20 +1,20 @@
 """Visual grounding: a CycleGAN, in which the source's state must stay readable after a frame is redrawn."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, l1_loss
 
+from rllib_evo.algorithms.idapt.episode_rows import stacks
 from rllib_evo.algorithms.idapt.sections import VisualSettings
+from rllib_evo.algorithms.idapt.translation import Generator, GeneratorShape, PatchDiscriminator
 from rllib_evo.envs.info import mean_by_key
-from rllib_evo.learning.episode_rows import stacks
-from rllib_evo.models.pixels import Sight, StateEstimator, pictures
-from rllib_evo.models.translation import Generator, GeneratorShape, PatchDiscriminator
-from rllib_evo.networks.hardware import Hardware, load_weights, weights_of
+from rllib_evo.networks.hardware import Hardware
+from rllib_evo.networks.pixels import PixelShape, StateEstimator, pictures
+from rllib_evo.state import Stateful
 from rllib_evo.updates.adam import NetworkAdam, flat
 
 REAL, FAKE = 0.9, 0.1
@@ -25,33 +25,39 @@ EPOCHS_TO_DECAY, LEAST_DECAY = 80, 0.1
 _READING_BATCH = 64
 
 
-class VisualGrounding:
+class _Trained(Stateful):
+    """Networks that share an Adam."""
+
+    saved = ("weights", "adam")
+
+    def __init__(self, networks: Iterable[nn.Module], device: str, beta1: float = 0.5) -> None:
+        self.weights = nn.ModuleList(networks).to(device)
+        self.adam = NetworkAdam(self.weights, beta1=beta1)
+
+
+class VisualGrounding(Stateful):
+    saved = ("estimator", "generators", "target_reader", "discriminators", "_translator_epochs")
+
     def __init__(
         self,
         settings: VisualSettings,
-        sight: Sight,
+        pixel_shape: PixelShape,
         shape: GeneratorShape,
         state_size: int,
         hardware: Hardware,
         rng: np.random.Generator,
     ) -> None:
-        self._settings, self._depth, self._hardware, self._rng = settings, sight.depth, hardware, rng
-        judge = (sight.channels, settings["discriminator_width"], settings["discriminator_downsamplings"])
+        self._settings, self._depth, self._hardware, self._rng = settings, pixel_shape.depth, hardware, rng
+        judge = (pixel_shape.channels, settings["discriminator_width"], settings["discriminator_downsamplings"])
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(rng.integers(2**31)))
             self.to_target, self._to_source = Generator(shape), Generator(shape)
             self._judges = nn.ModuleList(PatchDiscriminator(*judge, norm=shape.norm) for _ in ("target", "source"))
-            self._estimator = estimator = StateEstimator(sight, state_size)
-        self._groups = {
-            "estimator": nn.ModuleList([estimator.source, estimator.head]),
-            "generators": nn.ModuleList([self.to_target, self._to_source]),
-            "target_reader": nn.ModuleList([estimator.target]),
-            "discriminators": self._judges,
-        }
-        self._adams = {
-            name: NetworkAdam(group.to(hardware.device), beta1=0.9 if name == "estimator" else 0.5)
-            for name, group in self._groups.items()
-        }
+            self._estimator = estimator = StateEstimator(pixel_shape, state_size)
+        self.estimator = _Trained([estimator.source, estimator.head], hardware.device, beta1=0.9)
+        self.generators = _Trained([self.to_target, self._to_source], hardware.device)
+        self.target_reader = _Trained([estimator.target], hardware.device)
+        self.discriminators = _Trained(self._judges, hardware.device)
         self._translator_epochs = 0
 
     def train_estimator(self, source: np.ndarray, held_out: np.ndarray, epoch: int) -> dict[str, float]:
@@ -139,23 +145,10 @@ class VisualGrounding:
 
     def _descend(self, loss: Tensor, **rates: float) -> None:
         """Step each named group at its own rate, from one backward pass."""
-        groups = [list(self._groups[name].parameters()) for name in rates]
+        groups = [list(getattr(self, name).weights.parameters()) for name in rates]
         gradients = iter(torch.autograd.grad(loss, list(chain(*groups))))
         for (name, lr), parameters in zip(rates.items(), groups, strict=True):
-            self._adams[name].apply(flat([next(gradients) for _ in parameters]), lr=lr, max_norm=None)
-
-    def get_state(self) -> dict[str, Any]:
-        groups = {
-            name: {"weights": weights_of(group), "adam": self._adams[name].get_state()}
-            for name, group in self._groups.items()
-        }
-        return groups | {"translator_epochs": self._translator_epochs}
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        for name, group in self._groups.items():
-            load_weights(group, state[name]["weights"])
-            self._adams[name].set_state(state[name]["adam"])
-        self._translator_epochs = state["translator_epochs"]
+            getattr(self, name).adam.apply(flat([next(gradients) for _ in parameters]), lr=lr, max_norm=None)
 
 
 def _batches(places: np.ndarray, size: int) -> Iterator[np.ndarray]:

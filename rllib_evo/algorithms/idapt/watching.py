@@ -8,13 +8,14 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rllib_evo.acting.grounded import GroundedPlayer, Transform
+from rllib_evo.algorithms.idapt.episode_rows import starts
+from rllib_evo.algorithms.idapt.grounded import GroundedPlayer, Transform
+from rllib_evo.envs.agent_spaces import action_writer, observation_reader
 from rllib_evo.envs.filming import filming
 from rllib_evo.envs.info import NUMBERS
-from rllib_evo.envs.spaces import UnitBox, flattener
+from rllib_evo.envs.looped import GymnasiumEnvs
 from rllib_evo.envs.summaries import EpisodeSummary
 from rllib_evo.envs.transfer.wrappers import is_pixels, state_setter
-from rllib_evo.learning.episode_rows import starts
 from rllib_evo.policy.video import captioned, enlarged, mp4
 
 FRAMES_PER_SECOND = 15
@@ -32,10 +33,10 @@ class Watched:
 
 
 def watch(
-    env: gym.Env[Any, Any], player: GroundedPlayer, seed: int, *, films: bool, captions: bool, keeps: bool
+    envs: GymnasiumEnvs, player: GroundedPlayer, seed: int, *, films: bool, captions: bool, keeps: bool
 ) -> Watched:
     """Play a greedy episode."""
-    observations, frames = list[np.ndarray](), list[np.ndarray]()
+    (env,), observations, frames = envs.copies, list[np.ndarray](), list[np.ndarray]()
     pixels = is_pixels(env.observation_space)
     with ExitStack() as stack:
         draw = stack.enter_context(filming(env)) if films and not pixels else None
@@ -47,7 +48,7 @@ def watch(
                 frame, text = enlarged(draw() if draw else observation), _caption(len(frames), total_reward, info)
                 frames.append(captioned(frame, text, 1 + _INFO_LINES) if captions else frame)
 
-        played = player.play(env, seed, "greedy", watch=note)
+        played = player.play(envs, seed, "greedy", watch=note)
     if observations and len(played.rows):
         played.rows["observation"] = observations
     return Watched(played.summary, played.rows if keeps else None, mp4(frames, FRAMES_PER_SECOND) if films else None)
@@ -65,8 +66,8 @@ def grounding_error(source: gym.Env[Any, Any], transform: Transform, rows: np.nd
     """
     if (set_state := state_setter(source)) is None:
         return math.nan
-    box: Any = source.action_space
-    to_box, flatten, distances = UnitBox(box).to_box, flattener(source.observation_space), np.zeros(2)
+    to_box, flatten = action_writer(source.action_space), observation_reader(source.observation_space, "flat")
+    distances = np.zeros(2)
     is_known = (np.abs(rows["observation"]) != _VELOCITY_CLIP).all(1)
     for place in (place for place in starts(rows) if is_known[place]):
         observation, action = rows["observation"][place], rows["action"][place]

@@ -3,20 +3,20 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import fields
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import gymnasium as gym
 from pydantic import Field
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
-from rllib_evo.acting.adaptation import AdaptationRule
-from rllib_evo.core.config import Config
-from rllib_evo.core.sections import MLPSettings
-from rllib_evo.core.translation import record_rename
+from rllib_evo.config.base import Config
+from rllib_evo.config.sections import MLPSettings
+from rllib_evo.config.translation import record_rename
 from rllib_evo.envs.agent_spaces import check_stochastic_control
 from rllib_evo.envs.meta.tasks import check_has_tasks
 from rllib_evo.envs.spaces import check_lone_agent
 from rllib_evo.models.meta_modules import MAML_MLP, SHAPE, MAMLModule
+from rllib_evo.rollout.adaptation import AdaptationRule
 from rllib_evo.settings import (
     ConfigError,
     Count,
@@ -61,14 +61,17 @@ class MAMLConfig(Config):
         **dict.fromkeys(("use_critic", "use_gae"), (True,)),
         **dict.fromkeys(("lr_schedule", "entropy_coeff_schedule"), (None,)),
         "observation_filter": ("NoFilter",),
+        "precision": ("float32", "auto"),
     }
-    advice = Config.advice | {"use_gae": "`lambda: 1` gives plain returns, less the baseline."}
+    advice = Config.advice | {
+        "use_gae": "`lambda: 1` gives plain returns, less the baseline.",
+        "precision": "Second derivatives and ratios need it.",
+    }
     search_space = {"lr": {"loguniform": [3e-4, 3e-3]}, "inner_lr": {"loguniform": [0.01, 0.3]}}
     first_values = (*Config.first_values, "num_tasks")
 
     model_config: ModelSettings = {"custom_model": MAML_MLP, **SHAPE}  # type: ignore[typeddict-item]
-    precision: Literal["auto", "float32"] = "auto"
-    """Always float32: second derivatives and ratios need it."""
+    precision: ClassVar[Literal["float32"]] = "float32"  # type: ignore[misc]
     num_report_episodes: Annotated[Count, Field(ge=5)] = 10
     """Held-out tasks to which the policy is adapted after each iteration."""
 

@@ -2,19 +2,18 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from ray.rllib.core import DEFAULT_MODULE_ID
 from torch import Tensor
 
-from rllib_evo.acting.adaptation import Adapter, Batch, Batches
 from rllib_evo.algorithms.maml.config import MAMLConfig
-from rllib_evo.core.learner import Learner
-from rllib_evo.learning.meta_gradient import Figures, inner_steps
-from rllib_evo.models.meta import MetaNetwork
+from rllib_evo.networks.meta import MetaNetwork
+from rllib_evo.rollout.adaptation import Adapter, Batch, Batches
+from rllib_evo.runtime.learner import Learner
 from rllib_evo.updates.adam import NetworkAdam, take_gradient
+from rllib_evo.updates.meta_gradient import Metrics, inner_steps
 from rllib_evo.updates.policy_gradient import KL_FACTOR_RANGE
 
 _STEPS_IN_A_GROUP = {"cpu": 10_000, "cuda": 500_000}
@@ -28,8 +27,8 @@ class MetaObjective:
         self._adapter, self._stages, self._config, self._kl_weight = adapter, stages, config, kl_weight
         self._frozen: list[Tensor] | None = None
 
-    def __call__(self, start: Tensor, rate_offsets: Tensor) -> tuple[Tensor, Figures]:
-        """Return each task's loss and figures."""
+    def __call__(self, start: Tensor, rate_offsets: Tensor) -> tuple[Tensor, Metrics]:
+        """Return each task's loss and metrics."""
         adapter, config, (*before, last) = self._adapter, self._config, self._stages
         parameters = start.expand(len(last["weight"]), -1)
         steps = inner_steps(
@@ -42,17 +41,19 @@ class MetaObjective:
         )
         if config.meta_gradient == "frozen":
             self._frozen = [step.gradient for step in steps]
-        loss, figures = adapter.loss(last, steps[-1].parameters if steps else parameters, clip=config.clip_param)
+        loss, metrics = adapter.loss(last, steps[-1].parameters if steps else parameters, clip=config.clip_param)
         if not steps:
-            return loss, figures
-        inner_kl = torch.stack([step.figures["kl"] for step in steps]).mean(0)
+            return loss, metrics
+        inner_kl = torch.stack([step.metrics["kl"] for step in steps]).mean(0)
         norms = torch.stack([step.gradient.norm(dim=1) for step in steps])
         were_clipped = (norms > (config.inner_grad_clip or np.inf)).float()
         inner = {"inner_kl": inner_kl, "inner_grad_norm": norms.mean(0), "inner_clipped_share": were_clipped.mean(0)}
-        return loss + self._kl_weight * inner_kl, figures | inner
+        return loss + self._kl_weight * inner_kl, metrics | inner
 
 
 class MAMLLearner(Learner):
+    saved = ("_adam", "_kl_factor")
+
     config: MAMLConfig
 
     def build(self) -> None:
@@ -65,23 +66,23 @@ class MAMLLearner(Learner):
         return dict(self.module[DEFAULT_MODULE_ID].get_state())
 
     def learn(self, tasks: Sequence[Sequence[Batch]]) -> dict[str, float]:
-        """`tasks[m][k]` is task m's batch after k inner steps. Return the figures of the last outer step."""
+        """`tasks[m][k]` is task m's batch after k inner steps. Return the metrics of the last outer step."""
         config, network = self.config, self._network
         kl_weight = config.kl_coeff * (self._kl_factor if config.kl_target else 1)
         objectives = self._objectives(tasks, kl_weight)
         for _ in range(config.maml_optimizer_steps):
-            figures: dict[str, float] = {}
+            metrics: dict[str, float] = {}
             for objective in objectives:
                 losses, by_task = objective(network.start, network.rate_offsets)
                 (losses.sum() / len(tasks)).backward()
                 for name, values in by_task.items():
-                    figures[name] = figures.get(name, 0) + float(values.detach().sum()) / len(tasks)
-            figures["grad_norm"] = self._adam.apply(take_gradient(network), lr=config.lr, max_norm=config.grad_clip)
-        if config.kl_target and "inner_kl" in figures:
-            ratio = figures["inner_kl"] / config.kl_target
+                    metrics[name] = metrics.get(name, 0) + float(values.detach().sum()) / len(tasks)
+            metrics["grad_norm"] = self._adam.apply(take_gradient(network), lr=config.lr, max_norm=config.grad_clip)
+        if config.kl_target and "inner_kl" in metrics:
+            ratio = metrics["inner_kl"] / config.kl_target
             change = 2 if ratio > 1.5 else 0.5 if ratio < 1 / 1.5 else 1
             self._kl_factor = float(np.clip(self._kl_factor * change, *KL_FACTOR_RANGE))
-        return figures | {"kl_coeff": kl_weight}
+        return metrics | {"kl_coeff": kl_weight}
 
     def _objectives(self, tasks: Sequence[Sequence[Batch]], kl_weight: float) -> list[MetaObjective]:
         adapter = Adapter(self._network.architecture, self.config.rule(), self.hardware.device)
@@ -89,11 +90,3 @@ class MAMLLearner(Learner):
         size = max(1, _STEPS_IN_A_GROUP[self.hardware.device] // longest)
         groups = (zip(*tasks[first : first + size], strict=True) for first in range(0, len(tasks), size))
         return [MetaObjective(adapter, [*map(adapter.padded, stages)], self.config, kl_weight) for stages in groups]
-
-    def get_own_state(self) -> dict[str, Any]:
-        return super().get_own_state() | {"adam": self._adam.get_state(), "kl_factor": self._kl_factor}
-
-    def set_own_state(self, state: dict[str, Any]) -> None:
-        super().set_own_state(state)
-        self._adam.set_state(state["adam"])
-        self._kl_factor = state["kl_factor"]

@@ -1,6 +1,5 @@
 """MAML for reinforcement learning (Finn, Abbeel & Levine 2017, arXiv 1703.03400), with ProMP's outer step."""
 
-from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -8,16 +7,18 @@ import cloudpickle
 import numpy as np
 from ray.rllib.core import DEFAULT_MODULE_ID
 
-from rllib_evo.acting.meta_policy import MetaPolicy
 from rllib_evo.algorithms.maml.config import MAMLConfig
 from rllib_evo.algorithms.maml.learner import MAMLLearner
 from rllib_evo.algorithms.maml.runner import TRAINING_TASKS, MAMLRunner, start_and_offsets
-from rllib_evo.core.algorithm import Algorithm
-from rllib_evo.core.episode_metrics import RETURN, episode_figures
-from rllib_evo.core.seeding import draw_seeds, go_on_from, stream
 from rllib_evo.envs.meta.tasks import AS_IT_IS
 from rllib_evo.envs.summaries import EpisodeSummary
 from rllib_evo.networks.hardware import Weights
+from rllib_evo.policy.adapting import MetaLearned
+from rllib_evo.policy.policy import Policy
+from rllib_evo.runtime.algorithm import Algorithm
+from rllib_evo.runtime.charts import ByGradientStep
+from rllib_evo.runtime.episode_metrics import RETURN, return_metrics
+from rllib_evo.runtime.seeding import draw_seeds, stream
 
 _OLD_GAIN, _OLD_RETURN = "adaptation_delta", "episode_reward_mean_adapt_"
 
@@ -29,11 +30,22 @@ class MAML(Algorithm):
     runner_class = MAMLRunner
     learner_class = MAMLLearner
     result_prefix = "maml"
-    figure_names = (
+    metric_names = (
         *("training_gain", "held_out_gain", "policy_loss", "vf_loss", "entropy", "kl", "grad_norm"),
         *("inner_kl", "kl_coeff", "inner_grad_norm", "inner_clipped_share"),
     )
     open_ended_keys = (*Algorithm.open_ended_keys, "maml/training/step_", "maml/held_out/step_", _OLD_RETURN, _OLD_GAIN)
+    charts = (
+        ByGradientStep(
+            "Return by adaptation step",
+            "return",
+            {
+                f"maml/held_out/step_{{step}}/{RETURN}": "held-out tasks",
+                f"maml/training/step_{{step}}/{RETURN}": "training tasks",
+            },
+        ),
+    )
+    saved = ("_rng", "_pool", "_fingerprints")
 
     config: MAMLConfig
 
@@ -53,10 +65,10 @@ class MAML(Algorithm):
             return self._draw(config.meta_batch_size)[0]
         if len(self._pool) < config.num_tasks:  # at first, or after a restore with a larger pool
             tasks, fingerprints = self._draw(config.num_tasks - len(self._pool))
-            self._pool += tasks
+            self._pool += [np.frombuffer(task, np.uint8) for task in tasks]
             self._fingerprints += fingerprints
         chosen = self._rng.choice(config.num_tasks, config.meta_batch_size, replace=False)
-        return [self._pool[index] for index in chosen]
+        return [self._pool[index].tobytes() for index in chosen]
 
     def _draw(self, count: int) -> tuple[list[bytes], list[str]]:
         return self.dispatcher.map([partial(MAMLRunner.draw, count=count, seed=draw_seeds(self._rng, 1)[0])])[0]
@@ -68,7 +80,7 @@ class MAML(Algorithm):
 
     def start(self) -> None:
         self._rng = stream(self.config.seed, "tasks")
-        self._pool: list[bytes] = []  # pickled, so that no env can change a task
+        self._pool: list[np.ndarray] = []  # pickled, so that no env can change a task
         self._fingerprints: list[str] = []
         # This iteration's episodes, by task and then by step.
         self._trained_on: list[list[list[EpisodeSummary]]] = []
@@ -85,10 +97,11 @@ class MAML(Algorithm):
         self._held_out += tasks
         return [episode for stages in tasks for episode in stages[-1]]
 
-    def published_policy(self) -> MetaPolicy:
-        architecture, rule = asdict(self.env_runner.module.network.architecture), asdict(self.config.rule())
-        tasks = sorted(set(self._fingerprints)) if self.config.use_meta_env else None
-        return MetaPolicy(architecture, rule, *start_and_offsets(self._weights()), tasks, self.config.max_episode_steps)
+    def published_policy(self) -> Policy:
+        config, architecture = self.config, self.env_runner.module.network.architecture
+        tasks, weights = sorted(set(self._fingerprints)) if config.use_meta_env else None, self._weights()
+        learned = MetaLearned(architecture, config.rule(), *start_and_offsets(weights), tasks, config.max_episode_steps)
+        return Policy.of_meta_learned(learned)
 
     def adopt_weights(self) -> None:
         """The Learner trains the module itself."""
@@ -99,22 +112,14 @@ class MAML(Algorithm):
     def forget_env(self) -> None:
         self._pool, self._fingerprints = [], []
 
-    def figures(self, result: dict[str, Any]) -> dict[str, Any]:
-        figures: dict[str, Any] = {}
+    def own_metrics(self, result: dict[str, Any]) -> dict[str, Any]:
+        metrics: dict[str, Any] = {}
         for name, tasks in (("training", self._trained_on), ("held_out", self._held_out)):
-            stages = [episode_figures([each for task in stage for each in task]) for stage in zip(*tasks, strict=True)]
-            figures[name] = {f"step_{step}": stage for step, stage in enumerate(stages)}
-            figures[f"{name}_gain"] = stages[-1][RETURN] - stages[0][RETURN]
+            stages = [return_metrics([each for task in stage for each in task]) for stage in zip(*tasks, strict=True)]
+            metrics[name] = {f"step_{step}": stage for step, stage in enumerate(stages)}
+            metrics[f"{name}_gain"] = stages[-1][RETURN] - stages[0][RETURN]
             tasks.clear()
         # As RLlib's MAML had them.
-        result |= {f"{_OLD_RETURN}{k}": each[RETURN] for k, each in enumerate(figures["training"].values()) if k}
-        result[_OLD_GAIN] = figures["training_gain"]
-        return figures
-
-    def get_own_state(self) -> dict[str, Any]:
-        pool = [np.frombuffer(task, np.uint8) for task in self._pool]
-        return {"rng": self._rng.bit_generator.state, "pool": pool, "fingerprints": list(self._fingerprints)}
-
-    def set_own_state(self, state: dict[str, Any]) -> None:
-        go_on_from(state["rng"], self._rng)
-        self._pool, self._fingerprints = [task.tobytes() for task in state["pool"]], list(state["fingerprints"])
+        result |= {f"{_OLD_RETURN}{k}": each[RETURN] for k, each in enumerate(metrics["training"].values()) if k}
+        result[_OLD_GAIN] = metrics["training_gain"]
+        return metrics

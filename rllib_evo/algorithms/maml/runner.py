@@ -7,13 +7,13 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from rllib_evo.acting.adaptation import Adapted, Adapter
 from rllib_evo.algorithms.maml.config import MAMLConfig
-from rllib_evo.core.env_runner import EnvRunner
-from rllib_evo.envs.meta.copies import TaskCopies, copies_of
 from rllib_evo.envs.meta.tasks import AS_IT_IS, Task, draw_held_out, draw_tasks, fingerprint
+from rllib_evo.envs.pool import EnvPool
 from rllib_evo.envs.summaries import EpisodeSummary
 from rllib_evo.networks.hardware import Weights
+from rllib_evo.rollout.adaptation import Adapted, Adapter
+from rllib_evo.runtime.env_runner import EnvRunner
 
 TRAINING_TASKS = "training_tasks"
 
@@ -41,7 +41,7 @@ class MAMLRunner(EnvRunner):
         adapter = Adapter(self.module.network.architecture, self.config.rule(), self.hardware.device)
         steps = self.config.inner_adaptation_steps
         return adapter.adapt(
-            self._copies, *start_and_offsets(weights), tasks, seeds, steps=steps, for_training=for_training
+            self._pool, *start_and_offsets(weights), tasks, seeds, steps=steps, for_training=for_training
         )
 
     def meta_test(self, weights: Weights, seeds: Sequence[int], training: Collection[str] = ()) -> list[Adapted]:
@@ -58,5 +58,5 @@ class MAMLRunner(EnvRunner):
         self._training_tasks = state.get(TRAINING_TASKS, self._training_tasks)
 
     @cached_property
-    def _copies(self) -> TaskCopies:
-        return copies_of(self.env, self.build_env)
+    def _pool(self) -> EnvPool:
+        return EnvPool(self.env, self.build_env, form="flat")

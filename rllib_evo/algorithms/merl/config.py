@@ -13,15 +13,15 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env import INPUT_ENV_SPACES
 
-from rllib_evo.acting.teams import Sharing, Squad
 from rllib_evo.algorithms.merl.module import TeamModule
-from rllib_evo.core.config import Config
-from rllib_evo.core.critic_config import CriticConfig
-from rllib_evo.core.environments import shared_source
-from rllib_evo.core.sections import MLPSettings, ReplaySettings
+from rllib_evo.algorithms.merl.teams import Sharing, TeamLayout
+from rllib_evo.config.base import Config
+from rllib_evo.config.critics import CriticConfig
+from rllib_evo.config.sections import MLPSettings, ReplaySettings
 from rllib_evo.envs.agent_spaces import IMAGE, by_agent, input_space
 from rllib_evo.envs.sources import Constructor, ImportPath
 from rllib_evo.envs.spaces import check_continuous_control
+from rllib_evo.runtime.environments import shared_source
 from rllib_evo.search.coevolution import Credit
 from rllib_evo.search.neuroevolution import FREE_SLOTS
 from rllib_evo.search.variation import Noise
@@ -267,9 +267,9 @@ class MERLConfig(CriticConfig):
                 raise ValueError(f"`{agent}` sees images, and the actors are MLPs. Flatten its observations.")
             if input_space(seen).shape != (gym.spaces.flatdim(seen),):
                 raise ValueError(f"Beside `{IMAGE}`, nothing that `{agent}` sees would be read. Rename that key.")
-        self.squad(observation_space, action_space)
+        self.team_layout(observation_space, action_space)
 
-    def squad(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> Squad:
+    def team_layout(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> TeamLayout:
         seen, done = (
             tuple(map(gym.spaces.flatdim, by_agent(each).values())) for each in (observation_space, action_space)
         )
@@ -278,7 +278,7 @@ class MERLConfig(CriticConfig):
             raise ValueError(
                 f"`share_parameters` must be false, since its agents see {seen} numbers and act with {done}."
             )
-        return Squad(
+        return TeamLayout(
             seen,
             done,
             self.share_parameters,
@@ -295,5 +295,5 @@ class MERLConfig(CriticConfig):
 
     def get_multi_rl_module_spec(self, *, spaces: Mapping[str, Any], **details: Any) -> MultiRLModuleSpec:
         both = spaces[INPUT_ENV_SPACES]
-        spec = RLModuleSpec(TeamModule, *both, model_config={"squad": asdict(self.squad(*both))})
+        spec = RLModuleSpec(TeamModule, *both, model_config={"squad": asdict(self.team_layout(*both))})
         return MultiRLModuleSpec(rl_module_specs={DEFAULT_MODULE_ID: spec})

@@ -2,50 +2,51 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from ray.rllib.core import DEFAULT_MODULE_ID
 
-from rllib_evo.acting.teams import Squad
 from rllib_evo.algorithms.merl.config import WARM_UP_BATCHES, MERLConfig
+from rllib_evo.algorithms.merl.replay import JointReplay
 from rllib_evo.algorithms.merl.rules import RULES
-from rllib_evo.core.learner import Learner
-from rllib_evo.learning.joint_replay import JointReplay
-from rllib_evo.learning.replay import columns
+from rllib_evo.algorithms.merl.teams import TeamLayout
 from rllib_evo.networks.hardware import assign, to_numpy
+from rllib_evo.runtime.learner import Learner
+from rllib_evo.updates.transitions import columns
 
 MOST_OBSERVATIONS = 1000
 """On which individuals' actions are compared."""
 
 
 class MERLLearner(Learner):
+    saved = ("rule", "_owed", "_updates", "_loss")
+
     config: MERLConfig
     replay: JointReplay
 
     def build(self) -> None:
         super().build()
-        self.squad: Squad = self.module[DEFAULT_MODULE_ID].squad
-        self._capacity = self.config.replay_capacity(4 * self.squad.frame.width)
-        self.replay = JointReplay(self._capacity, self.squad.frame)
-        self.rule = RULES[self.config.rl_algorithm](self.squad, self.config, self.rng, self.hardware)
+        self.team_layout: TeamLayout = self.module[DEFAULT_MODULE_ID].team_layout
+        self._capacity = self.config.replay_capacity(4 * self.team_layout.row.width)
+        self.replay = JointReplay(self._capacity, self.team_layout.row)
+        self.rule = RULES[self.config.rl_algorithm](self.team_layout, self.config, self.rng, self.hardware)
         self._owed = np.zeros(len(self.rule.seats))
         self._updates = np.zeros(len(self.rule.seats), int)
         self._loss = math.nan
 
     def remember(self, evolved: Sequence[np.ndarray], explored: Sequence[np.ndarray]) -> None:
-        """Store the population's frames and the learners' own."""
+        """Store the population's steps and the learners' own."""
         config, replay, stored = self.config, self.replay, np.zeros(len(self._owed))
         if config.experience_filter is not None and evolved:
             evolved = [replay.filtered(np.concatenate(evolved), config.experience_filter, self.rng)]
         tables, capacity = [*evolved, *explored], self._capacity
         total = sum(map(len, tables))
         for rows in tables:
-            # Episodes are played side by side, so the latest frames of too large a generation are only their ends.
+            # Episodes are played side by side, so the latest steps of too large a generation are only their ends.
             replay.add(rows if total <= capacity else rows[self.rng.random(len(rows)) < capacity / total])
-            stored += rows[:, replay.frame.acted].sum(0)
-        # An agent that acts in few frames may never have more than it has in a full replay.
+            stored += rows[:, replay.row.acted].sum(0)
+        # An agent that acts in few steps may never have more than it has in a full replay.
         enough = 0 if max(len(replay), total) >= capacity else WARM_UP_BATCHES * config.train_batch_size
         is_warm = [replay.size_of(agent) >= enough for agent in range(len(stored))]
         # Fractions are carried over, or a small ratio would never come to an update.
@@ -58,7 +59,7 @@ class MERLLearner(Learner):
         while rounds < most_rounds and (agents := np.flatnonzero(self._owed >= 1).tolist()):
             for agent in agents:
                 self._owed[agent] -= 1
-                if self.replay.size_of(agent):  # the others' frames may have pushed all of its own out
+                if self.replay.size_of(agent):  # the others' steps may have pushed all of its own out
                     self._updates[agent] += 1
                     ages = self.replay.draw_ages(agent, config.train_batch_size, self.rng, config.prioritization)
                     self._loss = float(self.rule.update(agent, self.replay, ages, self._updates[agent]).square().mean())
@@ -73,29 +74,20 @@ class MERLLearner(Learner):
 
     def team(self) -> list[np.ndarray]:
         """Return each role's actor as a genome, without SAC's deviations."""
-        pairs = zip(self.squad.roles, self.explorers(), strict=True)
+        pairs = zip(self.team_layout.roles, self.explorers(), strict=True)
         return [actor[self.rule.actor_layout(role).with_outputs(slice(role.layout.sizes[-1]))] for role, actor in pairs]
 
     def set_team(self, team: Sequence[np.ndarray]) -> None:
-        for index, (role, actor) in enumerate(zip(self.squad.roles, self.explorers(), strict=True)):
+        for index, (role, actor) in enumerate(zip(self.team_layout.roles, self.explorers(), strict=True)):
             actor[self.rule.actor_layout(role).with_outputs(slice(role.layout.sizes[-1]))] = team[index]
             assign(self.rule.actors[index].parameters, actor)
-            assign(self.rule.target_genomes[index], actor)
+            assign(self.rule.targets[index], actor)
 
     def observations(self) -> list[np.ndarray]:
         """Return some of each agent's, the same number for all. One that has never acted gets zeros."""
         ages = self.rng.integers(max(1, len(self.replay)), size=min(len(self.replay), MOST_OBSERVATIONS))
-        parts = zip(self.squad.frame.blocks, self.squad.observation_sizes, strict=True)
+        parts = zip(self.team_layout.row.blocks, self.team_layout.observation_sizes, strict=True)
         return [columns(self.replay.take(ages, block), size).observation for block, size in parts]
 
-    def figures(self) -> dict[str, float]:
+    def own_metrics(self) -> dict[str, float]:
         return {"critic_loss": self._loss, "critic_updates": int(self._updates.sum()), "replay_size": len(self.replay)}
-
-    def get_own_state(self) -> dict[str, Any]:
-        counts = {"owed": self._owed.copy(), "updates": self._updates.copy(), "loss": self._loss}
-        return super().get_own_state() | counts | {"rule": self.rule.get_state()}
-
-    def set_own_state(self, state: dict[str, Any]) -> None:
-        super().set_own_state(state)
-        self.rule.set_state(state["rule"])
-        self._owed, self._updates, self._loss = state["owed"].copy(), state["updates"].copy(), state["loss"]

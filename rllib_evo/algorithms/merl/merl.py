@@ -1,26 +1,27 @@
 """Multi-agent evolutionary reinforcement learning (Khadka et al. 2020, arXiv 1906.07315)."""
 
-from dataclasses import asdict, fields
+from dataclasses import fields
 from functools import partial
 from typing import Any
 
 import numpy as np
 from ray.rllib.core import DEFAULT_MODULE_ID
 
-from rllib_evo.acting.team_episodes import Rollouts
-from rllib_evo.acting.team_policy import TeamPolicy
-from rllib_evo.acting.teams import Exploration, Role, Squad, Teams
 from rllib_evo.algorithms.merl.config import MERLConfig
+from rllib_evo.algorithms.merl.episodes import Rollouts
 from rllib_evo.algorithms.merl.learner import MERLLearner
 from rllib_evo.algorithms.merl.rules import new_genome
 from rllib_evo.algorithms.merl.runner import MERLRunner
-from rllib_evo.core.algorithm import Algorithm
-from rllib_evo.core.dispatcher import Job
-from rllib_evo.core.episode_metrics import RETURN
-from rllib_evo.core.seeding import draw_seeds, go_on_from, stream
-from rllib_evo.envs.agent_spaces import by_agent
+from rllib_evo.algorithms.merl.teams import Exploration, Role, TeamActor, TeamLayout
 from rllib_evo.envs.summaries import EpisodeSummary, mean_fitness, mean_return
 from rllib_evo.networks.hardware import to_numpy
+from rllib_evo.networks.network import mlp_settings, mlp_weights
+from rllib_evo.policy.policy import Policy
+from rllib_evo.runtime.algorithm import Algorithm
+from rllib_evo.runtime.charts import WithinGroup
+from rllib_evo.runtime.dispatcher import Job
+from rllib_evo.runtime.episode_metrics import RETURN
+from rllib_evo.runtime.seeding import draw_seeds, stream
 from rllib_evo.search.coevolution import credit, form_teams
 from rllib_evo.search.neuroevolution import Evolution, Population, multipoint_step, standard_step
 
@@ -34,13 +35,26 @@ class MERL(Algorithm):
     runner_class = MERLRunner
     learner_class = MERLLearner
     result_prefix = "merl"
-    figure_names = (
+    metric_names = (
         *("champion_team_reward", "population_team_reward_mean", "population_team_reward_max"),
         *("learner_team_reward", "learner_local_return", "migrant_selection_rate", "migrant_champion_rate"),
         *("generations", "critic_loss", "critic_updates", "replay_size"),
     )
+    charts = (
+        WithinGroup(
+            "Evolution against the learners",
+            "return",
+            {
+                "merl/champion_team_reward": "champion",
+                "merl/learner_team_reward": "learners",
+                "merl/population_team_reward_mean": "population",
+            },
+        ),
+    )
+    saved = ("_rng", "_generations", "populations", "champions")
 
     config: MERLConfig
+    populations: list[Population]
 
     def training_step(self) -> None:
         for _ in range(self.config.generations_per_iteration):
@@ -93,7 +107,7 @@ class MERL(Algorithm):
         config = self.config
         migrants = self.learner.call(MERLLearner.team) if config.num_learner_episodes and config.migration else None
         behaviours = self._behaviours() if config.scheme == "multipoint" else None
-        for index, (role, old) in enumerate(zip(self._squad.roles, self.populations, strict=True)):
+        for index, (role, old) in enumerate(zip(self._team_layout.roles, self.populations, strict=True)):
             fitness, rule = credit(members[:, index], scores, config.credit), self._evolution(role)
             migrant = None if migrants is None else migrants[index]
             if behaviours is None:
@@ -115,9 +129,9 @@ class MERL(Algorithm):
         size, observations = self.config.population_size, self.learner.call(MERLLearner.observations)
         if not len(observations[0]):
             return [np.zeros((size, 1))] * len(self.populations)
-        teams = Teams(self._squad, [population.genomes for population in self.populations])
+        teams = TeamActor(self._team_layout, [population.genomes for population in self.populations])
         actions = [each.reshape(size, -1) for each in teams.act([np.tile(each, (size, 1)) for each in observations])]
-        return [np.concatenate([actions[agent] for agent in role.agents], axis=1) for role in self._squad.roles]
+        return [np.concatenate([actions[agent] for agent in role.agents], axis=1) for role in self._team_layout.roles]
 
     def _evolution(self, role: Role) -> Evolution:
         settings: dict[str, Any] = self.config.settings() | self.config.slots
@@ -125,8 +139,8 @@ class MERL(Algorithm):
         return Evolution(role.shapes, partial(new_genome, role.layout, self.config), **given)
 
     @property
-    def _squad(self) -> Squad:
-        return self.env_runner.module.squad
+    def _team_layout(self) -> TeamLayout:
+        return self.env_runner.module.team_layout
 
     # What the base asks of a family
 
@@ -134,7 +148,7 @@ class MERL(Algorithm):
         self._rng, self._generations = stream(self.config.seed, "evolution"), 0
         self._learner_episodes: list[EpisodeSummary] = []
         size, self.populations = self.config.population_size, list[Population]()
-        for role in self._squad.roles:
+        for role in self._team_layout.roles:
             genomes = np.array([new_genome(role.layout, self.config, self._rng) for _ in range(size)], np.float32)
             self.populations.append(Population(genomes, [[] for _ in range(size)]))
         self.champions = self.learner.call(MERLLearner.team)
@@ -151,19 +165,13 @@ class MERL(Algorithm):
         self._learner_episodes += scored[-1] if self.config.num_learner_episodes else []
         return scored[0]
 
-    def published_policy(self) -> TeamPolicy:
-        env, squad, actors = self.env_creator, self._squad, {}
-        names, spaces = list(by_agent(env.action_space)), (by_agent(env.observation_space), by_agent(env.action_space))
-        for role, genome in zip(squad.roles, self._published(), strict=True):
-            for name, head in zip((names[agent] for agent in role.agents), role.heads, strict=True):
-                actors[name] = {
-                    "observation_space": spaces[0][name],
-                    "action_space": spaces[1][name],
-                    "hiddens": list(squad.hiddens),
-                    "activation": squad.activation,
-                    "genome": genome[role.layout.with_outputs(head)],
-                }
-        return TeamPolicy(env.observation_space, env.action_space, actors, self.config.team_reward())
+    def published_policy(self) -> Policy:
+        env, roles, weights = self.env_creator, self._team_layout.roles, []
+        for role, genome in zip(roles, self._published(), strict=True):
+            whole = mlp_weights(role.layout, genome)
+            weights += [whole | {k: whole[k][head] for k in ("policy.weight", "policy.bias")} for head in role.heads]
+        settings, team_reward = mlp_settings(roles[0].layout), self.config.team_reward()
+        return Policy(env.observation_space, env.action_space, settings, weights, team_reward=team_reward or "default")
 
     def adopt_weights(self) -> None:
         self.champions, size = self._published(), self.config.population_size
@@ -175,31 +183,17 @@ class MERL(Algorithm):
         super().forget_env()
         self.populations = [Population(each.genomes, [[] for _ in each.genomes]) for each in self.populations]
 
-    def figures(self, result: dict[str, Any]) -> dict[str, float]:
+    def own_metrics(self, result: dict[str, Any]) -> dict[str, float]:
         episodes, self._learner_episodes = [each for each in self._learner_episodes if each.is_valid], []
         local_returns = [own for episode in episodes for own in episode.agent_returns.values()]
         if self.config.frames is not None and result["timesteps_total"] >= 1e6 * self.config.frames:
             result["done"] = True
-        return self.learner.call(MERLLearner.figures) | {
+        return self.learner.call(MERLLearner.own_metrics) | {
             "champion_team_reward": result["env_runners"][RETURN],
             "learner_team_reward": mean_return(episodes),
             "learner_local_return": float(np.mean(local_returns or [np.nan])),
             "generations": self._generations,
         }
-
-    def get_own_state(self) -> dict[str, Any]:
-        return {
-            "rng": self._rng.bit_generator.state,
-            "generations": self._generations,
-            "populations": list(map(asdict, self.populations)),
-            "champions": [each.copy() for each in self.champions],
-        }
-
-    def set_own_state(self, state: dict[str, Any]) -> None:
-        go_on_from(state["rng"], self._rng)
-        self._generations = state["generations"]
-        self.populations = [Population(**population) for population in state["populations"]]
-        self.champions = list(state["champions"])
 
     def _published(self) -> list[np.ndarray]:
         return [to_numpy(genome) for genome in self.env_runner.module.genomes]

@@ -8,15 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rllib_evo.acting.teams import Role, Squad
 from rllib_evo.algorithms.merl.config import MERLConfig
-from rllib_evo.learning import sac
-from rllib_evo.learning.joint_replay import JointReplay
-from rllib_evo.learning.mlp import MLP, Layout
-from rllib_evo.learning.replay import Columns, columns
-from rllib_evo.learning.td3 import ActorTrainer, Critics, smoothed_action, value_gradient
-from rllib_evo.networks.hardware import Hardware, assign, to_numpy
+from rllib_evo.algorithms.merl.replay import JointReplay
+from rllib_evo.algorithms.merl.teams import Role, TeamLayout
+from rllib_evo.networks.hardware import Hardware
 from rllib_evo.networks.layers import ActivationName
+from rllib_evo.networks.mlp import MLP, Layout
+from rllib_evo.state import Stateful
+from rllib_evo.updates import sac
+from rllib_evo.updates.td3 import ActorTrainer, Critics, smoothed_action, value_gradient
+from rllib_evo.updates.transitions import Columns, columns
 
 ACTOR_GAIN = 0.5
 SAC_REGULARISATION = 0.001
@@ -41,16 +42,18 @@ class Seat(NamedTuple):
     head: slice
 
 
-class Rule(ABC):
+class Rule(Stateful, ABC):
     """Holds an actor for each role. Agents that share one share their critics too, unless those see all agents."""
 
-    def __init__(self, squad: Squad, config: MERLConfig, rng: np.random.Generator, hardware: Hardware) -> None:
-        self.squad, self.config, self.rng, self.hardware = squad, config, rng, hardware
-        self.seats = [Seat(index, head) for index, role in enumerate(squad.roles) for head in role.heads]
-        layouts = [self.actor_layout(role) for role in squad.roles]
+    saved = ("actors", "targets", "critics")
+
+    def __init__(self, team: TeamLayout, config: MERLConfig, rng: np.random.Generator, hardware: Hardware) -> None:
+        self.team_layout, self.config, self.rng, self.hardware = team, config, rng, hardware
+        self.seats = [Seat(index, head) for index, role in enumerate(team.roles) for head in role.heads]
+        layouts = [self.actor_layout(role) for role in team.roles]
         self.actors = [ActorTrainer(layout, new_genome(layout, config, rng), hardware) for layout in layouts]
-        self.target_genomes = [actor.parameters.clone() for actor in self.actors]
-        self.targets = [MLP(*pair, dtype=hardware.dtype) for pair in zip(layouts, self.target_genomes, strict=True)]
+        self.targets = [actor.parameters.clone() for actor in self.actors]
+        self._target_actors = [MLP(*pair, dtype=hardware.dtype) for pair in zip(layouts, self.targets, strict=True)]
         self.critics: dict[str, list[Critics]] = self.build_critics()
         self.actor_lr, self.critic_lr = config.actor_learning_rate, config.critic_learning_rate
 
@@ -62,39 +65,24 @@ class Rule(ABC):
 
     @abstractmethod
     def update(self, agent: int, replay: JointReplay, ages: np.ndarray, number: int) -> Tensor:
-        """Make the agent's update `number`, from 1, on these frames. Return the critics' errors."""
-
-    def get_state(self) -> dict[str, Any]:
-        return {
-            "actors": [actor.get_state() for actor in self.actors],
-            "targets": list(map(to_numpy, self.target_genomes)),
-            "critics": {kind: [each.get_state() for each in critics] for kind, critics in self.critics.items()},
-        }
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        for index, actor in enumerate(self.actors):
-            actor.set_state(state["actors"][index])
-            assign(self.target_genomes[index], state["targets"][index])
-        for kind, critics in self.critics.items():
-            for each, saved in zip(critics, state["critics"][kind], strict=True):
-                each.set_state(saved)
+        """Make the agent's update `number`, from 1, on these steps. Return the critics' errors."""
 
     def _new_critics(
         self, inputs: int, count: int, *, width: int = 1, activation: ActivationName | None = None
     ) -> Critics:
         config = self.config
-        hiddens = [width * size for size in self.squad.hiddens or (64, 64)]
+        hiddens = [width * size for size in self.team_layout.hiddens or (64, 64)]
         layout = Layout((inputs, *hiddens, 1), activation or config.critic_activation, config.critic_layer_norm)
         return Critics(layout, np.stack([new_genome(layout, config, self.rng, 1) for _ in range(count)]), self.hardware)
 
     def _sizes(self) -> list[tuple[int, int]]:
         """Of each role's observations and actions."""
-        squad = self.squad
-        return [(squad.observation_sizes[role.agents[0]], squad.action_sizes[role.agents[0]]) for role in squad.roles]
+        team = self.team_layout
+        return [(team.observation_sizes[role.agents[0]], team.action_sizes[role.agents[0]]) for role in team.roles]
 
     def _own_batch(self, agent: int, replay: JointReplay, ages: np.ndarray) -> Columns[Tensor]:
         batch = columns(
-            self._tensor(replay.take(ages, replay.frame.blocks[agent])), self.squad.observation_sizes[agent]
+            self._tensor(replay.take(ages, replay.row.blocks[agent])), self.team_layout.observation_sizes[agent]
         )
         batch.reward.mul_(self.config.reward_scaling)
         return batch
@@ -102,7 +90,7 @@ class Rule(ABC):
     def _target_action(self, agent: int, observation: Tensor, noise: float) -> Tensor:
         role, head = self.seats[agent]
         clip = self.config.target_noise_clip
-        return smoothed_action(self.targets[role], observation, self.rng, noise=noise, clip=clip)[:, head]
+        return smoothed_action(self._target_actors[role], observation, self.rng, noise=noise, clip=clip)[:, head]
 
     def _descend(self, agent: int, observation: Tensor, action_gradient: Any) -> None:
         (role, head), config = self.seats[agent], self.config
@@ -110,7 +98,7 @@ class Rule(ABC):
         actor.descend(
             observation, action_gradient, head, lr=self.actor_lr, saturation_penalty=config.saturation_penalty
         )
-        self.target_genomes[role].lerp_(actor.parameters, config.tau)
+        self.targets[role].lerp_(actor.parameters, config.tau)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.hardware.device)
@@ -137,7 +125,7 @@ class TD3Rule(Rule):
             team, team_rewards = self.critics["team"][role], self._tensor(replay.take(ages, slice(-1, None)))
             target = 0.2 * 10 * team_rewards + 0.8 * team.first.forward(batch.observation_action)
             team.regress(batch.observation_action, target, lr=self.critic_lr)
-            judges.append((1.0 if self.squad.share_parameters == "trunk" else 0.1, team.first))
+            judges.append((1.0 if self.team_layout.share_parameters == "trunk" else 0.1, team.first))
 
         def action_gradient(action: Tensor) -> Tensor:
             return torch.stack([w * value_gradient(judge, batch.observation, action) for w, judge in judges]).sum(0)
@@ -185,19 +173,19 @@ class JointRule(Rule):
     """Each agent's critics see all agents (Lowe et al. 2017, arXiv 1706.02275). MADDPG lacks TD3's additions."""
 
     def build_critics(self) -> dict[str, list[Critics]]:
-        inputs, count = sum(self.squad.observation_sizes + self.squad.action_sizes), 1 + self._is_td3
+        inputs, count = sum(self.team_layout.observation_sizes + self.team_layout.action_sizes), 1 + self._is_td3
         return {"joint": [self._new_critics(inputs, count, width=3) for _ in self.seats]}
 
     def update(self, agent: int, replay: JointReplay, ages: np.ndarray, number: int) -> Tensor:
-        config, frame, critics = self.config, replay.frame, self.critics["joint"][agent]
+        config, row, critics = self.config, replay.row, self.critics["joint"][agent]
         rows = self._tensor(replay.take(ages, slice(None)))
         everyone = [
-            columns(rows[:, block], size) for block, size in zip(frame.blocks, frame.observation_sizes, strict=True)
+            columns(rows[:, block], size) for block, size in zip(row.blocks, row.observation_sizes, strict=True)
         ]
         own, next_inputs = everyone[agent], []
-        for other, (batch, acted) in enumerate(zip(everyone, rows[:, frame.acted].T, strict=True)):
+        for other, (batch, acted) in enumerate(zip(everyone, rows[:, row.acted].T, strict=True)):
             action = self._target_action(other, batch.next_observation, config.target_noise * self._is_td3)
-            # An agent that has left is all zeros, as in the frames that follow.
+            # An agent that has left is all zeros, as in the steps that follow.
             next_inputs.append(
                 torch.cat([batch.next_observation, action], dim=1) * acted[:, None] * (1 - batch.terminated)
             )

@@ -1,15 +1,15 @@
 """What the algorithms with critics share: the replay's upkeep and the warm-up."""
 
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from rllib_evo.algorithms.policy_search.base import Counts, PolicySearch
 from rllib_evo.algorithms.policy_search.config import ActorCriticConfig
 from rllib_evo.algorithms.policy_search.learners import TwinCriticLearner
-from rllib_evo.learning.moments import Moments
-from rllib_evo.learning.replay import columns
+from rllib_evo.networks.moments import Moments
+from rllib_evo.updates.transitions import columns
 
 
 @dataclass
@@ -21,9 +21,11 @@ class UpdateCounts(Counts):
 
 
 class ActorCritic(PolicySearch):
-    figure_names = (*(field.name for field in fields(UpdateCounts)), "critic_updates_per_step", "critic_loss")
+    metric_names = (*(field.name for field in fields(UpdateCounts)), "critic_updates_per_step", "critic_loss")
+    saved: ClassVar[tuple[str, ...]] = ("replay_began",)
 
     config: ActorCriticConfig
+    counts_class: ClassVar[type[Counts]] = UpdateCounts
     counts: UpdateCounts
     replay_began = 0
     """The `individual_steps` at which the replay was last empty. The warm-up counts from there."""
@@ -38,17 +40,10 @@ class ActorCritic(PolicySearch):
         super().forget_replay()
         self.counts.replay_size, self.replay_began = 0, self.counts.individual_steps
 
-    def get_own_state(self) -> dict[str, Any]:
-        return super().get_own_state() | {"replay_began": self.replay_began}
-
-    def set_own_state(self, state: dict[str, Any]) -> None:
-        super().set_own_state(state)
-        self.replay_began = state.get("replay_began", 0)
-
     def remember(self, transitions: np.ndarray) -> None:
         self.observe(Moments.of(columns(transitions, self.layout.sizes[0]).observation))
         self.counts.replay_size = self.learner.call(TwinCriticLearner.remember, transitions, self.scaling)
 
-    def figures(self, result: dict[str, Any]) -> dict[str, float]:
+    def own_metrics(self, result: dict[str, Any]) -> dict[str, float]:
         ratio = self.counts.critic_updates / max(1, self.counts.individual_steps)
-        return super().figures(result) | {"critic_updates_per_step": ratio}
+        return super().own_metrics(result) | {"critic_updates_per_step": ratio}

@@ -46,7 +46,7 @@ class AESRL(AsynchronousSearch[AESState]):
     """The mean moves towards each individual, by more the more that one beats it."""
 
     config_class = AESRLConfig
-    figure_names = (*AsynchronousSearch.figure_names, "mean_fitness", "step_size", "return_scale")
+    metric_names = (*AsynchronousSearch.metric_names, "mean_fitness", "step_size", "return_scale")
 
     config: AESRLConfig
 

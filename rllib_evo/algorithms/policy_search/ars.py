@@ -1,12 +1,11 @@
 """Augmented random search (Mania, Guy & Recht 2018, arXiv 1803.07055). Its loop is in `mirrored.py`."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from rllib_evo.algorithms.policy_search.mirrored import MirroredConfig, MirroredSearch
-from rllib_evo.core.sections import MLPSettings
+from rllib_evo.config.sections import MLPSettings
 from rllib_evo.search.finite_differences import top_weights
 from rllib_evo.settings import NonNegative, Positive, PositiveCount
 
@@ -33,9 +32,9 @@ class ARS(MirroredSearch):
     """The mean steps along the best directions, in units of their returns' spread."""
 
     config_class = ARSConfig
+    saved = ("_genome",)
 
     config: ARSConfig
-    _genome: np.ndarray
 
     def weigh(self, fitness: np.ndarray) -> np.ndarray:
         size = self.config.population_size
@@ -43,17 +42,3 @@ class ARS(MirroredSearch):
 
     def ascend(self, direction: np.ndarray) -> None:
         self._genome = self._genome + self.config.lr * direction
-
-    @property
-    def genome(self) -> np.ndarray:
-        return self._genome
-
-    def start_from(self, genome: np.ndarray) -> None:
-        self._genome = genome
-
-    def get_own_state(self) -> dict[str, Any]:
-        return super().get_own_state() | {"genome": self._genome}
-
-    def set_own_state(self, state: dict[str, Any]) -> None:
-        super().set_own_state(state)
-        self._genome = state["genome"]

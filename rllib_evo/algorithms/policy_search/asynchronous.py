@@ -6,19 +6,18 @@ arrives, and the critic trains in between.
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from rllib_evo.acting.episodes import Played
 from rllib_evo.algorithms.policy_search.config import PopulationConfig
 from rllib_evo.algorithms.policy_search.population import PopulationSearch, State
-from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner, Rollout
-from rllib_evo.core.dispatcher import Job
-from rllib_evo.core.seeding import draw_seeds
+from rllib_evo.algorithms.policy_search.runner import Played, PolicySearchRunner, Rollout
 from rllib_evo.envs.summaries import EpisodeSummary, mean_fitness
+from rllib_evo.runtime.dispatcher import Job
+from rllib_evo.runtime.seeding import draw_seeds
 from rllib_evo.search.population_control import PopulationControl
 from rllib_evo.settings import ConfigError, Count, NonNegative, Positive, PositiveCount
 
@@ -77,6 +76,8 @@ class Individual:
 class AsynchronousSearch(PopulationSearch[State]):
     """A subclass supplies the update rule, in `tell`."""
 
+    saved: ClassVar[tuple[str, ...]] = ("_control", "_recent_lengths", "_in_flight")
+
     config: AsynchronousConfig
     _recent_lengths: list[int]
 
@@ -114,10 +115,12 @@ class AsynchronousSearch(PopulationSearch[State]):
     def _send(self, individual: Individual) -> None:
         job: Job[Any]
         if individual.fitness is None:
-            lesson = self.make_lesson(sum(self._recent_lengths)) if individual.is_gradient else None
-            individual = replace(individual, actor_updates=lesson.updates if lesson else 0)
+            training = self.gradient_job(sum(self._recent_lengths)) if individual.is_gradient else None
+            individual = replace(individual, actor_updates=training.updates if training else 0)
             genome, seed = individual.genome, individual.seed
-            job = partial(PolicySearchRunner.roll_out, genome=genome, scaling=self.scaling, seed=seed, lesson=lesson)
+            job = partial(
+                PolicySearchRunner.roll_out, genome=genome, scaling=self.scaling, seed=seed, training=training
+            )
         else:
             seeds = [individual.seed] if self.config.pair_mean_episodes else []
             seeds += draw_seeds(self.rng, self.config.mean_episodes - len(seeds))
@@ -179,16 +182,10 @@ class AsynchronousSearch(PopulationSearch[State]):
         super().forget_replay()
         self._resumed = []
 
-    def get_own_state(self) -> dict[str, Any]:
-        in_flight = [tag for tag in self.dispatcher.pending if isinstance(tag, Individual)]
-        return super().get_own_state() | {
-            "control": asdict(self._control),
-            "recent_lengths": list(self._recent_lengths),
-            "in_flight": [asdict(individual) for individual in (*self._resumed, *in_flight)],
-        }
+    @property
+    def _in_flight(self) -> list[Individual]:
+        return [*self._resumed, *(tag for tag in self.dispatcher.pending if isinstance(tag, Individual))]
 
-    def set_own_state(self, state: dict[str, Any]) -> None:
-        super().set_own_state(state)
-        self._control = PopulationControl(**state["control"])
-        self._recent_lengths = list(state["recent_lengths"])
-        self._resumed = [Individual(**fields) for fields in state["in_flight"]]
+    @_in_flight.setter
+    def _in_flight(self, stored: list[dict[str, Any]]) -> None:
+        self._resumed = [Individual(**fields) for fields in stored]

@@ -10,7 +10,7 @@ from rllib_evo.algorithms.policy_search.aesrl import AESRLConfig
 from rllib_evo.algorithms.policy_search.cemrl import CEMRLConfig, PCEMRLConfig
 from rllib_evo.algorithms.policy_search.one_plus_one import OnePlusOneESConfig
 from rllib_evo.algorithms.policy_search.td3 import TD3Config
-from rllib_evo.core.translation import record_rename
+from rllib_evo.config.translation import record_rename
 from rllib_evo.settings import ConfigError, Count, Integer, Number, checked, notify, suggestion
 
 _CONFIGS = {

@@ -3,20 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from ray.rllib.core import DEFAULT_MODULE_ID
 
-from rllib_evo.acting.mlp_policy import MLPPolicy
 from rllib_evo.algorithms.policy_search.config import PolicySearchConfig
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner
-from rllib_evo.core.algorithm import Algorithm
-from rllib_evo.core.dispatcher import Job
-from rllib_evo.core.seeding import draw_seeds, go_on_from, stream
 from rllib_evo.envs.summaries import EpisodeSummary
-from rllib_evo.learning.moments import Moments
 from rllib_evo.networks.hardware import to_numpy
+from rllib_evo.networks.moments import Moments
+from rllib_evo.networks.network import mlp_settings, mlp_weights
+from rllib_evo.policy.policy import Policy
+from rllib_evo.runtime.algorithm import Algorithm
+from rllib_evo.runtime.dispatcher import Job
+from rllib_evo.runtime.seeding import draw_seeds, stream
 
 _GENOME = "actor.genome"
 
@@ -29,7 +30,7 @@ class Counts:
 
 
 class PolicySearch(Algorithm):
-    """A subclass says which genome is its policy, and how a new one comes about.
+    """A subclass says how a new genome comes about.
 
     Genomes in training are for scaled observations. The published one has the scaling folded into
     its first layer, so it is a plain MLP wherever it goes.
@@ -37,23 +38,28 @@ class PolicySearch(Algorithm):
 
     runner_class = PolicySearchRunner
     result_prefix = "search"
-    figure_names = tuple(field.name for field in fields(Counts))
+    metric_names = tuple(field.name for field in fields(Counts))
+
+    saved: ClassVar[tuple[str, ...]] = ("counts", "rng", "_moments", "_scaling_is_fixed")
 
     config: PolicySearchConfig
+    counts_class: ClassVar[type[Counts]] = Counts
     counts: Counts
+    _genome: Any
 
     @property
     def genome(self) -> np.ndarray:
         """The policy that training has reached."""
-        raise NotImplementedError
+        return self._genome
 
     def start_from(self, genome: np.ndarray) -> None:
-        raise NotImplementedError
+        self._genome = genome
 
     def first_genome(self) -> np.ndarray:
         return self.layout.initial_parameters(stream(self.config.seed, "actor"))
 
     def start(self) -> None:
+        self.counts = self.counts_class()
         self.rng, self.layout = stream(self.config.seed, "search"), self.get_module().actor.layout
         self._moments, self._scaling_is_fixed = Moments.of(np.empty((0, self.layout.sizes[0]))), False
         self.scaling = self._moments.scaling()
@@ -85,34 +91,29 @@ class PolicySearch(Algorithm):
     def publish_latest(self) -> None:
         self.publish({DEFAULT_MODULE_ID: {_GENOME: self.folded_genome}})
 
-    def published_policy(self) -> MLPPolicy:
-        env = self.env_creator
-        return self.config.make_policy(env.observation_space, env.action_space, self._published_genome)
+    def published_policy(self) -> Policy:
+        env, weights = self.env_creator, mlp_weights(self.layout, self._published_genome)
+        return Policy(env.observation_space, env.action_space, mlp_settings(self.layout), [weights])
 
     def play_published(self, seeds: list[int]) -> list[EpisodeSummary]:
         score = partial(PolicySearchRunner.score, genome=self._published_genome)
-        episodes = [episode for (episode,) in self.run_report([partial(score, seeds=[seed]) for seed in seeds])]
+        shares = self.run_report([partial(score, seeds=each) for each in self.in_jobs(seeds)])
+        episodes = [episode for share in shares for episode in share]
         self.counts.report_steps += sum(episode.length for episode in episodes)
         return episodes
+
+    def in_jobs(self, seeds: list[int], episodes_each: int = 1) -> list[list[int]]:
+        """A job is as large as fits a runner's envs at once, unless another runner would then have none."""
+        size = max(1, min(self.config.envs_at_once // episodes_each, len(seeds) // len(self.shares(len(seeds)))))
+        return [seeds[first : first + size] for first in range(0, len(seeds), size)]
 
     def run_report(self, jobs: Sequence[Job[list[EpisodeSummary]]]) -> list[list[EpisodeSummary]]:
         return self.dispatcher.map(jobs)
 
-    def figures(self, result: dict[str, Any]) -> dict[str, float]:
+    def own_metrics(self, result: dict[str, Any]) -> dict[str, float]:
         return asdict(self.counts)
 
-    def get_own_state(self) -> dict[str, Any]:
-        return {
-            "counts": asdict(self.counts),
-            "rng": self.rng.bit_generator.state,
-            "moments": asdict(self._moments),
-            "scaling_is_fixed": self._scaling_is_fixed,
-        }
-
-    def set_own_state(self, state: dict[str, Any]) -> None:
-        self.counts = type(self.counts)(**state["counts"])
-        go_on_from(state["rng"], self.rng)
-        self._moments, self._scaling_is_fixed = Moments(**state["moments"]), state["scaling_is_fixed"]
+    def after_restore(self) -> None:
         self.scaling = self._moments.scaling()
 
     @property

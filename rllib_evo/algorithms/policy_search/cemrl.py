@@ -1,9 +1,8 @@
 """CEM-RL (Pourchot & Sigaud 2019, arXiv 1810.01222) and its parallel form (Lee et al. 2020)."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
 from functools import partial
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 
@@ -11,9 +10,8 @@ from rllib_evo.algorithms.policy_search.config import CrossEntropyConfig
 from rllib_evo.algorithms.policy_search.learners import CriticLearner
 from rllib_evo.algorithms.policy_search.population import PopulationSearch
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner, Rollout
-from rllib_evo.core.dispatcher import Job, Result
-from rllib_evo.core.seeding import draw_seeds
-from rllib_evo.envs.summaries import EpisodeSummary
+from rllib_evo.runtime.dispatcher import Job, Result
+from rllib_evo.runtime.seeding import draw_seeds
 from rllib_evo.search.cem import CEM, CEMState
 from rllib_evo.search.gaussian import Gaussian
 from rllib_evo.search.importance_mixing import mix
@@ -52,7 +50,8 @@ class CEMRL(PopulationSearch[CEMState]):
     """Generations of the cross-entropy method, in which some individuals are trained by gradient."""
 
     config_class = CEMRLConfig
-    figure_names = (*PopulationSearch.figure_names, "reused_individuals")
+    metric_names = (*PopulationSearch.metric_names, "reused_individuals")
+    saved: ClassVar[tuple[str, ...]] = ("_last_steps", "_previous", "_reusable")
 
     config: CEMRLConfig
     _previous: Gaussian | None  # for importance mixing: the last generation's distribution
@@ -105,9 +104,9 @@ class CEMRL(PopulationSearch[CEMState]):
         self.learner.call(CriticLearner.take_snapshot)
 
     def _training_job(self, genome: np.ndarray) -> Job[np.ndarray]:
-        lesson = self.make_lesson(self._last_steps)
-        self.counts.actor_updates += lesson.updates
-        return partial(PolicySearchRunner.train, genome=genome, lesson=lesson)
+        training = self.gradient_job(self._last_steps)
+        self.counts.actor_updates += training.updates
+        return partial(PolicySearchRunner.train, genome=genome, training=training)
 
     def _run(self, jobs: Iterator[Job[Result]]) -> list[Result]:
         return self.dispatcher.map(jobs)
@@ -139,21 +138,6 @@ class CEMRL(PopulationSearch[CEMState]):
     def forget_replay(self) -> None:
         super().forget_replay()
         self._previous, self._reusable = None, []
-
-    def get_own_state(self) -> dict[str, Any]:
-        return super().get_own_state() | {
-            "last_steps": self._last_steps,
-            "previous": None if self._previous is None else asdict(self._previous),
-            "reusable": [asdict(rollout) for rollout in self._reusable],
-        }
-
-    def set_own_state(self, state: dict[str, Any]) -> None:
-        super().set_own_state(state)
-        self._last_steps = state["last_steps"]
-        self._previous = None if state["previous"] is None else Gaussian(**state["previous"])
-        self._reusable = [
-            Rollout(**fields | {"episode": EpisodeSummary(**fields["episode"])}) for fields in state["reusable"]
-        ]
 
 
 class PCEMRLConfig(CEMRLConfig):

@@ -7,13 +7,12 @@ import gymnasium as gym
 from pydantic import Field, TypeAdapter
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
-from rllib_evo.acting.mlp_policy import MLPPolicy
-from rllib_evo.core.config import Config
-from rllib_evo.core.critic_config import CriticConfig
-from rllib_evo.core.sections import MLPSettings
+from rllib_evo.config.base import Config
+from rllib_evo.config.critics import CriticConfig
+from rllib_evo.config.sections import MLPSettings
 from rllib_evo.envs.spaces import check_continuous_control
-from rllib_evo.learning.mlp import Layout
 from rllib_evo.models.actor import ActorModule
+from rllib_evo.networks.mlp import Layout
 from rllib_evo.settings import Count, Fraction, NonNegative, Positive, PositiveCount, PositiveFraction, checked
 
 _ONLY_MLPS = "Its networks are MLPs on one flat vector: shape them with `model_config.fcnet_hiddens`."
@@ -55,9 +54,9 @@ class PolicySearchConfig(Config):
     def get_default_rl_module_spec(self) -> RLModuleSpec:
         return RLModuleSpec(module_class=ActorModule)
 
-    def make_policy(self, observation_space: gym.Space[Any], action_space: Any, genome: Any) -> MLPPolicy:
-        actor = self.model_config
-        return MLPPolicy(observation_space, action_space, actor["fcnet_hiddens"], actor["fcnet_activation"], genome)
+    @property
+    def envs_at_once(self) -> int:
+        return 1
 
 
 class ActorCriticConfig(PolicySearchConfig, CriticConfig):

@@ -1,11 +1,9 @@
 """Evolution strategies (Salimans et al. 2017, arXiv 1703.03864). Its loop is in `mirrored.py`."""
 
-from typing import Any
-
 import numpy as np
 
 from rllib_evo.algorithms.policy_search.mirrored import MirroredConfig, MirroredSearch
-from rllib_evo.core.sections import MLPSettings
+from rllib_evo.config.sections import MLPSettings
 from rllib_evo.networks.hardware import Hardware, assign, to_numpy
 from rllib_evo.search.finite_differences import rank_weights
 from rllib_evo.settings import NonNegative, PositiveCount
@@ -35,6 +33,7 @@ class ES(MirroredSearch):
     """Adam follows the directions, weighed by the ranks of their individuals."""
 
     config_class = ESConfig
+    saved = ("_genome", "_adam")
 
     config: ESConfig
 
@@ -47,15 +46,8 @@ class ES(MirroredSearch):
 
     @property
     def genome(self) -> np.ndarray:
-        return to_numpy(self._adam.parameters)
+        return to_numpy(self._genome)
 
     def start_from(self, genome: np.ndarray) -> None:
-        self._adam = Adam(Hardware().tensor(genome))
-
-    def get_own_state(self) -> dict[str, Any]:
-        return super().get_own_state() | {"genome": self.genome, "adam": self._adam.get_state()}
-
-    def set_own_state(self, state: dict[str, Any]) -> None:
-        super().set_own_state(state)
-        self.start_from(state["genome"])
-        self._adam.set_state(state["adam"])
+        self._genome = Hardware().tensor(genome)
+        self._adam = Adam(self._genome)

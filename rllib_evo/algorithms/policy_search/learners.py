@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import torch
@@ -10,20 +10,21 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from torch import Tensor
 
 from rllib_evo.algorithms.policy_search.config import ActorCriticConfig
-from rllib_evo.algorithms.policy_search.runner import Lesson
-from rllib_evo.core.learner import Learner
-from rllib_evo.core.seeding import draw_seeds
-from rllib_evo.learning.compiled_mlp import fastest_mlp
-from rllib_evo.learning.moments import Scaling
-from rllib_evo.learning.replay import Columns, Replay, columns
-from rllib_evo.learning.td3 import ActorTrainer, Critics, smoothed_action
+from rllib_evo.algorithms.policy_search.runner import GradientJob
+from rllib_evo.networks.compiled_mlp import fastest_mlp
 from rllib_evo.networks.hardware import assign, to_numpy
+from rllib_evo.networks.moments import Scaling
+from rllib_evo.rollout.replay import Replay
+from rllib_evo.runtime.learner import Learner
+from rllib_evo.runtime.seeding import draw_seeds
+from rllib_evo.updates.td3 import ActorTrainer, Critics, smoothed_action
+from rllib_evo.updates.transitions import Columns, columns
 
 if TYPE_CHECKING:
     from rllib_evo.algorithms.policy_search.td3 import TD3Config
 
-LESSON_BYTES = 32 * 2**20
-"""The most observation data that travels with a lesson. Beyond it, batches reuse a uniform sample."""
+JOB_BYTES = 32 * 2**20
+"""The most observation data that travels with a gradient job. Beyond it, batches reuse a uniform sample."""
 TYPICAL_NORMALIZED_REWARD = 0.3
 BATCHES_AT_ONCE = 10
 """Drawn in one go, since a numpy call costs about as much as a batch's arithmetic."""
@@ -31,6 +32,8 @@ BATCHES_AT_ONCE = 10
 
 class TwinCriticLearner(Learner):
     """The replay, the critics, and the target policy for which they learn values."""
+
+    saved: ClassVar[tuple[str, ...]] = ("critics", "target_genome", "_rewards", "_scaling", "num_updates")
 
     config: ActorCriticConfig
     replay: Replay
@@ -96,25 +99,11 @@ class TwinCriticLearner(Learner):
             )
         return loss
 
-    def get_own_state(self) -> dict[str, Any]:
-        return super().get_own_state() | {
-            "critics": self.critics.get_state(),
-            "target_genome": to_numpy(self.target_genome),
-            "rewards": dict(self._rewards),
-            "scaling": self._scaling._asdict(),
-            "num_updates": self.num_updates,
-        }
-
-    def set_own_state(self, state: dict[str, Any]) -> None:
-        super().set_own_state(state)
-        self.critics.set_state(state["critics"])
-        self.set_target_policy(state["target_genome"])
-        self._scaling = Scaling(**state["scaling"])
-        self._rewards, self.num_updates = dict(state["rewards"]), state["num_updates"]
-
 
 class CriticLearner(TwinCriticLearner):
-    """Trains the critics for a frozen policy, and hands out lessons from its latest snapshot."""
+    """Trains the critics for a frozen policy, and hands out gradient jobs from its latest snapshot."""
+
+    saved: ClassVar[tuple[str, ...]] = ("_snapshot",)
 
     def build(self) -> None:
         super().build()
@@ -130,21 +119,16 @@ class CriticLearner(TwinCriticLearner):
     def take_snapshot(self) -> None:
         self._snapshot = to_numpy(self.critics.parameters[0])
 
-    def make_lesson(self, updates: int) -> Lesson:
-        count = min(updates * self.config.train_batch_size, LESSON_BYTES // (4 * self.replay.observation_size))
+    def gradient_job(self, updates: int) -> GradientJob:
+        count = min(updates * self.config.train_batch_size, JOB_BYTES // (4 * self.replay.observation_size))
         observations = self._scaling.apply(self.replay.sample_observations(count, self.rng))
-        return Lesson(self._snapshot, observations, updates, *draw_seeds(self.rng, 1))
-
-    def get_own_state(self) -> dict[str, Any]:
-        return super().get_own_state() | {"snapshot": self._snapshot}
-
-    def set_own_state(self, state: dict[str, Any]) -> None:
-        super().set_own_state(state)
-        self._snapshot = state["snapshot"]
+        return GradientJob(self._snapshot, observations, updates, *draw_seeds(self.rng, 1))
 
 
 class TD3Learner(TwinCriticLearner):
     """Its target policy follows an actor that it trains itself."""
+
+    saved: ClassVar[tuple[str, ...]] = ("actor",)
 
     config: "TD3Config"
 
@@ -168,10 +152,3 @@ class TD3Learner(TwinCriticLearner):
                 self.target_genome.lerp_(self.actor.parameters, config.tau)
                 actor_updates += 1
         return to_numpy(self.actor.parameters), actor_updates, self._loss(errors)
-
-    def get_own_state(self) -> dict[str, Any]:
-        return super().get_own_state() | {"actor": self.actor.get_state()}
-
-    def set_own_state(self, state: dict[str, Any]) -> None:
-        super().set_own_state(state)
-        self.actor.set_state(state["actor"])

@@ -1,18 +1,18 @@
 """What ES and ARS share: generations of pairs on opposite sides of the mean, and no critic."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
 
-from rllib_evo.algorithms.policy_search.base import Counts, PolicySearch
+from rllib_evo.algorithms.policy_search.base import PolicySearch
 from rllib_evo.algorithms.policy_search.config import PolicySearchConfig
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner
-from rllib_evo.core.seeding import draw_seeds
 from rllib_evo.envs.agent_spaces import check_stochastic_control
 from rllib_evo.envs.spaces import check_continuous_control, check_lone_agent
 from rllib_evo.envs.summaries import mean_fitness
+from rllib_evo.runtime.seeding import draw_seeds
 from rllib_evo.search.finite_differences import combine
 from rllib_evo.settings import Count, Number, Positive, PositiveCount
 
@@ -42,7 +42,18 @@ class MirroredConfig(PolicySearchConfig):
     """The standard deviation of an individual's weights about the mean's."""
     survival_bonus: Number = 0
     """Taken off each step's reward in the fitness, so that standing still is no optimum. Try 1 for Hopper."""
+    num_envs_per_env_runner: PositiveCount | Literal["auto"] = "auto"
+    """Individuals that play side by side, in one pass of their networks. `auto` is 8 in Gymnasium's envs and ours,
+    and 1 in any other, whose copies might share a global generator or a simulator.
+    """
     min_sample_timesteps_per_iteration: Count = 50_000
+
+    @property
+    def envs_at_once(self) -> int:
+        if self.num_envs_per_env_runner != "auto":
+            return self.num_envs_per_env_runner
+        spec = gym.registry.get(self.env) if isinstance(self.env, str) else None
+        return 8 if spec and str(spec.entry_point).startswith(("gymnasium.", "rllib_evo.")) else 1
 
     def bytes_each(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> dict[str, float]:
         return {"population_size": 500}  # an individual is only a seed and a summary
@@ -60,7 +71,7 @@ class MirroredConfig(PolicySearchConfig):
 class MirroredSearch(PolicySearch):
     """A subclass says how the pairs' fitness weighs their directions, and how the mean moves."""
 
-    figure_names = (*PolicySearch.figure_names, "plain_fitness")
+    metric_names = (*PolicySearch.metric_names, "plain_fitness")
 
     config: MirroredConfig
 
@@ -80,11 +91,12 @@ class MirroredSearch(PolicySearch):
     def _play_pairs(self) -> tuple[list[int], list[list[float]]]:
         """Return the seeds and the fitness of the pairs that met no NaN."""
         config, first_step = self.config, self.counts.individual_steps
-        job = partial(PolicySearchRunner.play_pair, genome=self.genome, scaling=self.scaling)
+        job = partial(PolicySearchRunner.play_pairs, genome=self.genome, scaling=self.scaling)
         seeds, fitness = [], []
         while True:
             drawn = draw_seeds(self.rng, (config.population_size + 1) // 2)
-            pairs = self.dispatcher.map(partial(job, seed=seed) for seed in drawn)
+            shares = self.dispatcher.map(partial(job, seeds=each) for each in self.in_jobs(drawn, episodes_each=2))
+            pairs = [pair for share in shares for pair in share]
             for seed, (episodes, moments) in zip(drawn, pairs, strict=True):
                 self.count_episodes(episodes)
                 self.counts.individual_steps += sum(episode.length for episode in episodes)
@@ -102,7 +114,3 @@ class MirroredSearch(PolicySearch):
         for part in self.layout.split(genome)[-1]:
             part[:] = 0
         return genome
-
-    def start(self) -> None:
-        self.counts = Counts()
-        super().start()

@@ -22,7 +22,7 @@ class OnePlusOneES(AsynchronousSearch[OnePlusOneState]):
     """An individual that beats the mean replaces it."""
 
     config_class = OnePlusOneESConfig
-    figure_names = (*AsynchronousSearch.figure_names, "mean_fitness", "success_rate")
+    metric_names = (*AsynchronousSearch.metric_names, "mean_fitness", "success_rate")
 
     config: OnePlusOneESConfig
 

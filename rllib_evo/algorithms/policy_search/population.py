@@ -1,15 +1,16 @@
 """What the five algorithms with a search distribution share."""
 
 import math
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
 from rllib_evo.algorithms.policy_search.actor_critic import ActorCritic, UpdateCounts
 from rllib_evo.algorithms.policy_search.config import PopulationConfig
 from rllib_evo.algorithms.policy_search.learners import CriticLearner
-from rllib_evo.algorithms.policy_search.runner import Lesson, Rollout
+from rllib_evo.algorithms.policy_search.runner import GradientJob, Rollout
+from rllib_evo.runtime.charts import WithinGroup
 from rllib_evo.search.gaussian import Gaussian
 
 State = TypeVar("State", bound=Gaussian)
@@ -32,8 +33,8 @@ class PopulationSearch(ActorCritic, Generic[State]):
     """The policy is the mean of `self.search`."""
 
     learner_class = CriticLearner
-    figure_names = (
-        *ActorCritic.figure_names,
+    metric_names = (
+        *ActorCritic.metric_names,
         "mean_steps",
         "individuals",
         "gradient_individuals",
@@ -42,8 +43,17 @@ class PopulationSearch(ActorCritic, Generic[State]):
         "plain_fitness",
         "variance",
     )
+    charts = (
+        WithinGroup(
+            "Gradient against plain individuals",
+            "return",
+            {"search/gradient_fitness": "gradient", "search/plain_fitness": "plain"},
+        ),
+    )
+    saved: ClassVar[tuple[str, ...]] = ("search", "_critic_backlog", "_left_until_snapshot")
 
     config: PopulationConfig
+    counts_class = PopulationCounts
     counts: PopulationCounts
     search: State
 
@@ -59,7 +69,6 @@ class PopulationSearch(ActorCritic, Generic[State]):
         return self.config.gradient_share > 0 and self.is_warm
 
     def start(self) -> None:
-        self.counts = PopulationCounts()
         # Updates earned by the steps so far, less those made. Being a running sum, it keeps a
         # `critic_update_ratio` that changes in mid-run from applying to earlier steps.
         self._critic_backlog = 0.0
@@ -75,9 +84,9 @@ class PopulationSearch(ActorCritic, Generic[State]):
 
     # Individuals
 
-    def make_lesson(self, recent_steps: int) -> Lesson:
+    def gradient_job(self, recent_steps: int) -> GradientJob:
         updates = max(1, round(self.config.actor_update_ratio * recent_steps))
-        return self.learner.call(CriticLearner.make_lesson, updates)
+        return self.learner.call(CriticLearner.gradient_job, updates)
 
     def take_in(self, rollout: Rollout) -> None:
         """Count an individual's episode and keep its transitions."""
@@ -135,19 +144,5 @@ class PopulationSearch(ActorCritic, Generic[State]):
     def _critic_has_work(self) -> bool:
         return self._critic_backlog > 0 or self._left_until_snapshot > 0
 
-    # Results and checkpoints
-
-    def figures(self, result: dict[str, Any]) -> dict[str, float]:
-        return super().figures(result) | {"variance": float(self.search.variance.mean())}
-
-    def get_own_state(self) -> dict[str, Any]:
-        return super().get_own_state() | {
-            "search": asdict(self.search),
-            "critic_backlog": self._critic_backlog,
-            "left_until_snapshot": self._left_until_snapshot,
-        }
-
-    def set_own_state(self, state: dict[str, Any]) -> None:
-        super().set_own_state(state)
-        self.search = replace(self.search, **state["search"])
-        self._critic_backlog, self._left_until_snapshot = state["critic_backlog"], state["left_until_snapshot"]
+    def own_metrics(self, result: dict[str, Any]) -> dict[str, float]:
+        return super().own_metrics(result) | {"variance": float(self.search.variance.mean())}

@@ -1,30 +1,36 @@
 """The jobs that the family's runners do: play episodes, train an individual, explore."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from rllib_evo.acting.action_noise import Explore, gaussian_noise, random_actions
-from rllib_evo.acting.episodes import Episode, Played, play
-from rllib_evo.acting.mlp_policy import MLPPolicy
 from rllib_evo.algorithms.policy_search.config import PolicySearchConfig
-from rllib_evo.core.env_runner import EnvRunner
-from rllib_evo.core.seeding import draw_seeds, stream
+from rllib_evo.envs.batches import Envs
+from rllib_evo.envs.pool import EnvPool, batch_of
 from rllib_evo.envs.summaries import EpisodeSummary
-from rllib_evo.learning.compiled_mlp import fastest_mlp
-from rllib_evo.learning.mlp import Layout
-from rllib_evo.learning.moments import Moments, Scaling
-from rllib_evo.learning.replay import columns
-from rllib_evo.learning.td3 import ActorTrainer
+from rllib_evo.networks.compiled_mlp import fastest_mlp
 from rllib_evo.networks.hardware import to_numpy
+from rllib_evo.networks.mlp import Layout
+from rllib_evo.networks.moments import Moments, Scaling
+from rllib_evo.networks.numpy_mlp import StackedMLP
+from rllib_evo.rollout.action_noise import Explore, gaussian_noise, random_actions
+from rllib_evo.rollout.loop import Actor, Decisions, play, rollout
+from rllib_evo.rollout.replay import consecutive_transitions
+from rllib_evo.runtime.env_runner import EnvRunner
+from rllib_evo.runtime.seeding import draw_seeds, stream
 from rllib_evo.search.finite_differences import direction
+from rllib_evo.updates.td3 import ActorTrainer
+from rllib_evo.updates.transitions import columns
+
+Played = tuple[EpisodeSummary, np.ndarray]
+"""An episode, and its rows for the replay. One that met a NaN has none."""
 
 
 @dataclass(frozen=True)
-class Lesson:
+class GradientJob:
     """All that is needed to train one gradient individual."""
 
     critic: np.ndarray  # [P]
@@ -43,7 +49,7 @@ class Rollout:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Segment:
     """Some steps of an exploring episode."""
 
     steps: int
@@ -52,87 +58,116 @@ class Stretch:
 
 
 class PolicySearchRunner(EnvRunner):
-    """A genome that comes with a `scaling` or a lesson is for scaled observations. Any other is for raw ones."""
+    """A genome that comes with a `scaling` or a gradient job is for scaled observations. Any other is for raw ones."""
 
     config: PolicySearchConfig
-    _open_episode: tuple[Episode, Explore | None] | None = None
+    _exploration_noise: Explore | None = None
 
-    def train(self, genome: np.ndarray, lesson: Lesson) -> np.ndarray:
-        """Return `genome` after the lesson's actor updates, with a new Adam and a frozen critic."""
+    def train(self, genome: np.ndarray, training: GradientJob) -> np.ndarray:
+        """Return `genome` after the job's actor updates, with a new Adam and a frozen critic."""
         config, hardware, layout = self.config, self.hardware, self._layout
-        critic = fastest_mlp(config.critic_layout(layout), hardware.tensor(lesson.critic), hardware=hardware)
+        critic = fastest_mlp(config.critic_layout(layout), hardware.tensor(training.critic), hardware=hardware)
         actor = ActorTrainer(layout, genome, hardware)
-        rng = np.random.default_rng(lesson.seed)
+        rng = np.random.default_rng(training.seed)
         lr, penalty = config.actor_learning_rate, config.saturation_penalty
-        for _ in range(lesson.updates):
-            rows = rng.integers(len(lesson.observations), size=config.train_batch_size)
-            observations = hardware.tensor(lesson.observations.take(rows, axis=0))
+        for _ in range(training.updates):
+            rows = rng.integers(len(training.observations), size=config.train_batch_size)
+            observations = hardware.tensor(training.observations.take(rows, axis=0))
             actor.update(observations, critic, lr=lr, saturation_penalty=penalty)
         return to_numpy(actor.parameters)
 
-    def roll_out(self, genome: np.ndarray, scaling: Scaling, seed: int, lesson: Lesson | None = None) -> Rollout:
-        """Play an individual's episode, after its lesson if it has one."""
-        if lesson is not None:
-            genome = self.train(genome, lesson)
-        return Rollout(genome, *self._play_with_noise(scaling.fold(self._layout, genome), seed))
+    def roll_out(self, genome: np.ndarray, scaling: Scaling, seed: int, training: GradientJob | None = None) -> Rollout:
+        """Play an individual's episode, after its training if it has any."""
+        if training is not None:
+            genome = self.train(genome, training)
+        return Rollout(genome, *self._record([scaling.fold(self._layout, genome)], [seed])[0])
 
     def roll_out_mean(self, genome: np.ndarray, seeds: list[int], *, with_rows: bool) -> list[Played]:
         """It gets the action noise of an individual with the same seed, so that the two can be compared."""
-        played = [self._play_with_noise(genome, seed) for seed in seeds]
+        played = self._record([genome] * len(seeds), seeds)
         return [(episode, rows if with_rows else rows[:0]) for episode, rows in played]
 
-    def play_pair(self, genome: np.ndarray, scaling: Scaling, seed: int) -> tuple[list[EpisodeSummary], Moments]:
-        """Play the two individuals along the seed's direction from the same start, so that their luck cancels."""
-        offset = self.config.weight_noise * direction(seed, len(genome))
-        (start,) = draw_seeds(stream(seed, "start"), 1)  # an env would make the direction's generator of `seed`
-        pair = [self.roll_out(individual, scaling, start) for individual in (genome + offset, genome - offset)]
-        return [each.episode for each in pair], self._moments([each.transitions for each in pair])
+    def play_pairs(
+        self, genome: np.ndarray, scaling: Scaling, seeds: list[int]
+    ) -> list[tuple[list[EpisodeSummary], Moments]]:
+        """Play the two individuals along each seed's direction from the same start, so that their luck cancels."""
+        offsets = (self.config.weight_noise * direction(seed, len(genome)) for seed in seeds)
+        genomes = [scaling.fold(self._layout, genome + sign * offset) for offset in offsets for sign in (1, -1)]
+        # An env would make the direction's generator of the seed itself.
+        played = self._record(genomes, [start for seed in seeds for start in 2 * draw_seeds(stream(seed, "start"), 1)])
+        pairs = zip(played[::2], played[1::2], strict=True)
+        return [([episode for episode, _ in pair], self._moments(pair)) for pair in pairs]
 
     def survey(self, genome: np.ndarray, seeds: list[int]) -> Moments:
         """Return the statistics of what a policy sees."""
-        return self._moments([play(self.env, self._policy(genome), seed)[1] for seed in seeds])
+        return self._moments(self._record([genome] * len(seeds), seeds, with_noise=False))
 
     def score(self, genome: np.ndarray, seeds: list[int]) -> list[EpisodeSummary]:
         """Play episodes whose transitions are not kept."""
-        policy = self._policy(genome)
-        return [play(self.env, policy, seed)[0] for seed in seeds]
+        return play(self._pool.batch(min(len(seeds), self.config.envs_at_once)), self._actor([genome]), seeds)
 
-    def explore(self, genome: np.ndarray, steps: int, seed: int, *, at_random: bool) -> Stretch:
+    def explore(self, genome: np.ndarray, steps: int, seed: int, *, at_random: bool) -> Segment:
         """Continue this runner's episode."""
-        episode, noise = self._open_episode or (Episode(self._exploration_env, seed), self._noise(seed))
-        self._open_episode, length_before = None, episode.length
-        explore = random_actions(stream(seed, "actions")) if at_random else noise
-        transitions = episode.advance(self._policy(genome), steps, explore)
-        if not episode.is_over:
-            self._open_episode = episode, noise
-        return Stretch(episode.length - length_before, transitions, episode.summary() if episode.is_over else None)
+        envs = self._exploration_envs
+        if seeds := [] if envs.present.any() else [seed]:
+            envs.rest()
+            self._exploration_noise = self._noise(seeds)
+        noise, before = (
+            random_actions(stream(seed, "actions")) if at_random else self._exploration_noise,
+            envs.lengths[0],
+        )
+        trajectories = rollout(envs, self._actor([genome], noise), seeds, steps)
+        ended, length = next(iter(trajectories.episodes), None), int(envs.lengths[0] - before)
+        rows = consecutive_transitions(trajectories, 0, length if ended is None or ended.is_valid else 0)
+        return Segment(length, rows, ended)
 
     def play_module(self, seeds: list[int]) -> list[EpisodeSummary]:
         return self.score(to_numpy(self.module.actor.genome), seeds)
 
-    def forget_envs(self) -> None:
-        super().forget_envs()
-        self._open_episode = None
+    def _record(self, genomes: list[np.ndarray], seeds: list[int], *, with_noise: bool = True) -> list[Played]:
+        played, size = list[Played](), self.config.envs_at_once
+        for wave in (slice(first, first + size) for first in range(0, len(seeds), size)):
+            actor = self._actor(genomes[wave], self._noise(seeds[wave]) if with_noise else None)
+            trajectories = rollout(self._pool.batch(len(seeds[wave])), actor, seeds[wave])
+            for env, episode in enumerate(trajectories.episodes):
+                played.append((episode, consecutive_transitions(trajectories, env, episode.length * episode.is_valid)))
+        return played
+
+    def _actor(self, genomes: list[np.ndarray], noise: Explore | None = None) -> Actor:
+        """Each env has its own genome, or all have the only one."""
+        network, is_discrete = StackedMLP(self._layout, np.array(genomes, np.float32)), self._is_discrete
+
+        def act(envs: Envs) -> Decisions:
+            outputs = network(envs.observations[0])
+            outputs = outputs if is_discrete else np.tanh(outputs, outputs)
+            outputs = outputs if noise is None else noise(outputs)
+            return [{"actions": outputs.argmax(-1) if is_discrete else outputs}]
+
+        return act
+
+    def _noise(self, seeds: list[int]) -> Explore | None:
+        if not (std := self.config.exploration_noise):
+            return None
+        bound = np.inf if self._is_discrete else 1  # clipped scores would tie
+        rngs = [stream(seed, "noise") for seed in seeds]
+        return gaussian_noise(rngs, self._layout.sizes[-1], std, self.config.exploration_correlation, bound)
+
+    def _moments(self, played: Sequence[Played]) -> Moments:
+        return Moments.of(columns(np.concatenate([rows for _, rows in played]), self._layout.sizes[0]).observation)
 
     @cached_property
-    def _exploration_env(self) -> gym.Env[Any, Any]:
-        """Apart from `self.env`, where scoring would cut an open episode short."""
-        return self.build_env()
+    def _pool(self) -> EnvPool:
+        return EnvPool(self.env, self.build_env, form="flat")
 
-    def _play_with_noise(self, genome: np.ndarray, seed: int) -> Played:
-        return play(self.env, self._policy(genome), seed, self._noise(seed))
-
-    def _noise(self, seed: int) -> Explore | None:
-        std, correlation = self.config.exploration_noise, self.config.exploration_correlation
-        bound = np.inf if isinstance(self.action_space, gym.spaces.Discrete) else 1  # clipped scores would tie
-        return gaussian_noise(stream(seed, "noise"), self._layout.sizes[-1], std, correlation, bound) if std else None
-
-    def _policy(self, genome: np.ndarray) -> MLPPolicy:
-        return self.config.make_policy(self.observation_space, self.action_space, genome)
+    @cached_property
+    def _exploration_envs(self) -> Envs:
+        """Apart from the pool, where scoring would cut an open episode short."""
+        return batch_of(self.build_env, 1, form="flat")
 
     @property
     def _layout(self) -> Layout:
         return self.module.actor.layout
 
-    def _moments(self, rows: list[np.ndarray]) -> Moments:
-        return Moments.of(columns(np.concatenate(rows), self._layout.sizes[0]).observation)
+    @property
+    def _is_discrete(self) -> bool:
+        return isinstance(self.action_space, gym.spaces.Discrete)

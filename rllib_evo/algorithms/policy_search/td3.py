@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter
 
-from rllib_evo.algorithms.policy_search.actor_critic import ActorCritic, UpdateCounts
+from rllib_evo.algorithms.policy_search.actor_critic import ActorCritic
 from rllib_evo.algorithms.policy_search.config import ActorCriticConfig
 from rllib_evo.algorithms.policy_search.learners import TD3Learner
-from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner, Stretch
-from rllib_evo.core.seeding import draw_seeds
-from rllib_evo.core.translation import record_rename
+from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner, Segment
+from rllib_evo.config.translation import record_rename
+from rllib_evo.runtime.seeding import draw_seeds
 from rllib_evo.settings import Count, Fraction, NonNegative, PositiveCount, checked, notify
 
 _NOISE = {"type", "stddev"}
@@ -92,25 +92,26 @@ class TD3(ActorCritic):
 
     config_class = TD3Config
     learner_class = TD3Learner
-    figure_names = (*ActorCritic.figure_names, "exploration_return")
+    metric_names = (*ActorCritic.metric_names, "exploration_return")
+    saved = ("_genome", "_updates_owed")
 
     config: TD3Config
 
     def training_step(self) -> None:
         """Act and learn until an episode ends, so that a checkpoint falls between episodes."""
         while True:
-            stretches = self._explore()
-            for stretch in stretches:
-                self.remember(stretch.transitions)
-                self.count_individual_steps(stretch.steps)
-            self._learn(sum(stretch.steps for stretch in stretches))
-            if ended := [stretch.ended for stretch in stretches if stretch.ended is not None]:
+            segments = self._explore()
+            for segment in segments:
+                self.remember(segment.transitions)
+                self.count_individual_steps(segment.steps)
+            self._learn(sum(segment.steps for segment in segments))
+            if ended := [segment.ended for segment in segments if segment.ended is not None]:
                 break
         self.count_outcomes([episode.is_valid for episode in ended])
         for episode in ended:
             self.record(exploration_return=episode.total_reward)
 
-    def _explore(self) -> list[Stretch]:
+    def _explore(self) -> list[Segment]:
         config = self.config
         explore = partial(
             PolicySearchRunner.explore,
@@ -133,22 +134,10 @@ class TD3(ActorCritic):
             counts.actor_updates += actor_updates
             self.record(critic_loss=loss)
 
-    @property
-    def genome(self) -> np.ndarray:
-        return self._genome
-
     def start(self) -> None:
-        self.counts = UpdateCounts()
         self._updates_owed = 0.0
         super().start()
 
     def start_from(self, genome: np.ndarray) -> None:
         self._genome = genome
         self.learner.call(TD3Learner.set_actor, genome)
-
-    def get_own_state(self) -> dict[str, Any]:
-        return super().get_own_state() | {"genome": self._genome, "updates_owed": self._updates_owed}
-
-    def set_own_state(self, state: dict[str, Any]) -> None:
-        super().set_own_state(state)
-        self._genome, self._updates_owed = state["genome"], state["updates_owed"]

@@ -1,6 +1,6 @@
 """A3C (Mnih et al. 2016, arXiv 1602.01783) for an ordinary Gymnasium env."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from rllib_evo.algorithms.social.config import ModelSettings, PolicyGradientConfig
 from rllib_evo.algorithms.social.trainer import PolicyGradient
@@ -12,6 +12,8 @@ class A3CConfig(PolicyGradientConfig):
 
     algorithm_name = "A3C"
     without_effect = PolicyGradientConfig.without_effect | {"train_batch_size": "each fragment gives one gradient"}
+    fixed = {**PolicyGradientConfig.fixed, "rl_algorithm": ("A3C",)}
+    advice = PolicyGradientConfig.advice | {"rl_algorithm": "SocialBaseline offers PPO and IMPALA."}
 
     model_config: ModelSettings = {
         **PolicyGradientConfig.model_config,
@@ -19,7 +21,7 @@ class A3CConfig(PolicyGradientConfig):
         "use_lstm": False,
         "vf_share_layers": False,
     }
-    rl_algorithm: Literal["A3C"] = "A3C"
+    rl_algorithm: ClassVar[Literal["A3C"]] = "A3C"  # type: ignore[misc]
     lr: NonNegative = 1e-3
 
 

@@ -5,9 +5,11 @@ from typing import Any, ClassVar
 
 from rllib_evo.algorithms.social.config import PolicyGradientConfig
 from rllib_evo.algorithms.social.trainer import PolicyGradient
-from rllib_evo.envs.social.outcomes import SOCIAL_METRICS
+from rllib_evo.envs.social.outcomes import CLEANED_BY, OUTCOMES, SOCIAL_METRICS
+from rllib_evo.runtime.charts import AcrossGroups, ByAgent
 from rllib_evo.settings import ConfigError, Count, NonNegative, Positive, PositiveCount
 
+_OUTCOME = "env_runners/info_final/"
 _USED_BY = {
     **dict.fromkeys(("num_epochs", "minibatch_size", "clip_param", "vf_clip_param", "kl_coeff", "kl_target"), ("PPO",)),
     **dict.fromkeys(("vtrace_clip_rho_threshold", "vtrace_clip_pg_rho_threshold"), ("IMPALA",)),
@@ -36,7 +38,7 @@ class SocialBaselineConfig(PolicyGradientConfig):
     min_advantage_std: Positive = 1e-4
     """For PPO: advantages are divided by at least this. A higher floor keeps a batch without rewards from teaching."""
     sample_while_learning: bool = False
-    """For PPO: remote runners sample the next batch meanwhile, with weights that are one batch old."""
+    """For PPO: each remote runner samples its next fragment meanwhile, with the weights from before the update."""
     kl_coeff: NonNegative = 0.2
     """For PPO: the first weight of the KL penalty, which adapts within a factor of a million."""
     kl_target: Positive = 0.01
@@ -89,8 +91,14 @@ class SocialBaseline(PolicyGradient):
 
     config_class = SocialBaselineConfig
     result_prefix = "social"
-    figure_names: ClassVar[tuple[str, ...]] = (*SOCIAL_METRICS, *PolicyGradient.figure_names, "kl", "kl_coeff")
+    metric_names: ClassVar[tuple[str, ...]] = (*SOCIAL_METRICS, *PolicyGradient.metric_names, "kl", "kl_coeff")
+    episode_keys = {"social/": _OUTCOME}
+    charts = (
+        *(AcrossGroups(name.capitalize(), meaning, {_OUTCOME + name: ""}) for name, meaning in OUTCOMES.items()),
+        *PolicyGradient.charts,
+        ByAgent("Each agent's cleaning", "cells cleaned", {_OUTCOME + CLEANED_BY: ""}),
+    )
 
-    def figures(self, result: dict[str, Any]) -> dict[str, float]:
+    def own_metrics(self, result: dict[str, Any]) -> dict[str, float]:
         outcomes = result["env_runners"]["info_final"]
-        return super().figures(result) | {name: outcomes[name] for name in SOCIAL_METRICS if name in outcomes}
+        return super().own_metrics(result) | {name: outcomes[name] for name in SOCIAL_METRICS if name in outcomes}

@@ -14,16 +14,16 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env import INPUT_ENV_SPACES
 
-from rllib_evo.core import ray_private
-from rllib_evo.core.config import Config
-from rllib_evo.core.environments import shared_source
-from rllib_evo.core.sections import MLPSettings
+from rllib_evo import ray_compat
+from rllib_evo.config.base import Config
+from rllib_evo.config.sections import MLPSettings
 from rllib_evo.envs.agent_spaces import PerAgent, by_agent, check_agent, grouped, input_space
-from rllib_evo.envs.social.mechanisms import Mechanisms
+from rllib_evo.envs.mechanisms import Mechanisms
 from rllib_evo.envs.social.options import WORLDS
 from rllib_evo.envs.sources import EnvSource, source_of
 from rllib_evo.models.social_modules import MODELS, BaselineModule
 from rllib_evo.networks.social import PUBLISHED, SEQUENCE_LENGTH
+from rllib_evo.runtime.environments import shared_source
 from rllib_evo.settings import (
     ConfigError,
     Count,
@@ -273,7 +273,7 @@ class PolicyGradientConfig(Config):
             return None
         if not isinstance(name, str):
             return source_of(name)
-        if (registered := ray_private.registered_model(name)) is not None:
+        if (registered := ray_compat.registered_model(name)) is not None:
             return source_of(registered)
         if "." not in name:
             hint = suggestion(name, MODELS) or " Give `my_module.MyClass`, or register it with `ModelCatalog`."

@@ -32,7 +32,7 @@ class Incentive(ABC):
         self.config = config
 
     @classmethod
-    def figure_names(cls) -> tuple[str, ...]:
+    def metric_names(cls) -> tuple[str, ...]:
         return (cls.name, f"{cls.name}_reward", f"{cls.name}_reward_weight", *cls.loss_names)
 
     def weight(self, steps: int) -> float:

@@ -1,16 +1,16 @@
 """The family's Learner: the passes of PPO and IMPALA over a batch, and A3C's updates."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from torch import Tensor
 
 from rllib_evo.algorithms.social.objective import Losses, Metrics, Objective, means_by_copy, reported
 from rllib_evo.algorithms.social.rules import A3CRule, IMPALARule, PPORule
-from rllib_evo.core.learner import Learner
-from rllib_evo.models.module import stacks_of
 from rllib_evo.rollout.sequences import Sequences
-from rllib_evo.updates.adam import Adam, StackAdam
+from rllib_evo.runtime.learner import Learner
+from rllib_evo.runtime.module import stacks_of
+from rllib_evo.updates.adam import StackAdam
 from rllib_evo.updates.policy_gradient import KL_FACTOR_RANGE, kl_adjustment
 
 if TYPE_CHECKING:
@@ -20,12 +20,16 @@ if TYPE_CHECKING:
 class PolicyGradientLearner(Learner):
     """Each method takes its data by the index of the group, and returns its metrics' means over the networks."""
 
+    saved = ("_adams", "_kl_factors")
+
     config: "SocialBaselineConfig"  # or, for `apply_a3c_gradients`, any of the family's
 
     def build(self) -> None:
         super().build()
         self._module_ids, self._stacks = stacks_of(self.module, self.hardware.device)
-        self._adams = [StackAdam(stack.weights) for stack in self._stacks]
+        self._optimisers = [StackAdam(stack.weights) for stack in self._stacks]
+        pairs = zip(self._module_ids, self._optimisers, strict=True)
+        self._adams = {module_id: adam for ids, own in pairs for module_id, adam in zip(ids, own.rows, strict=True)}
         # A factor, so that a new `kl_coeff` takes effect after a restore.
         self._kl_factors = dict.fromkeys(self.module.keys(), 1.0)
 
@@ -71,24 +75,9 @@ class PolicyGradientLearner(Learner):
         return Objective(self._stacks[group], sequences, rule, self.config.incentives(), self.hardware)
 
     def _apply(self, group: int, gradient: Tensor, losses: Losses, lr: float) -> Losses:
-        norms = self._adams[group].apply(gradient, losses.copies, lr=lr, max_norm=self.config.grad_clip)
+        norms = self._optimisers[group].apply(gradient, losses.copies, lr=lr, max_norm=self.config.grad_clip)
         return losses._replace(terms=losses.terms | {"grad_norm": norms})
 
     def _finish(self, group: int, updates: list[Losses]) -> dict[int, Metrics]:
-        self._adams[group].check()
+        self._optimisers[group].check()
         return means_by_copy(updates)
-
-    @property
-    def _adam_by_module(self) -> dict[str, Adam]:
-        pairs = zip(self._module_ids, self._adams, strict=True)
-        return {module_id: adam for ids, own in pairs for module_id, adam in zip(ids, own.rows, strict=True)}
-
-    def get_own_state(self) -> dict[str, Any]:
-        adams = {module_id: adam.get_state() for module_id, adam in self._adam_by_module.items()}
-        return super().get_own_state() | {"adams": adams, "kl_factors": dict(self._kl_factors)}
-
-    def set_own_state(self, state: dict[str, Any]) -> None:
-        super().set_own_state(state)
-        for module_id, adam in self._adam_by_module.items():
-            adam.set_state(state["adams"][module_id])
-        self._kl_factors = dict(state["kl_factors"])

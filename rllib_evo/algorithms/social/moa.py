@@ -88,14 +88,14 @@ class MOA(SocialBaseline):
     """Agents are also paid for their influence on what the others do next."""
 
     config_class = MOAConfig
-    figure_names: ClassVar[tuple[str, ...]] = (
-        *SocialBaseline.figure_names,
-        *Influence.figure_names(),
+    metric_names: ClassVar[tuple[str, ...]] = (
+        *SocialBaseline.metric_names,
+        *Influence.metric_names(),
         "moa_cross_entropy",
     )
 
-    def figures(self, result: dict[str, Any]) -> dict[str, float]:
+    def own_metrics(self, result: dict[str, Any]) -> dict[str, float]:
         """The loss also falls when agents merely move apart, so give it for each visible agent too."""
         recorded = result.get(self.result_prefix, {})
         share = recorded.get("moa_visible_share")
-        return super().figures(result) | ({"moa_cross_entropy": recorded["moa_loss"] / share} if share else {})
+        return super().own_metrics(result) | ({"moa_cross_entropy": recorded["moa_loss"] / share} if share else {})

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -58,8 +58,7 @@ class Objective(ExitStack):
     def __enter__(self) -> "Objective":
         if self._threads > 1:
             self.enter_context(threads_for(1))
-            pool = ThreadPoolExecutor(self._threads, initializer=torch.set_num_threads, initargs=(1,))
-            self._map = self.enter_context(pool).map
+            self._map = _pool(self._threads).map
         return self
 
     def prepare(self) -> Metrics:
@@ -143,6 +142,12 @@ class Objective(ExitStack):
         count = max(self._threads, -(-mask.numel() // STEPS_AT_ONCE[self._hardware.device]))
         pieces = zip(*(each.chunk(count, dim=1) for each in columns.values()), strict=True)
         return self._map(function, (dict(zip(columns, part, strict=True)) for part in pieces))
+
+
+@cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    """It is kept, since each new thread would leave memory behind in an arena of its own."""
+    return ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
 
 
 def means_by_copy(updates: Sequence[Losses]) -> dict[int, Metrics]:

@@ -10,16 +10,17 @@ from rllib_evo.algorithms.social.actor import ObservingActor
 from rllib_evo.algorithms.social.config import PolicyGradientConfig
 from rllib_evo.algorithms.social.objective import Metrics, Objective, means_by_copy, reported
 from rllib_evo.algorithms.social.rules import A3CRule
-from rllib_evo.core.env_runner import EnvRunner
 from rllib_evo.envs.batches import Envs
-from rllib_evo.envs.social.mechanisms import RewardTransform
+from rllib_evo.envs.mechanisms import RewardTransform
+from rllib_evo.envs.pool import batch_of
 from rllib_evo.envs.summaries import EpisodeSummary
-from rllib_evo.models.module import stacks_of
 from rllib_evo.networks.hardware import Weights, threads_for, to_numpy
 from rllib_evo.networks.stack import Stack
 from rllib_evo.rollout.actor import StackActor
 from rllib_evo.rollout.loop import play
 from rllib_evo.rollout.sampler import Fragment, Sampler, by_group
+from rllib_evo.runtime.env_runner import EnvRunner
+from rllib_evo.runtime.module import stacks_of
 
 WeightsByModule = dict[str, Weights]
 
@@ -88,7 +89,7 @@ class PolicyGradientRunner(EnvRunner):
 
     @cached_property
     def _sampler(self) -> Sampler:
-        config, envs = self.config, self.build_batch(self.config.num_envs_per_env_runner)
+        config, envs = self.config, batch_of(self.build_env, self.config.num_envs_per_env_runner)
         agents, kind = list(map(str, envs.agents)), ObservingActor if config.incentives() else StackActor
         envs.transforms.append(RewardTransform(config.reward_mechanisms, agents, envs.size, config.clip_rewards))
         length = min(config.model_config["max_seq_len"], config.fragment_length)
@@ -96,4 +97,4 @@ class PolicyGradientRunner(EnvRunner):
 
     @cached_property
     def _scoring_envs(self) -> Envs:
-        return self.build_batch(self.config.num_report_episodes)
+        return batch_of(self.build_env, self.config.num_report_episodes)

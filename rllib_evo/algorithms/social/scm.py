@@ -44,4 +44,4 @@ class SCM(MOA):
     """MOA whose agents are also paid for observations that they did not foresee."""
 
     config_class = SCMConfig
-    figure_names = (*MOA.figure_names, *Curiosity.figure_names())
+    metric_names = (*MOA.metric_names, *Curiosity.metric_names())

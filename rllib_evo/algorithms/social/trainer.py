@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, cast
 from rllib_evo.algorithms.social.config import PolicyGradientConfig
 from rllib_evo.algorithms.social.learner import PolicyGradientLearner
 from rllib_evo.algorithms.social.runner import PolicyGradientRunner, WeightsByModule
-from rllib_evo.core.algorithm import Algorithm
-from rllib_evo.core.dispatcher import Job
-from rllib_evo.core.seeding import draw_seeds, go_on_from, stream
 from rllib_evo.envs.summaries import EpisodeSummary
 from rllib_evo.policy.policy import Policy
 from rllib_evo.rollout.sampler import Fragment, by_group
+from rllib_evo.runtime.algorithm import Algorithm
+from rllib_evo.runtime.dispatcher import Job
+from rllib_evo.runtime.seeding import draw_seeds, stream
 
 if TYPE_CHECKING:
     from rllib_evo.algorithms.social.baseline import SocialBaselineConfig
@@ -24,7 +24,8 @@ _REPORT = "report"
 class PolicyGradient(Algorithm):
     runner_class = PolicyGradientRunner
     learner_class = PolicyGradientLearner
-    figure_names: ClassVar[tuple[str, ...]] = ("policy_loss", "vf_loss", "entropy", "grad_norm", "lr")
+    metric_names: ClassVar[tuple[str, ...]] = ("policy_loss", "vf_loss", "entropy", "grad_norm", "lr")
+    saved = ("_rng", "_steps", "_episodes")
 
     config: PolicyGradientConfig
 
@@ -117,13 +118,10 @@ class PolicyGradient(Algorithm):
                 self._arrived.append(result)
 
     def published_policy(self) -> Policy:
-        config, env = self.config, self.env_creator
-        weights = {
-            module_id: {name.removeprefix("network."): array for name, array in arrays.items()}
-            for module_id, arrays in self._weights().items()
-        }
-        settings, module_ids = config.model_settings(env.action_space), config.module_ids(env.action_space)
-        return Policy(env.observation_space, env.action_space, settings, module_ids, weights)
+        config, env, modules = self.config, self.env_creator, self._weights()
+        weights = [{name.removeprefix("network."): array for name, array in own.items()} for own in modules.values()]
+        owners = list(map(list(modules).index, config.module_ids(env.action_space)))
+        return Policy(env.observation_space, env.action_space, config.model_settings(env.action_space), weights, owners)
 
     def adopt_weights(self) -> None:
         self.dispatcher.forget()
@@ -132,16 +130,16 @@ class PolicyGradient(Algorithm):
     def forget_env(self) -> None:
         self.env_runner.set_episodes({})
 
-    def figures(self, result: dict[str, Any]) -> dict[str, float]:
+    def own_metrics(self, result: dict[str, Any]) -> dict[str, float]:
         weights = {f"{each.name}_reward_weight": each.weight(self._steps) for each in self.config.incentives()}
         return {"lr": self._lr, **weights}
 
-    def get_own_state(self) -> dict[str, Any]:
+    @property
+    def _episodes(self) -> dict[str, Any]:
         """Only episodes in this process are kept. Remote runners go on with theirs, or begin new ones."""
-        return {"rng": self._rng.bit_generator.state, "steps": self._steps, "episodes": self.env_runner.get_episodes()}
+        return self.env_runner.get_episodes()
 
-    def set_own_state(self, state: dict[str, Any]) -> None:
-        go_on_from(state["rng"], self._rng)
-        self._steps = state["steps"]
-        self.env_runner.set_episodes(state["episodes"])
+    @_episodes.setter
+    def _episodes(self, episodes: dict[str, Any]) -> None:
+        self.env_runner.set_episodes(episodes)
         self._arrived.clear()

@@ -12,10 +12,11 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 from ray.rllib.models.utils import get_activation_fn
 
+from rllib_evo import ray_compat
 from rllib_evo.algorithms.stock import keys
-from rllib_evo.core import credentials, gpu_shares, ray_private
-from rllib_evo.core.config import Config
-from rllib_evo.core.translation import Vocabulary, same
+from rllib_evo.config import credentials, gpu_shares
+from rllib_evo.config.base import Config
+from rllib_evo.config.translation import Vocabulary, same
 from rllib_evo.settings import (
     ConfigError,
     Count,
@@ -176,7 +177,7 @@ class StockConfig:
         try:
             config.update_from_dict(settings)
             vars(config).update(gpu_shares.settled(vars(config) | gpus), num_gpus=0, log_sys_usage=False)
-            ray_private.mute_needless_warnings(config.algo_class)
+            ray_compat.mute_needless_warnings(config.algo_class)
             config.validate()
         except (ValueError, TypeError, AssertionError) as error:
             raise ConfigError(str(error).partition("\n")[0]) from None  # the rest says how to switch checks off

@@ -14,15 +14,15 @@ from gymnasium import spaces
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
-from rllib_evo.core import cluster, ray_private
-from rllib_evo.core.environments import label_of
-from rllib_evo.core.seeding import draw_seeds, stream
+from rllib_evo import cluster, ray_compat
 from rllib_evo.envs.guard import Care, Guard
 from rllib_evo.envs.info import UNTRANSFORMED_REWARD
 from rllib_evo.envs.normaliser import Normaliser
 from rllib_evo.envs.sources import EnvFactory
 from rllib_evo.envs.variables import discreetly, resolved
 from rllib_evo.envs.watchdog import Patience, patiently
+from rllib_evo.runtime.environments import label_of
+from rllib_evo.runtime.seeding import draw_seeds, stream
 
 _ALL = "__all__"
 _open_pairs: set[tuple[int, int]] = set()
@@ -106,7 +106,7 @@ class Builder:
         env = patiently(build := partial(self._build, context), label := label_of(self.factory.name, context))
         if not isinstance(env, gym.Env):
             return env  # for RLlib to take or refuse
-        care = Care(Patience(self.timeout or math.inf, may_exit=ray_private.in_worker()))
+        care = Care(Patience(self.timeout or math.inf, may_exit=ray_compat.in_worker()))
         guard = Guard(env, build, label, care)
         return (_Agents if isinstance(env, MultiAgentEnv) else _Lone)(guard, care, (worker, copy), self)
 

@@ -8,9 +8,9 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.models import MODEL_DEFAULTS
 
-from rllib_evo.core import rllib_keys
-from rllib_evo.core.config import Config
-from rllib_evo.core.translation import Vocabulary
+from rllib_evo.config import rllib_keys
+from rllib_evo.config.base import Config
+from rllib_evo.config.translation import Vocabulary
 
 UNREAD = ("lstm_use_prev_action", "lstm_use_prev_reward")
 """RLlib's current models declare these, but never read them."""

@@ -15,11 +15,13 @@ from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils.spaces.space_utils import unbatch
 
+from rllib_evo import ray_compat
 from rllib_evo.algorithms.stock.envs import Fit
-from rllib_evo.core import class_paths, ray_private
+from rllib_evo.checkpoint import format_1
 from rllib_evo.envs.agent_spaces import LONE_AGENT, PerAgent, by_agent, check_observations_by_agent
 from rllib_evo.networks.hardware import threads_for
 from rllib_evo.policy.policy import Policy, draws_from
+from rllib_evo.settings import ConfigError
 
 _LONGEST, _LOOKBACK = 2000, 100
 """A policy that is never reset must not keep every step."""
@@ -49,8 +51,8 @@ class RLlibPolicy(Policy):
         self._module = modules if self._is_team else modules[DEFAULT_MODULE_ID]
         seen = by_agent(observation_space)
         self._fits = {agent: Fit(seen[agent], own, flattens) for agent, own in by_agent(action_space).items()}
-        self._to_module, self._to_env = class_paths.loads(connectors)
-        ray_private.fix_for_acting(self._to_module)
+        self._to_module, self._to_env = format_1.loads(connectors)
+        ray_compat.fix_for_acting(self._to_module)
         self.reset(seed=0)
 
     def reset(self, seed: int | None = None) -> None:
@@ -107,13 +109,17 @@ class RLlibPolicy(Policy):
             self._episode.cut(len_lookback_buffer=_LOOKBACK) if len(self._episode) > _LONGEST else self._episode
         )
 
-    def get_state(self) -> dict[str, Any]:
-        return {"kind": "rllib", **self._state}
+    @property
+    def networks(self) -> Any:
+        raise ConfigError("A policy of RLlib's own algorithms cannot be exported: its connectors are Python code.")
+
+    def _arguments(self) -> dict[str, Any]:
+        return self._state | {"mapping": self._state["mapping"] if self._is_team else None}
 
 
 def policy_of(algorithm: Any, spaces: tuple[gym.Space[Any], gym.Space[Any]], steps: int, flattens: bool) -> RLlibPolicy:
     """Return an algorithm's policy as it stands."""
     learners = algorithm.learner_group
     spec = next(iter(learners.foreach_learner(lambda learner: MultiRLModuleSpec.from_module(learner.module)))).get()
-    connectors, mapping = cloudpickle.dumps(ray_private.connectors_of(algorithm)), algorithm.config.policy_mapping_fn
+    connectors, mapping = cloudpickle.dumps(ray_compat.connectors_of(algorithm)), algorithm.config.policy_mapping_fn
     return RLlibPolicy(*spaces, spec, learners.get_weights(), connectors, mapping, steps, flattens)

@@ -9,24 +9,27 @@ from typing import Any, ClassVar
 from ray import tune
 from ray.rllib.algorithms.registry import ALGORITHMS
 
-from rllib_evo.acting.scoring import score
+from rllib_evo import cluster, ray_compat
 from rllib_evo.algorithms.stock.config import StockConfig
 from rllib_evo.algorithms.stock.policy import RLlibPolicy, policy_of
 from rllib_evo.algorithms.stock.upkeep import EnvUpkeep, factory_of, with_env
-from rllib_evo.core import checkpoint, cluster, gpu_shares, ray_private, resources
-from rllib_evo.core.checkpoint import STOCK_REPLAY, CheckpointError
-from rllib_evo.core.environments import CheckedEnv, identity, inspect, other_env
-from rllib_evo.core.episode_metrics import ENV_FAILURES, FLAT_RETURN, OLD_RESULT_KEYS, RETURN, STEPS
-from rllib_evo.core.folders import Folder
-from rllib_evo.core.ranking import EVALUATION, KeepsBest, numbers_in
-from rllib_evo.core.redaction import redacted
-from rllib_evo.core.seeding import draw_seeds, stream
+from rllib_evo.checkpoint import files as checkpoint
+from rllib_evo.checkpoint.files import STOCK_REPLAY, CheckpointError
+from rllib_evo.checkpoint.folders import Folder
+from rllib_evo.config import gpu_shares
 from rllib_evo.envs.guard import Care
 from rllib_evo.envs.multi_agent import as_agents
 from rllib_evo.envs.normaliser import Normaliser
 from rllib_evo.envs.sources import EnvFactory
 from rllib_evo.envs.summaries import EpisodeSummary
 from rllib_evo.envs.watchdog import Patience
+from rllib_evo.policy.scoring import score
+from rllib_evo.redaction import redacted
+from rllib_evo.runtime import resources
+from rllib_evo.runtime.environments import CheckedEnv, identity, inspect, other_env
+from rllib_evo.runtime.episode_metrics import ENV_FAILURES, FLAT_RETURN, OLD_RESULT_KEYS, RETURN, STEPS
+from rllib_evo.runtime.ranking import EVALUATION, KeepsBest, numbers_in
+from rllib_evo.runtime.seeding import draw_seeds, stream
 from rllib_evo.settings import notify
 
 
@@ -64,9 +67,9 @@ class StockTrainable(KeepsBest, tune.Trainable):
     def step(self) -> dict[str, Any]:
         self._envs.brief(self.seconds_left())
         result = self.algorithm.step()
-        ray_private.set_iteration(self.algorithm, self.iteration + 1)
+        ray_compat.set_iteration(self.algorithm, self.iteration + 1)
         runners = result.setdefault("env_runners", {})
-        runners |= self._envs.figures()
+        runners |= self._envs.own_metrics()
         # Every key is there from the first iteration, which fixes the columns of Tune's CSV file.
         result |= {old: runners.setdefault(key, float("nan")) for old, key in OLD_RESULT_KEYS.items()}
         result["timesteps_total"] = result[STEPS] = runners[STEPS] = int(result.get(STEPS) or 0)
@@ -88,7 +91,7 @@ class StockTrainable(KeepsBest, tune.Trainable):
             config.get_evaluation_config_object() if in_evaluation else config, self._factory.max_episode_steps
         )
         env = CheckedEnv(factory, *inspect(factory).spaces)
-        care = Care(Patience(config.sample_timeout_s or math.inf, may_exit=ray_private.in_worker()))
+        care = Care(Patience(config.sample_timeout_s or math.inf, may_exit=ray_compat.in_worker()))
         seeds = draw_seeds(stream(config.seed, f"ranking {self.iteration} {played}"), count)
         try:
             last_worker = config.num_env_runners + config.evaluation_num_env_runners + 2
@@ -131,8 +134,8 @@ class StockTrainable(KeepsBest, tune.Trainable):
                 "was_ranked": self.keeper() is not None,
                 "lacks_replay": not Path(path, STOCK_REPLAY).exists(),
             }
-            pickles = {checkpoint.POLICY: self._policy().stored(), checkpoint.ENV: self._factory}
-            checkpoint.finish(Folder.at(path), about, pickles)
+            parts = {checkpoint.POLICY: self._policy().stored(), checkpoint.ENV: self._factory}
+            checkpoint.finish(Folder.at(path), about, parts)
 
     def load_checkpoint(self, checkpoint_dir: str) -> None:
         folder, learners = Folder.at(checkpoint_dir), self.algorithm.learner_group
@@ -140,7 +143,7 @@ class StockTrainable(KeepsBest, tune.Trainable):
         rates = next(iter(learners.foreach_learner(_learning_rates))).get()
         self.algorithm.load_checkpoint(checkpoint_dir)
         learners.foreach_learner(partial(_set_learning_rates, rates=rates))  # the optimisers' state holds the old ones
-        ray_private.set_iteration(self, self.algorithm.iteration)
+        ray_compat.set_iteration(self, self.algorithm.iteration)
         self._result = manifest.get("result", {})
         self._steps = int(self._result.get(STEPS, 0))
         self._envs.num_failures = int(self._result.get(f"env_runners/{ENV_FAILURES}", 0))

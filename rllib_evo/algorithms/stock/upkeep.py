@@ -14,13 +14,13 @@ from ray.rllib.env.env_context import EnvContext
 
 from rllib_evo.algorithms.stock.config import StockConfig
 from rllib_evo.algorithms.stock.envs import Builder, Fit, News, call_envs
-from rllib_evo.core import memory
-from rllib_evo.core.environments import inspect, shared_source
-from rllib_evo.core.episode_metrics import ENV_FAILURES
+from rllib_evo.config import memory
 from rllib_evo.envs import variables
 from rllib_evo.envs.agent_spaces import ACTION_MASK, by_agent, has_key
 from rllib_evo.envs.normaliser import Normaliser, pooled
 from rllib_evo.envs.sources import EnvFactory, GymnasiumEntry
+from rllib_evo.runtime.environments import inspect, shared_source
+from rllib_evo.runtime.episode_metrics import ENV_FAILURES
 from rllib_evo.settings import ConfigError, notify
 
 _PREFIX = "rllib_evo/stock/"
@@ -98,7 +98,7 @@ class EnvUpkeep:
         for group in (self._algorithm.env_runner_group, self._algorithm.eval_env_runner_group):
             self._call(group, "take_news", self.normaliser, seconds_left)
 
-    def figures(self) -> dict[str, float]:
+    def own_metrics(self) -> dict[str, float]:
         """Return the count of failures, and the returns wherever RLlib's own are not the env's."""
         news: list[News] = self._call(self._algorithm.env_runner_group, "tell_news")
         for each in news:

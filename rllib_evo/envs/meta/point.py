@@ -7,7 +7,8 @@ import gymnasium as gym
 import numpy as np
 from pydantic import TypeAdapter
 
-from rllib_evo.envs.meta.copies import TaskCopies
+from rllib_evo.envs.agent_spaces import LONE_AGENT
+from rllib_evo.envs.batches import Envs
 from rllib_evo.envs.meta.family import TaskFamily
 from rllib_evo.envs.meta.tasks import AS_IT_IS, Task
 from rllib_evo.settings import ConfigError, NonNegative, checked
@@ -64,22 +65,27 @@ class PointEnv(TaskFamily, gym.Env[np.ndarray, np.ndarray]):
             picture[np.hypot(xs - x, ys - y) < radius] = colour
         return picture
 
-    def as_arrays(self, horizon: int) -> TaskCopies:
-        return _Points(self.task, horizon)
+    def batched(self, size: int, horizon: int) -> Envs:
+        return _Points(self, size, horizon)
 
 
-class _Points(TaskCopies):
-    capacity = 2048
+class _Points(Envs):
+    def __init__(self, own: PointEnv, size: int, horizon: int) -> None:
+        super().__init__([LONE_AGENT], [[0]], [np.zeros((size, 1, 2), np.float32)])
+        self._own, self._horizon, self._tasks = own, horizon, [AS_IT_IS] * size
+        self._goals, self._positions = np.zeros((2, size, 1, 2))
 
-    def __init__(self, own_goal: np.ndarray, horizon: int) -> None:
-        self._own_goal, self._horizon = own_goal, horizon
+    def set_task(self, index: int, task: Task) -> None:
+        self._tasks[index] = task
 
-    def reset(self, tasks: Sequence[Task], seeds: Sequence[int], *, log_info: bool) -> np.ndarray:
-        self._goals = np.array([self._own_goal if task is AS_IT_IS else task for task in tasks], float)
-        self._positions, self._time = np.zeros_like(self._goals), 0
-        return observe(self._positions)
+    def _reset(self, index: int, seed: int) -> None:
+        self._goals[index] = self._own.task if self._tasks[index] is AS_IT_IS else self._tasks[index]
+        self._positions[index], self.observations[0][index], self.present[index] = 0, 0, True
 
-    def step(self, draws: np.ndarray, running: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        self._positions, rewards, have_arrived = move(self._positions, self._goals, draws)
-        self._time += 1
-        return observe(self._positions), rewards, have_arrived | (self._time >= self._horizon)
+    def _step(self, actions: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        positions, rewards, have_arrived = move(self._positions, self._goals, actions[0])
+        np.copyto(self._positions, positions, where=self.present[..., None])
+        self.observations[0][:] = observe(self._positions)
+        rewards, terminated = np.where(self.present, rewards, 0), self.present & have_arrived
+        self.present &= ~have_arrived & (self.lengths < self._horizon)[:, None]
+        return rewards, rewards, terminated

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rllib_evo.envs.batches import Envs, Step
+from rllib_evo.envs.batches import Envs
 from rllib_evo.envs.rover import kernels
 from rllib_evo.envs.rover.options import Options
 
@@ -28,6 +28,8 @@ class Fields(Envs):
         places = np.zeros((*rovers, 2)), np.zeros(rovers), np.zeros(rovers), np.zeros((*pois, 2))
         self.state = kernels.State(*places, np.zeros(pois, bool), observations)
         super().__init__(options.agents, [list(range(options.num_agents))], [observations])
+        self.team_rewards = np.zeros(size)
+        """Of the last step."""
 
     def _reset(self, index: int, seed: int) -> None:
         state = self.state
@@ -36,18 +38,17 @@ class Fields(Envs):
         state.remaining[index] = self.present[index] = True
         kernels.sense(state, self.rules, index)
 
-    def _step(self, actions: Sequence[np.ndarray]) -> Step:
-        acted, rewards = self.present.copy(), np.zeros(self.present.shape)
-        is_running, joint = acted[:, 0], np.array(actions[0], np.float32, order="C")
-        if not np.isfinite(joint[is_running[: len(joint)]]).all():
-            raise ValueError("A rover's action is not finite.")
+    def _step(self, actions: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        is_running, rewards = self.present[:, 0].copy(), np.zeros(self.present.shape)
+        joint = np.array(actions[0], np.float32, order="C")
         before = self.state.remaining.mean(1)
         kernels.step(self.state, self.rules, np.flatnonzero(is_running), joint, rewards)
         all_observed = is_running & ~self.state.remaining.any(1)
-        is_over = all_observed | (is_running & (self.lengths + 1 >= self._episode_length))  # with this step
-        self.present[is_over] = False
-        self.team_rewards[:] = before - self.state.remaining.mean(1)
-        return Step(acted, rewards, rewards, acted & all_observed[:, None])
+        self.present[all_observed | (self.lengths >= self._episode_length)] = False
+        self.team_rewards = before - self.state.remaining.mean(1)
+        if self.team_returns is not None:
+            self.team_returns += self.team_rewards[:, None]
+        return rewards, rewards, np.broadcast_to(all_observed[:, None], rewards.shape)
 
     def info(self, index: int) -> tuple[dict[str, float], dict[str, float]]:
         return {}, {"observed_share": float(1 - self.state.remaining[index].mean())}

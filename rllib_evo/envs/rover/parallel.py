@@ -6,10 +6,10 @@ import numpy as np
 from gymnasium.spaces import Box
 from pettingzoo import ParallelEnv
 
-from rllib_evo.envs.batches import TEAM_REWARD
 from rllib_evo.envs.rover.fields import Fields
 from rllib_evo.envs.rover.kernels import OBSERVATION_SIZE
 from rllib_evo.envs.rover.options import Options
+from rllib_evo.envs.teams import TEAM_REWARD
 
 ByAgent = dict[str, Any]
 
@@ -51,7 +51,9 @@ class RoverDomain(ParallelEnv):
         agents, field = self.agents, self.field
         if wrong := [agent for agent in agents if np.shape(actions.get(agent, ())) != (2,)]:
             raise ValueError(f"`{wrong[0]}` needs an action of 2 numbers, not {actions.get(wrong[0])!r}.")
-        step = field.step([np.array([[actions[agent] for agent in agents]])])
+        if not np.isfinite(joint := np.array([[actions[agent] for agent in agents]], np.float32)).all():
+            raise ValueError("A rover's action is not finite.")
+        step = field.step([joint])
         is_over, terminated = not field.present.any(), bool(step.terminated.any())
         self.agents = [] if is_over else agents
         return (

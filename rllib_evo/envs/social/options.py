@@ -5,8 +5,8 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, TypeAdapter
 
+from rllib_evo.envs.mechanisms import ByAgent, Mechanisms
 from rllib_evo.envs.social import maps
-from rllib_evo.envs.social.mechanisms import ByAgent, Mechanisms
 from rllib_evo.settings import (
     ConfigError,
     Count,

@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 from pettingzoo import ParallelEnv
 
 from rllib_evo.envs.agent_spaces import IMAGE, VISIBLE_AGENTS
-from rllib_evo.envs.batches import UNTRANSFORMED_REWARD
+from rllib_evo.envs.info import UNTRANSFORMED_REWARD
 from rllib_evo.envs.social.kernels import STAY
 from rllib_evo.envs.social.options import Options
 from rllib_evo.envs.social.worlds import Worlds

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rllib_evo.envs.batches import Envs, Step
+from rllib_evo.envs.batches import Envs
+from rllib_evo.envs.mechanisms import RewardTransform, transfers
 from rllib_evo.envs.social import kernels, maps, outcomes
 from rllib_evo.envs.social.colours import palette
-from rllib_evo.envs.social.mechanisms import RewardTransform, transfers
 from rllib_evo.envs.social.options import CleanupOptions, HarvestOptions, Options
 from rllib_evo.settings import ConfigError
 
@@ -57,7 +57,7 @@ class Worlds(Envs):
         self._observe(np.array([index]))
         self._begin_episode(index)
 
-    def _step(self, actions: Sequence[np.ndarray]) -> Step:
+    def _step(self, actions: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         state, acted = self.state, self.present.copy()
         worlds, rewards, cleaned = np.flatnonzero(acted[:, 0]), np.zeros(acted.shape), state.tallies["cleaned"].copy()
         kernels.step(self.rules, state, worlds, np.array(actions[0], np.int64, order="C"), rewards)
@@ -67,7 +67,7 @@ class Worlds(Envs):
         paid = rewards
         if self._prices is not None:
             paid = rewards - transfers(self._prices * (state.tallies["cleaned"] - cleaned), acted)
-        return Step(acted, paid, rewards, terminated)
+        return paid, rewards, terminated
 
     def info(self, index: int) -> tuple[dict[str, float], dict[str, float]]:
         tallies = self.state.tallies[index]

@@ -10,8 +10,9 @@ from support import TINY_IDAPT, learner_of
 from toy_pairs import PIXELS, Metered, OneStep
 
 from rllib_evo.algorithms.idapt import demonstrations
-from rllib_evo.learning.episode_rows import row_type, stacks, starts
+from rllib_evo.algorithms.idapt.episode_rows import row_type, stacks, starts
 from rllib_evo.settings import ConfigError
+from rllib_evo.state import state_of
 
 ROW = row_type((1,), np.float32, 0, 1)
 TWO_EPISODES = {
@@ -94,7 +95,7 @@ def test_videos_and_demonstrations_are_written_and_the_latter_replace_a_collecti
     files = {f"{domain}_data": str(tmp_path / f"demo/{domain}.npz") for domain in ("source", "target")}
     second = build("IDAPT/SAC", **PIXELS, **files, target_env=Metered)
     assert second.train()["transfer"]["target_steps"] == Metered.steps == 0
-    data = learner_of(second).get_own_state()["data"]
+    data = state_of(learner_of(second))["data"]
     np.testing.assert_array_equal(data["target"]["observation"][:11], target["observations"][:11])
     np.testing.assert_array_equal(data["source"]["state"][:11], source["states"][:11])
     assert not data["target"]["reward"].any()

@@ -10,14 +10,15 @@ import torch
 from support import learner_of, tiny_config
 from toy_pairs import PIXELS
 
-from rllib_evo.acting.grounded import ActionTransform, GaussianActor, GroundedPlayer
 from rllib_evo.algorithms.idapt.design import design_of
 from rllib_evo.algorithms.idapt.dynamics import DynamicsGrounding
+from rllib_evo.algorithms.idapt.episode_rows import starts
+from rllib_evo.algorithms.idapt.gaussian import GaussianLayout
+from rllib_evo.algorithms.idapt.grounded import ActionTransform, GaussianActor, GroundedPlayer, alone
 from rllib_evo.algorithms.idapt.watching import grounding_error
-from rllib_evo.learning import sac
-from rllib_evo.learning.episode_rows import starts
-from rllib_evo.learning.gaussian import GaussianLayout
-from rllib_evo.learning.mlp import MLP
+from rllib_evo.networks.mlp import MLP
+from rllib_evo.state import state_of
+from rllib_evo.updates import sac
 from rllib_evo.updates.adam import NetworkAdam, flat
 
 
@@ -40,15 +41,18 @@ BARE = GroundedPlayer(any_gaussian(4))
 @pytest.mark.parametrize("form", ["residual", "direct"])
 def test_without_strength_the_grounded_env_is_the_source(form):
     source = gym.make("PointReach")
-    plain = BARE.play(source, 0, "sampling").rows
+    plain = BARE.play(alone(source), 0, "sampling").rows
     for strength in (0, 0.5):
-        grounded = replace(BARE, transform=any_transform(form, strength)).play(source, 0, "sampling").rows
+        grounded = replace(BARE, transform=any_transform(form, strength)).play(alone(source), 0, "sampling").rows
         assert np.array_equal(grounded, plain) == (strength == 0)
 
 
 def test_with_the_true_transform_it_is_the_target_and_holds_the_policys_own_actions():
     source, target = gym.make("PointReach"), gym.make("PointReachRotated")
-    grounded, real = replace(BARE, transform=rotate).play(source, 0, "sampling"), BARE.play(target, 0, "sampling")
+    grounded, real = (
+        replace(BARE, transform=rotate).play(alone(source), 0, "sampling"),
+        BARE.play(alone(target), 0, "sampling"),
+    )
     for field in ("observation", "action", "reward"):
         np.testing.assert_allclose(grounded.rows[field], real.rows[field], atol=1e-5)
     np.testing.assert_array_equal(grounded.rows["action"], np.tanh(grounded.policy_draws))
@@ -60,7 +64,7 @@ def test_the_grounding_error_of_a_mujoco_model_with_itself_is_only_rounding():
     env, layout = gym.make("HalfCheetahHard", max_episode_steps=20), GaussianLayout(17, (8,), 6)
     rows = (
         GroundedPlayer(GaussianActor(layout, layout.initial_parameters(np.random.default_rng(0))))
-        .play(env, 0, "random")
+        .play(alone(env), 0, "random")
         .rows
     )
     assert grounding_error(env, lambda f, a, rng: (0.9 * a, ()), rows) > 100
@@ -70,7 +74,7 @@ def test_a_mujoco_model_whose_observations_a_wrapper_extends_has_no_grounding_er
     env, layout = gym.wrappers.TimeAwareObservation(gym.make("InvertedPendulum-v5")), GaussianLayout(5, (8,), 1)
     rows = (
         GroundedPlayer(GaussianActor(layout, layout.initial_parameters(np.random.default_rng(0))))
-        .play(env, 0, "random")
+        .play(alone(env), 0, "random")
         .rows
     )
     assert np.isnan(grounding_error(env, lambda f, a, rng: (a, ()), rows))
@@ -78,7 +82,7 @@ def test_a_mujoco_model_whose_observations_a_wrapper_extends_has_no_grounding_er
 
 def test_exploration_is_independent_of_the_envs_own_draws():
     env = gym.make("PointReach")
-    first = np.array([BARE.play(env, seed, "random", 1).rows[0] for seed in range(200)])
+    first = np.array([BARE.play(alone(env), seed, "random", 1).rows[0] for seed in range(200)])
     correlations = np.corrcoef(first["action"].T, first["observation"].T)[:2, 2:]
     assert np.abs(correlations).max() < 4 / np.sqrt(200)
 
@@ -95,10 +99,10 @@ def test_a_preset_decides_what_the_discriminator_sees_and_keeps(preset, kept):
     design = design_of(tiny_config("IDAPT/SAC", dynamics={"preset": preset}), env.observation_space, env.action_space)
     grounding = DynamicsGrounding(design, "cpu", np.random.default_rng(0))
     assert grounding.transform(in_training=False) is None
-    first, second = (BARE.play(env, seed, "sampling") for seed in (0, 1))
+    first, second = (BARE.play(alone(env), seed, "sampling") for seed in (0, 1))
     for played in (first, second):
         grounding.take_target_data(played.rows, played.features)
-    seen, state = first.rows["observation"], grounding.get_state()
+    seen, state = first.rows["observation"], state_of(grounding)
     outcome = np.diff(seen, axis=0) if preset == "stable" else seen[1:]
     expected = np.hstack([seen[:-1], first.rows["action"][starts(first.rows)], outcome])
     np.testing.assert_allclose(state["centre_and_scale"][0], expected.mean(0))
@@ -106,11 +110,11 @@ def test_a_preset_decides_what_the_discriminator_sees_and_keeps(preset, kept):
     assert grounding.transform(in_training=False).samples == (preset == "original")
 
 
-def test_the_gradients_of_actor_encoder_and_temperature_are_autograds(build):
+def test_the_gradients_of_actor_encoder_and_alpha_adam_are_autograds(build):
     algorithm = build("IDAPT/SAC", **PIXELS, baseline="no_transfer", precision="float32")
     algorithm.train()
     learner = learner_of(algorithm)
-    rule, encoder, layout = learner.rule, learner.module["default_policy"].encoder, algorithm.design.actor
+    rule, encoder, layout = learner.policy, learner.module["default_policy"].encoder, algorithm.design.actor
     batch, before = rule.replay.sample(16, 2, learner.rng), learner.rng.bit_generator.state
 
     parameters = rule.parameters.clone().requires_grad_()
@@ -128,4 +132,4 @@ def test_the_gradients_of_actor_encoder_and_temperature_are_autograds(build):
         rule._update_actor(batch, 0.3, trains_encoder=True)
     torch.testing.assert_close(rule._actor._adam.gradient, by_actor)
     torch.testing.assert_close(apply.call_args.args[0], flat(by_encoder))
-    torch.testing.assert_close(rule._temperature.gradient[0], 0.3 * (-draw.log_probability.mean() + 2))
+    torch.testing.assert_close(rule._alpha_adam.gradient[0], 0.3 * (-draw.log_probability.mean() + 2))

@@ -8,12 +8,13 @@ from support import algorithm_of, learner_of, needs_cuda, own_state, replay_rows
 from toy_pairs import PIXELS, Metered, OtherInfo
 
 import rllib_evo
-from rllib_evo.acting.grounded import ActionTransform
+from rllib_evo.algorithms.idapt.grounded import ActionTransform
 from rllib_evo.algorithms.idapt.runner import IDAPTRunner
-from rllib_evo.core.checkpoint import CheckpointError
-from rllib_evo.models.translation import Generator
+from rllib_evo.algorithms.idapt.translation import Generator
+from rllib_evo.checkpoint.files import CheckpointError
 from rllib_evo.results.evaluation import evaluate
 from rllib_evo.settings import ConfigError, ConfigNotice
+from rllib_evo.state import state_of
 
 SAC = "IDAPT/SAC"
 both_kinds = pytest.mark.parametrize("kind", [{}, PIXELS], ids=["states", "pixels"])
@@ -31,7 +32,7 @@ def stages(algorithm):
 
 
 def parts(algorithm):
-    state, module = learner_of(algorithm).get_own_state(), algorithm.get_weights()["default_policy"]
+    state, module = state_of(learner_of(algorithm)), algorithm.get_weights()["default_policy"]
     return {
         "policy": state["policy"]["actor"]["parameters"],
         "critics": state["policy"]["critics"]["parameters"],
@@ -117,17 +118,17 @@ def test_the_policy_meets_the_target_bare_and_loads_as_it_was_scored(build, tmp_
     algorithm = build(SAC, **PIXELS, rounds=1)
     *_, last = stages(algorithm)
     algorithm.save(tmp_path)
-    cast, runner = learner_of(algorithm).cast(), algorithm.env_runner
+    weights, runner = learner_of(algorithm).acting_weights(), algorithm.env_runner
     with (
         mock.patch.object(Generator, "forward", autospec=True, side_effect=Generator.forward) as redraw,
         mock.patch.object(ActionTransform, "__call__", autospec=True, side_effect=ActionTransform.__call__) as replace,
     ):
-        runner.watch(cast, "target", [0], films=False, keeps=False)
-        runner.gather(cast, "target", "sampling", 5, 0, once=False)
+        runner.watch(weights, "target", [0], films=False, keeps=False)
+        runner.gather(weights, "target", "sampling", 5, 0, once=False)
         scored = evaluate(tmp_path, episodes=2, seed=0)
         assert not redraw.called
         assert not replace.called
-        runner.report(cast, [0])
+        runner.report(weights, [0])
         assert redraw.call_count == replace.call_count == 11
     assert evaluate(tmp_path, episodes=2, seed=0, env="PointReach")["returns"] != scored["returns"]
     assert scored["env"] == "PointReachRotated"
@@ -169,7 +170,7 @@ def test_the_replay_starts_anew_each_round_and_no_step_ends_on_a_reset(build):
     algorithm = build(SAC, source_env="toy_pairs.OneStep", target_env="toy_pairs.OneStep", rounds=1)
     list(stages(algorithm))
     assert len(replay_rows(algorithm)) == 2 * algorithm.config.steps_per_round
-    before, action, change = learner_of(algorithm).dynamics.get_state()["target"].T
+    before, action, change = state_of(learner_of(algorithm).dynamics)["target"].T
     assert len(before) == algorithm.config.target_steps_per_round
     np.testing.assert_allclose(before + change, 1 + 2.5 * (action + 1), atol=1e-5)
 
@@ -247,7 +248,7 @@ def test_a_pixel_policy_remembers_frames_until_it_is_reset(build):
     policy.reset()
     assert not np.array_equal(again, first)
     np.testing.assert_array_equal(policy.act(frames[0]), first)
-    with pytest.raises(ValueError, match="Expected one frame"):
+    with pytest.raises(ValueError, match="Expected one observation"):
         policy.act(frames[0] / 255)
 
 
@@ -301,5 +302,9 @@ def test_a_learner_given_a_gpu_trains_every_stage_on_it(build):
     algorithm = build(SAC, **PIXELS, rounds=1, num_gpus=1)
     list(stages(algorithm))
     learner = learner_of(algorithm)
-    for tensor in (learner.rule.parameters, *learner.visual.to_target.parameters(), learner.dynamics._adam.parameters):
+    for tensor in (
+        learner.policy.parameters,
+        *learner.visual.to_target.parameters(),
+        learner.dynamics._adam.parameters,
+    ):
         assert tensor.is_cuda

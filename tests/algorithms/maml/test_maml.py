@@ -165,7 +165,7 @@ def test_a_loaded_policy_adapts_to_the_envs_own_task_and_stays_as_it_was(build, 
         adapted, returns = policy.adapt(env, steps=4, episodes=50)
         assert (adapted.act(0, greedy=True), len(returns)) == (lever, 5)
         assert returns[0] < 0.6 < 0.8 < returns[-1]
-    np.testing.assert_equal(policy.get_state()["parameters"], learner_of(algorithm).get_weights()["network.start"])
+    np.testing.assert_equal(policy.meta_learned.parameters, learner_of(algorithm).get_weights()["network.start"])
     with pytest.raises(ValueError, match="The policy maps"):
         policy.adapt(gym.make("PointEnv"))
 

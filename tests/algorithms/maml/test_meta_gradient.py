@@ -10,15 +10,15 @@ from torch import nn
 from toy_tasks import Levers
 
 from rllib_evo import MAMLConfig
-from rllib_evo.acting.adaptation import Adapter
-from rllib_evo.acting.task_episodes import TaskEpisode
 from rllib_evo.algorithms.maml.learner import MetaObjective
-from rllib_evo.envs.meta.copies import copies_of
 from rllib_evo.envs.meta.tasks import draw_tasks
-from rllib_evo.learning.meta_gradient import clipped, inner_steps
+from rllib_evo.envs.pool import EnvPool
 from rllib_evo.models.meta_modules import architecture_of
 from rllib_evo.networks.distributions import action_distribution
+from rllib_evo.rollout.adaptation import Adapter
+from rllib_evo.rollout.tasks import TaskEpisode
 from rllib_evo.updates.advantages import linear_baseline
+from rllib_evo.updates.meta_gradient import clipped, inner_steps
 
 
 class Problem:
@@ -34,7 +34,9 @@ class Problem:
         self.start += 0.1 * torch.randn_like(self.start)
         self.offsets = 0.02 * torch.randn(len(self.start) * self.config.learn_inner_lr, dtype=torch.float64)
         weights, tasks = (self.start.numpy(), self.offsets.numpy()), draw_tasks(env, 3, seed=0)
-        self.tasks = self.adapter.adapt(copies_of(env), *weights, tasks, range(3), steps=2, for_training=True)
+        self.tasks = self.adapter.adapt(
+            EnvPool(env, form="flat"), *weights, tasks, range(3), steps=2, for_training=True
+        )
 
     def objective(self, order=(0, 1, 2), **changes):
         stages = [self.adapter.padded([self.tasks[m].batches[k] for m in order]) for k in range(3)]

@@ -6,20 +6,20 @@ from support import learner_of, own_state, replay_rows
 
 import rllib_evo
 from rllib_evo import MERLConfig
-from rllib_evo.acting.scoring import score
 from rllib_evo.algorithms.merl.merl import MERL
-from rllib_evo.learning.joint_replay import Frame, JointReplay
-from rllib_evo.learning.replay import columns
+from rllib_evo.algorithms.merl.replay import JointReplay, JointRow
+from rllib_evo.policy.scoring import score
 from rllib_evo.settings import ConfigError, ConfigNotice
+from rllib_evo.updates.transitions import columns
 
 LEARNERS = ["TD3", "DDPG", "SAC", "MATD3", "MADDPG"]
 GRADIENT_ONLY = {"population_size": 0, "episodes_per_team": 10, "num_learner_episodes": 10, "precision": "float32"}
 
 
 def own_columns(algorithm, agent):
-    frame, rows = learner_of(algorithm).replay.frame, replay_rows(algorithm)
-    rows = rows[rows[:, frame.acted.start + agent] == 1]
-    return columns(rows[:, frame.blocks[agent]], frame.observation_sizes[agent]), rows[:, -1]
+    row, rows = learner_of(algorithm).replay.row, replay_rows(algorithm)
+    rows = rows[rows[:, row.acted.start + agent] == 1]
+    return columns(rows[:, row.blocks[agent]], row.observation_sizes[agent]), rows[:, -1]
 
 
 @pytest.mark.filterwarnings("ignore::rllib_evo.settings.ConfigNotice")
@@ -230,8 +230,8 @@ def test_a_function_in_the_config_names_the_team_reward_and_frames_ends_the_tria
 
 def filled_replay():
     """One agent, whose own reward rises with age while the team's falls."""
-    replay, rows = JointReplay(100, frame := Frame([1], [1])), np.zeros((100, frame.width), np.float32)
-    rows[:, 2], rows[:, frame.acted], rows[:, -1] = np.arange(100), 1, np.arange(100)[::-1]
+    replay, rows = JointReplay(100, row := JointRow([1], [1])), np.zeros((100, row.width), np.float32)
+    rows[:, 2], rows[:, row.acted], rows[:, -1] = np.arange(100), 1, np.arange(100)[::-1]
     replay.add(rows)
     return replay, rows
 

@@ -6,8 +6,8 @@ import torch
 from support import learner_of, own_state, replay_rows
 from toy_envs import Counting, Poisoned, Target, Toy
 
-from rllib_evo.learning import td3
-from rllib_evo.learning.replay import columns
+from rllib_evo.updates import td3
+from rllib_evo.updates.transitions import columns
 
 ASYNCHRONOUS = ["AES-RL", "ACEM-RL", "(1+1)-ES"]
 POPULATIONS = [*ASYNCHRONOUS, "CEM-RL", "P-CEM-RL"]

@@ -11,13 +11,14 @@ from support import POLICY_SEARCH
 from toy_envs import Structured
 
 import rllib_evo
+from rllib_evo.state import state_of
 
 pytestmark = pytest.mark.parametrize("name", POLICY_SEARCH)
 
 
 def test_actors_and_critics_take_their_own_learning_rates_after_a_restore(name, build, tmp_path):
     def critics(algorithm):
-        return algorithm.learner.call(lambda learner: learner.critics.get_state()["parameters"])
+        return algorithm.learner.call(lambda learner: state_of(learner.critics)["parameters"])
 
     build = partial(build, normalize_rewards=False)  # it rescales the critics without a learning rate
     donor = build(name)

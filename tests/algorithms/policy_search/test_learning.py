@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from toy_envs import Target
 
-from rllib_evo.acting.scoring import score
+from rllib_evo.policy.scoring import score
 from rllib_evo.registry import ALGORITHMS
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_address")]

@@ -8,7 +8,7 @@ from support import own_state
 from toy_envs import Choosing, Counting, Poisoned, Quitting
 
 import rllib_evo
-from rllib_evo.acting.scoring import score
+from rllib_evo.policy.scoring import score
 from rllib_evo.registry import ALGORITHMS
 from rllib_evo.settings import ConfigError, ConfigNotice
 

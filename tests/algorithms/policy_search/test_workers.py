@@ -10,8 +10,10 @@ from ray.rllib.env.env_context import EnvContext
 from support import own_state
 from toy_envs import Broken, Crashing, Delayed
 
-from rllib_evo.acting.episodes import play
-from rllib_evo.core.ray_private import runner_actors
+from rllib_evo import Policy
+from rllib_evo.networks.network import mlp_settings, mlp_weights
+from rllib_evo.policy.scoring import score
+from rllib_evo.ray_compat import runner_actors
 from rllib_evo.search.aes import AES
 from rllib_evo.search.cem import ACEM, CEM
 
@@ -34,8 +36,9 @@ def told(monkeypatch):
 
 
 def true_fitness(algorithm, genome):
-    env = Delayed(EnvContext({}, worker_index=0))
-    return play(env, algorithm.config.make_policy(env.observation_space, env.action_space, genome), 0)[0].total_reward
+    weights, env = mlp_weights(algorithm.layout, genome), Delayed(EnvContext({}, worker_index=0))
+    policy = Policy(env.observation_space, env.action_space, mlp_settings(algorithm.layout), [weights])
+    return score(env, policy, 0).total_reward
 
 
 @slow

@@ -14,8 +14,8 @@ from rllib_evo.algorithms.social.actor import ObservingActor
 from rllib_evo.algorithms.social.incentives import Influence
 from rllib_evo.algorithms.social.objective import Objective
 from rllib_evo.algorithms.social.rules import A3CRule, PPORule
-from rllib_evo.envs.batches import batch_of
 from rllib_evo.envs.multi_agent import AgentsEnv
+from rllib_evo.envs.pool import batch_of
 from rllib_evo.networks.hardware import Hardware, threads_for
 from rllib_evo.networks.stack import Stack
 from rllib_evo.rollout.actor import StackActor

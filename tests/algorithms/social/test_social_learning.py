@@ -7,7 +7,7 @@ from mpe2 import simple_speaker_listener_v4
 from support import shipped
 
 from rllib_evo import parallel_env
-from rllib_evo.acting.scoring import score
+from rllib_evo.policy.scoring import score
 from rllib_evo.registry import ALGORITHMS
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_address")]

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import ray
 
+from rllib_evo import ray_compat
 from rllib_evo.algorithms.social.learner import PolicyGradientLearner
-from rllib_evo.core import ray_private
 
 pytestmark = pytest.mark.slow
 
@@ -52,7 +52,7 @@ def test_ppo_learns_while_its_runner_samples_only_if_asked(overlaps, build, monk
 def test_training_goes_on_when_a_runner_is_killed(rule, build):
     algorithm = build(f"MOA/{rule}", num_env_runners=2)
     results = [algorithm.train()]
-    ray.kill(ray_private.runner_actors(algorithm.env_runner_group)[1], no_restart=False)
+    ray.kill(ray_compat.runner_actors(algorithm.env_runner_group)[1], no_restart=False)
     while not results[-1]["fault_tolerance"]["num_remote_worker_restarts"]:
         results.append(algorithm.train())
     assert np.all(np.diff([result["timesteps_total"] for result in results]) == 36)

@@ -18,10 +18,10 @@ from toy_teams import Meeting
 
 import rllib_evo
 from rllib_evo import MOAConfig
-from rllib_evo.acting.scoring import score
+from rllib_evo.checkpoint.files import CheckpointError
 from rllib_evo.cli.main import main
-from rllib_evo.core.checkpoint import CheckpointError
 from rllib_evo.networks.hardware import threads_for
+from rllib_evo.policy.scoring import score
 from rllib_evo.registry import ALGORITHMS
 from rllib_evo.settings import ConfigError, ConfigNotice
 
@@ -220,7 +220,7 @@ def test_an_encoder_gets_its_own_sizes_in_the_way_that_it_asks_for(build):
 
     algorithm = build("MOA/PPO", model={"custom_model": Classic, "custom_model_config": {"cell_size": 3}})
     network = algorithm.get_module("a").network
-    assert (network.num_features, network.memory_sizes["memory"]) == (3 + 8, 8)
+    assert (network.num_features, network.memory_shapes["memory"][1]) == (3 + 8, 8)
 
 
 @pytest.mark.slow

@@ -6,12 +6,13 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 from toy_tasks import Levers, PointByResetArguments
 
-from rllib_evo.acting.task_episodes import play_tasks
 from rllib_evo.envs.catalogue import SPECS
-from rllib_evo.envs.meta.copies import LoopedCopies, copies_of
+from rllib_evo.envs.looped import GymnasiumEnvs
 from rllib_evo.envs.meta.tasks import check_has_tasks, draw_held_out, draw_tasks, fingerprint, set_task
+from rllib_evo.envs.pool import EnvPool
 from rllib_evo.envs.retired import current_id
 from rllib_evo.models.meta_modules import architecture_of
+from rllib_evo.rollout.tasks import play_tasks
 from rllib_evo.settings import ConfigError, ConfigNotice
 
 
@@ -25,8 +26,8 @@ def test_both_protocols_and_the_array_form_give_the_same_trajectories():
         lambda: wrapped(gym.make("PointEnv")),
         lambda: wrapped(PointByResetArguments()),
     ]
-    all_copies, env = [copies_of(make(), make) for make in makers], makers[0]()
-    assert [isinstance(copies, LoopedCopies) for copies in all_copies] == [False, True, True]
+    all_copies, env = [EnvPool(make(), make) for make in makers], makers[0]()
+    assert [isinstance(copies.batch(1), GymnasiumEnvs) for copies in all_copies] == [False, True, True]
     architecture = architecture_of(env.observation_space, env.action_space, {})
     parameters = np.stack([architecture.initial_parameters().numpy() for _ in range(3)])
     parameters[0] = 0  # it stays near its goal, so that some episodes end early

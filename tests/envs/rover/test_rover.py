@@ -3,10 +3,11 @@ import pytest
 from pettingzoo.test import parallel_api_test
 
 import rllib_evo
-from rllib_evo.envs.batches import LoopedEnvs, batch_of
-from rllib_evo.envs.multi_agent import as_agents
+from rllib_evo.envs.looped import MultiAgentEnvs
+from rllib_evo.envs.pool import batch_of
 from rllib_evo.envs.rover import kernels
 from rllib_evo.envs.rover.options import Options
+from rllib_evo.envs.teams import TeamReward
 
 STAY = np.array([-1, 0], np.float32)
 
@@ -91,17 +92,19 @@ def test_the_batched_form_equals_separate_envs():
     def build():
         return rllib_evo.parallel_env("rover", num_agents=3, coupling=1, num_pois=1, radius=6)
 
-    batches, rng = (
-        (batch_of(build, 8), LoopedEnvs([as_agents(build()) for _ in range(8)])),
+    rewards, rng = (
+        (TeamReward(), TeamReward(lambda _, infos: infos["rover-0"]["team_reward"])),
         np.random.default_rng(0),
     )
+    batches = [batch_of(build, 8, team_reward=each) for each in rewards]
+    assert [isinstance(each, MultiAgentEnvs) for each in batches] == [False, True]
     for batch in batches:
         for index in range(8):
             batch.reset(index, seed=index)
     ends = set()
     while batches[0].present.any():
         actions = list(rng.uniform(-1, 1, (1, 8, 3, 2)).astype(np.float32))
-        first, second = ((*each.step(actions), each.observations, each.present, each.team_rewards) for each in batches)
+        first, second = ((*each.step(actions), each.observations, each.present, each.team_returns) for each in batches)
         np.testing.assert_equal(first, second)
         ends.add(int(batches[0].present.sum()))
     assert len(ends) > 2

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from rllib_evo import parallel_env
+from rllib_evo.envs.mechanisms import Mechanisms, RewardTransform
 from rllib_evo.envs.social.kernels import CLEAN, STAY
-from rllib_evo.envs.social.mechanisms import Mechanisms, RewardTransform
 from rllib_evo.settings import ConfigError, ConfigNotice
 
 AGENTS = ["a", "b", "c"]

@@ -7,8 +7,9 @@ import yaml
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 from rllib_evo import parallel_env
-from rllib_evo.envs.batches import LoopedEnvs, batch_of
+from rllib_evo.envs.looped import MultiAgentEnvs
 from rllib_evo.envs.multi_agent import AgentsEnv
+from rllib_evo.envs.pool import batch_of
 from rllib_evo.envs.social import kernels, outcomes
 from rllib_evo.envs.social.colours import palette
 from rllib_evo.envs.social.kernels import FIRE, FORWARD, STAY
@@ -107,7 +108,7 @@ def test_the_batched_form_equals_the_rllib_env_stepped_alone(episode_length):
     def build():
         return AgentsEnv(ENVIRONMENTS["harvest_env"](options), max_episode_steps=80)
 
-    batches = batch_of(build, 2), LoopedEnvs([build(), build()])
+    batches = batch_of(build, 2), MultiAgentEnvs([build(), build()], "images")
     assert isinstance(batches[0], Worlds)
     for batch in batches:
         batch.reset(0, 5)

@@ -1,1 +1,0 @@
-"""Policies as users get them, and the episodes that they play."""

@@ -1,0 +1,147 @@
+"""A Gaussian given an input, on one flat vector, and PPO for it."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import chain
+
+import numpy as np
+from torch import Tensor
+
+from rllib_evo.algorithms.idapt.episode_rows import starts
+from rllib_evo.networks.hardware import Hardware, to_numpy
+from rllib_evo.networks.layers import ActivationName
+from rllib_evo.networks.mlp import MLP, Layout, Vector
+from rllib_evo.state import Stateful
+from rllib_evo.updates.adam import Adam
+from rllib_evo.updates.advantages import generalised_advantages, standardised
+from rllib_evo.updates.policy_gradient import clipped_policy_loss
+
+_LOG_STD_CENTRE, _LOG_STD_REACH = -1.0, 3.0
+VALUE_WEIGHT = 0.5
+MOST_KL = 0.2
+"""An update ends once it has moved this far. With a narrow Gaussian, clipping alone can let it run away."""
+
+
+@dataclass(frozen=True)
+class GaussianLayout:
+    """The MLP gives the means, and then log standard deviations that are squashed into [-4, 2].
+
+    With `free_log_std`, those are parameters instead, which follow the MLP's and start at this value.
+    """
+
+    inputs: int
+    hiddens: tuple[int, ...]
+    outputs: int
+    activation: ActivationName = "relu"
+    free_log_std: float | None = None
+
+    @cached_property
+    def mlp(self) -> Layout:
+        return Layout((self.inputs, *self.hiddens, self.outputs * (1 + (self.free_log_std is None))), self.activation)
+
+    def initial_parameters(self, rng: np.random.Generator) -> np.ndarray:
+        parameters = self.mlp.initial_parameters(rng)
+        if self.free_log_std is None:
+            return parameters
+        weight, bias = self.mlp.split(parameters)[-1]
+        weight *= 0.01  # so that the first means are near 0
+        bias[:] = 0
+        return np.concatenate([parameters, np.full(self.outputs, self.free_log_std, np.float32)])
+
+    def of_mlp(self, parameters: Vector) -> Vector:
+        return parameters[: self.mlp.num_parameters]
+
+    def mean_and_log_std(self, outputs: Vector, parameters: Vector) -> tuple[Vector, Vector]:
+        if self.free_log_std is not None:
+            return outputs, parameters[-self.outputs :]
+        raw = outputs[..., self.outputs :]
+        squashed = np.tanh(raw) if isinstance(raw, np.ndarray) else raw.tanh()
+        return outputs[..., : self.outputs], _LOG_STD_CENTRE + _LOG_STD_REACH * squashed
+
+
+def log_std_slope(log_std: Tensor) -> Tensor:
+    """Return the derivative of a squashed log standard deviation by the MLP's output."""
+    return _LOG_STD_REACH - (log_std - _LOG_STD_CENTRE).square() / _LOG_STD_REACH
+
+
+@dataclass(frozen=True)
+class PPOSettings:
+    lr: float
+    gamma: float
+    lambda_: float
+    clip_param: float
+    entropy_coeff: float
+    num_epochs: int
+    minibatch_size: int
+
+
+class GaussianPPO(Stateful):
+    """A Gaussian, a value network of the same shape, and one Adam for both."""
+
+    saved = ("_parameters", "_adam")
+
+    def __init__(self, layout: GaussianLayout, rng: np.random.Generator, device: str, *, beta1: float = 0.9) -> None:
+        self._layout, self._hardware = layout, Hardware(device)  # ratios need float32
+        self._value_layout = Layout((layout.inputs, *layout.hiddens, 1), layout.activation)
+        parts = layout.initial_parameters(rng), self._value_layout.initial_parameters(rng)
+        self._parameters, self._boundary = self._hardware.tensor(np.concatenate(parts)), len(parts[0])
+        self._adam = Adam(self._parameters, beta1=beta1)
+        self.parameters = self._parameters[: self._boundary]
+        """The Gaussian's."""
+
+    def improve(
+        self,
+        rows: np.ndarray,
+        inputs: np.ndarray,
+        draws: np.ndarray,
+        rewards: np.ndarray,
+        settings: PPOSettings,
+        rng: np.random.Generator,
+    ) -> float:
+        """Improve on episodes that the current Gaussian played, and return the mean loss.
+
+        The three arrays have an entry for each of `rows`, which say where episodes end.
+        """
+        tensor, steps = self._hardware.tensor, starts(rows)
+        values = to_numpy(self._values(self._adam.parameters, tensor(inputs)))
+        after = rows[["is_last", "terminated"]][steps + 1]
+        advantages, targets = generalised_advantages(
+            rewards[steps],
+            values[steps],
+            values[steps + 1] * ~after["terminated"],
+            ~after["is_last"],
+            gamma=settings.gamma,
+            lambda_=settings.lambda_,
+        )
+        advantages = standardised(advantages)
+        table = [tensor(column) for column in (inputs[steps], draws[steps], advantages, targets)]
+        table.append(self._log_density_and_entropy(self._adam.parameters, *table[:2])[0])
+
+        kls, losses = list[float](), list[float]()
+
+        def loss(batch: np.ndarray, parameters: Tensor) -> Tensor:
+            x, z, advantage, target, old_log_density = (column[batch] for column in table)
+            log_density, entropy = self._log_density_and_entropy(parameters, x, z)
+            log_ratios = log_density - old_log_density
+            kls.append(float((log_ratios.expm1() - log_ratios).detach().mean()))
+            surrogate = clipped_policy_loss(log_ratios, advantage, clip=settings.clip_param)
+            value_error = (self._values(parameters, x) - target).square()
+            return (surrogate + VALUE_WEIGHT * value_error - settings.entropy_coeff * entropy).mean()
+
+        count = math.ceil(len(steps) / settings.minibatch_size)
+        epochs = (np.array_split(rng.permutation(len(steps)), count) for _ in range(settings.num_epochs))
+        for batch in chain.from_iterable(epochs):
+            losses.append(self._adam.descend(partial(loss, batch), settings.lr))
+            if kls[-1] > MOST_KL:
+                break
+        return float(np.mean(losses))
+
+    def _values(self, parameters: Tensor, inputs: Tensor) -> Tensor:
+        return MLP(self._value_layout, parameters[self._boundary :]).forward(inputs)[:, 0]
+
+    def _log_density_and_entropy(self, parameters: Tensor, inputs: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+        """Both without their constants."""
+        layout, own = self._layout, parameters[: self._boundary]
+        mean, log_std = layout.mean_and_log_std(MLP(layout.mlp, layout.of_mlp(own)).forward(inputs), own)
+        return (-0.5 * ((draws - mean) / log_std.exp()).square() - log_std).sum(-1), log_std.sum(-1)

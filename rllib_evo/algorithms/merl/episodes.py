@@ -1,0 +1,65 @@
+"""Playing many teams' episodes side by side, and turning them into rows of the replay."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from rllib_evo.algorithms.merl.replay import JointRow
+from rllib_evo.algorithms.merl.teams import Exploration, TeamActor, TeamLayout
+from rllib_evo.envs.batches import Envs
+from rllib_evo.envs.pool import EnvPool
+from rllib_evo.envs.summaries import EpisodeSummary
+from rllib_evo.rollout.late_rewards import credit_to_last_steps
+from rllib_evo.rollout.loop import Trajectories, play, rollout, waves
+from rllib_evo.rollout.replay import transitions
+
+MOST_ENVS = 256
+
+
+class Rollouts(NamedTuple):
+    episodes: list[list[EpisodeSummary]]
+    """By team. `total_reward` is the team reward, and `agent_returns` has the agents' own."""
+    rows: list[np.ndarray]
+    """Tables of joint steps, without those of episodes that met a NaN."""
+
+
+def play_teams(
+    pool: EnvPool,
+    team: TeamLayout,
+    genomes: Sequence[np.ndarray],
+    seeds: Sequence[int],
+    *,
+    record: bool,
+    exploration: Exploration | None = None,
+) -> Rollouts:
+    """Each team plays an episode for every seed."""
+    rollouts = Rollouts([[] for _ in genomes[0]], [])
+    for group, own in waves(len(genomes[0]), len(seeds), MOST_ENVS):
+        noise = exploration and replace(exploration, seed=exploration.seed + own.start)
+        actor, count = TeamActor(team, [each[group] for each in genomes], noise), own.stop - own.start
+        envs = pool.batch(len(repeated := list(seeds[own]) * (group.stop - group.start)))
+        if record:
+            episodes = (trajectories := rollout(envs, actor, repeated)).episodes
+            rollouts.rows.append(_rows(team.row, envs, trajectories))
+        else:
+            episodes = play(envs, actor, repeated)
+        for index, episode in enumerate(episodes):
+            rollouts.episodes[group.start + index // count].append(episode)
+    return rollouts
+
+
+def _rows(row: JointRow, envs: Envs, trajectories: Trajectories) -> np.ndarray:
+    """An agent that did not act has zeros."""
+    credit_to_last_steps(trajectories)
+    fitness = np.array([episode.fitness for episode in trajectories.episodes])
+    time, env = np.nonzero(trajectories.acted.any(2) & np.isfinite(fitness))
+    rows, acted = np.empty((len(time), row.width), np.float32), trajectories.acted[time, env]
+    for group, agents in enumerate(envs.groups):
+        for place, agent in enumerate(agents):
+            block = rows[:, row.blocks[agent]]
+            transitions(trajectories, time, env, group=group, place=place, agent=agent, out=block)
+            block[~acted[:, agent]] = 0
+    rows[:, row.acted], rows[:, -1] = acted, fitness[env]
+    return rows

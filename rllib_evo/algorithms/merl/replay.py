@@ -1,0 +1,67 @@
+"""A replay of several agents' steps. A row is one step of all, and an agent's own buffer is its part of the rows."""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from rllib_evo.rollout.replay import Ring
+from rllib_evo.updates.transitions import columns
+
+TOP_SHARE = 0.1
+
+
+class JointRow:
+    """A row has each agent's transition as `columns` reads it, then who acted, then the episode's team reward."""
+
+    def __init__(self, observation_sizes: Sequence[int], action_sizes: Sequence[int]) -> None:
+        self.observation_sizes, self.action_sizes = list(observation_sizes), list(action_sizes)
+        widths = [2 * seen + done + 2 for seen, done in zip(observation_sizes, action_sizes, strict=True)]
+        self.blocks = [slice(*ends) for ends in pairwise(accumulate(widths, initial=0))]
+        self.acted = slice(sum(widths), sum(widths) + len(widths))
+        self.width = self.acted.stop + 1
+
+
+class JointReplay(Ring):
+    def __init__(self, capacity: int, row: JointRow) -> None:
+        super().__init__(capacity, row.width)
+        self.row = row
+        self._pools: dict[tuple[int, bool], list[np.ndarray]] = {}
+
+    def add(self, rows: np.ndarray) -> None:
+        super().add(rows)
+        self._pools.clear()
+
+    def clear(self) -> None:
+        super().clear()
+        self._pools.clear()
+
+    def size_of(self, agent: int) -> int:
+        return len(self._pools_of(agent, with_tops=False)[0])
+
+    def draw_ages(self, agent: int, count: int, rng: np.random.Generator, prioritization: float = 0) -> np.ndarray:
+        """Draw steps in which `agent` acted.
+
+        A share `prioritization` comes from the top tenth by its own reward, and as many from that by the team's.
+        """
+        from_top = int(prioritization * count)
+        pools, counts = self._pools_of(agent, with_tops=from_top > 0), (count - 2 * from_top, from_top, from_top)
+        return np.concatenate([pool[rng.integers(len(pool), size=n)] for pool, n in zip(pools, counts, strict=False)])
+
+    def filtered(self, rows: np.ndarray, strength: float, rng: np.random.Generator) -> np.ndarray:
+        """Keep each row with a probability that rises with its team reward, within the range of those held."""
+        held = self.take(np.arange(len(self)), -1)
+        if not len(held) or not np.ptp(held):
+            return rows
+        return rows[rng.random(len(rows)) < strength * (rows[:, -1] - held.min()) / np.ptp(held)]
+
+    def _pools_of(self, agent: int, *, with_tops: bool) -> list[np.ndarray]:
+        if (agent, with_tops) not in self._pools:
+            ages = np.flatnonzero(self.take(np.arange(len(self)), self.row.acted.start + agent))
+            positions = np.arange(self.row.width)[None, self.row.blocks[agent]]
+            reward = int(columns(positions, self.row.observation_sizes[agent]).reward.item())
+            count = max(1, int(TOP_SHARE * len(ages)))
+            # Among equals the latest go first.
+            tops = [ages[np.argsort(self.take(ages, by), kind="stable")[-count:]] for by in (reward, -1) if with_tops]
+            self._pools[agent, with_tops] = [ages, *tops]
+        return self._pools[agent, with_tops]

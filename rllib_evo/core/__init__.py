@@ -1,1 +1,0 @@
-"""The base that every algorithm shares: config, runner, learner, dispatch and checkpoints."""

@@ -1,1 +1,0 @@
-"""Gradient learning rules and their replay, in plain torch and numpy."""

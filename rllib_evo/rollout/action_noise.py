@@ -1,0 +1,34 @@
+"""Noise on the actions of a deterministic actor."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+Explore = Callable[[np.ndarray], np.ndarray]
+"""Changes the actions [E, 1, A] of each step in turn: those within [-1, 1], or the scores of discrete ones."""
+
+STEPS_AT_ONCE = 100
+
+
+def gaussian_noise(
+    rngs: Sequence[np.random.Generator], size: int, std: float, correlation: float, bound: float = 1
+) -> Explore:
+    """Each step's noise has this `std`, and this `correlation` with that of the step before. Each env has a `rng`."""
+
+    def drawn(steps: int) -> np.ndarray:
+        return std * np.stack([rng.standard_normal((steps, 1, size), np.float32) for rng in rngs], axis=1)
+
+    def offsets() -> Iterator[np.ndarray]:
+        (offset,) = drawn(1)
+        while True:
+            for fresh in math.sqrt(1 - correlation**2) * drawn(STEPS_AT_ONCE):
+                yield offset
+                offset = correlation * offset + fresh
+
+    coming = offsets()
+    return lambda actions: np.minimum(np.maximum(actions + next(coming), -bound), bound)  # `clip` takes longer
+
+
+def random_actions(rng: np.random.Generator) -> Explore:
+    return lambda actions: rng.uniform(-1, 1, actions.shape)

@@ -1,0 +1,118 @@
+"""A first-in, first-out replay of transitions, sampled uniformly with replacement."""
+
+from typing import Any
+
+import numpy as np
+
+from rllib_evo.compiling import kernel
+from rllib_evo.rollout.loop import Trajectories
+from rllib_evo.updates.transitions import columns
+
+CUT = -1
+"""In a stored row's `terminated`: the state is not terminal, but the next row does not follow from it."""
+
+
+def transitions(
+    trajectories: Trajectories, time: Any, env: Any, *, group: int, place: int, agent: int, out: np.ndarray
+) -> None:
+    """Write some steps of an agent, which has this `place` in its `group`, as rows. Its observations are flat."""
+    observations, actions = trajectories.observations[group], trajectories.decisions[group]["actions"]
+    own = columns(out, observations.shape[-1])
+    own.observation[:] = observations[time, env, place]
+    own.action[:] = actions[time, env, place].reshape(own.action.shape)
+    own.reward[:, 0] = trajectories.rewards[time, env, agent]
+    own.terminated[:, 0] = trajectories.terminated[time, env, agent]
+    own.next_observation[:] = observations[trajectories.next_rows[time, env], env, place]
+
+
+def consecutive_transitions(trajectories: Trajectories, env: int, length: int) -> np.ndarray:
+    """Return a lone agent's first steps as rows. The last is `CUT`, unless it reached a terminal state."""
+    size, action = trajectories.observations[0].shape[-1], trajectories.decisions[0]["actions"][0, 0, 0]
+    rows = np.empty((length, 2 * size + action.size + 2), np.float32)
+    transitions(trajectories, slice(length), env, group=0, place=0, agent=0, out=rows)
+    last = columns(rows[-1:], size).terminated
+    last[last == 0] = CUT
+    return rows
+
+
+class Ring:
+    """Holds the latest `capacity` rows.
+
+    Rows are addressed by age, never by their place in the ring, so a replay refilled from
+    `oldest_first` gives the same batches as the original.
+    """
+
+    def __init__(self, capacity: int, row: int | np.dtype) -> None:
+        """A row is this many floats, or a record of this type."""
+        # The system gives memory to these pages only as they are written.
+        self._rows: np.ndarray = np.empty(capacity, (np.float32, (row,)) if isinstance(row, int) else row)
+        self._received = 0
+
+    def __len__(self) -> int:
+        return min(self._received, len(self._rows))
+
+    def clear(self) -> None:
+        self._received = 0
+
+    def add(self, rows: np.ndarray) -> None:
+        if rows.dtype.names is None and not np.isfinite(rows).all():
+            raise ValueError("Transitions must be finite.")
+        rows = rows[-len(self._rows) :]
+        self._rows[(self._received + np.arange(len(rows))) % len(self._rows)] = rows
+        self._received += len(rows)
+
+    def take(self, ages: np.ndarray, part: slice | int) -> np.ndarray:
+        """Copy out some columns of the rows with these ages. The oldest has 0."""
+        return self._rows[self._places(ages), part]
+
+    def oldest_first(self, start: int, max_bytes: int) -> np.ndarray:
+        """Copy out up to `max_bytes` of rows, beginning with the `start`-th oldest."""
+        count = max(1, max_bytes // self._rows[0].nbytes)
+        return self._rows[self._places(np.arange(start, min(start + count, len(self))))]
+
+    def _places(self, ages: np.ndarray) -> np.ndarray:
+        return (ages + (self._received - len(self))) % len(self._rows)
+
+
+class Replay(Ring):
+    def __init__(self, capacity: int, observation_size: int, action_size: int) -> None:
+        super().__init__(capacity, 2 * observation_size + action_size + 2)
+        self.observation_size = observation_size
+
+    def sample(self, count: int, rng: np.random.Generator, *, steps: int = 1, gamma: float = 1) -> np.ndarray:
+        """Return rows that each span up to `steps` transitions, as far as they were packed together.
+
+        Over k of them, `reward` is the discounted sum, and `terminated` is such that
+        gamma * (1 - terminated) is gamma^k, or 0 after a terminal state.
+        """
+        firsts = rng.integers(len(self), size=count)
+        runs = self._rows.take(self._places(firsts[:, None] + np.arange(steps)), axis=0)
+        return _spans(runs, np.minimum(steps, len(self) - firsts), self.observation_size, float(gamma))
+
+    def sample_observations(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Return `count` observations, or each one once if the replay holds no more than that."""
+        ages = np.arange(len(self)) if len(self) <= count else rng.integers(len(self), size=count)
+        return self._rows[self._places(ages), : self.observation_size]
+
+
+@kernel()
+def _spans(runs: np.ndarray, lengths: np.ndarray, observation_size: int, gamma: float) -> np.ndarray:
+    """Join each run of rows [B, steps, columns] into one. Beyond its length [B], a run is past the newest row."""
+    count, _, width = runs.shape
+    next_observation = width - observation_size
+    reward, terminated = next_observation - 2, next_observation - 1
+    spans = np.empty((count, width), np.float32)
+    for row in range(count):
+        last, discount, total = 0, 1.0, runs[row, 0, reward]
+        while last + 1 < lengths[row] and not runs[row, last, terminated]:
+            differences = 0  # the only sign of an episode's end in a replay that release 0.1.0 stored
+            for feature in range(observation_size):
+                differences += runs[row, last, next_observation + feature] != runs[row, last + 1, feature]
+            if differences:
+                break
+            last, discount = last + 1, discount * gamma
+            total += discount * runs[row, last, reward]
+        for column in range(width):
+            spans[row, column] = runs[row, 0 if column < reward else last, column]
+        spans[row, reward], spans[row, terminated] = total, 1 - discount * (runs[row, last, terminated] != 1)
+    return spans

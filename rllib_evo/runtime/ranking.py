@@ -1,0 +1,182 @@
+"""Keeping a trial's best policy. `docs/storage.md` gives the rule."""
+
+import json
+import math
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from ray.tune.utils import flatten_dict
+
+from rllib_evo import ray_compat
+from rllib_evo.checkpoint import files as checkpoint
+from rllib_evo.checkpoint.folders import Folder
+from rllib_evo.envs.info import SUCCESS_KEYS
+from rllib_evo.envs.summaries import EpisodeSummary
+from rllib_evo.runtime.episode_metrics import FLAT_RETURN, OLD_RESULT_KEYS, episode_metrics
+
+GOAL = "goal.json"
+BEST, ROUND = "best_", "round_"
+EVALUATION = "evaluation/"
+EPISODES_AT_ONCE = 10
+CLEAR_LEAD = 3
+"""In standard errors."""
+
+Play = Callable[[int, int, bool], Sequence[EpisodeSummary] | None]
+"""Plays so many new episodes of the current policy, having played so many already, in evaluation's env or training's.
+
+It gives None if it cannot.
+"""
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What the trials of a run, and whoever loads it, need to know of its experiment."""
+
+    metric: str | None = None
+    """None if the user named none."""
+    mode: str = "max"
+    time_total_s: float | None = None
+    """From the stop rule."""
+    start: int = 0
+    """How often the run has been resumed."""
+
+    @classmethod
+    def given(cls, checkpoint_config: Mapping[str, Any], scheduler: Mapping[str, Any], **more: Any) -> "Goal":
+        if metric := checkpoint_config.get("checkpoint_score_attribute"):
+            return cls(metric, checkpoint_config.get("checkpoint_score_order", "max"), **more)
+        return cls(scheduler.get("metric"), scheduler.get("mode", "max"), **more)
+
+    @classmethod
+    def of(cls, experiment: Folder) -> "Goal":
+        """A run by plain Tune has no record of ours, and one of release 0.1.0 only its settings."""
+        with suppress(OSError, ValueError, KeyError):
+            if experiment.has(GOAL):
+                return cls(**json.loads(experiment.read(GOAL)))
+            if experiment.has("params.json"):
+                about = json.loads(experiment.read("params.json"))
+                return cls.given(about["checkpoint_config"], about["scheduler"])
+            return cls.given(*ray_compat.ranking_in_tunes_state(experiment.filesystem, experiment.path))
+        return cls()
+
+    def write(self, experiment: Folder) -> None:
+        experiment.write(GOAL, json.dumps(asdict(self)).encode())
+
+    @property
+    def key(self) -> str:
+        metric = self.metric or FLAT_RETURN
+        return f"env_runners/{OLD_RESULT_KEYS[metric]}" if metric in OLD_RESULT_KEYS else metric
+
+    def score(self, value: float | None) -> float:
+        """Higher is better, and no value is worst."""
+        return -math.inf if value is None or math.isnan(value) else value if self.mode == "max" else -value
+
+
+def numbers_in(result: Mapping[str, Any]) -> dict[str, float]:
+    """With slashes in the keys, and without what JSON cannot hold."""
+    flat = flatten_dict({key: value for key, value in result.items() if key not in ("config", "timers")})
+    return {k: float(v) for k, v in flat.items() if isinstance(v, (int, float, np.number)) and math.isfinite(v)}
+
+
+class Keeper:
+    """Writes a trial's best policy to its folder, apart from the checkpoints that Tune prunes."""
+
+    def __init__(self, trial: Folder, save: Callable[[str], object], episode_keys: Mapping[str, str] = {}) -> None:
+        """`save` writes a checkpoint without the replay to a local folder."""
+        self._trial, self._save, self.goal = trial, save, Goal.of(trial.parent)
+        self._episode_keys = episode_keys
+        self._last_report: float | None = None
+        self._kept: dict[int, dict[str, Any] | None] = {}
+        for number, folder in trial.numbered(BEST).items():
+            self._kept[number] = None
+            with suppress(checkpoint.CheckpointError):
+                self._kept[number] = checkpoint.verify(folder)["best"]
+
+    def consider(self, result: Mapping[str, float], env: str, play: Play | None, most_episodes: int) -> None:
+        """Keep the current policy if it is at least as good as the best so far in this env."""
+        if not self._kept:  # plain Tune stores its state only once the run has begun
+            self.goal = Goal.of(self._trial.parent)
+        goal, terms = self.goal, {"metric": self.goal.key, "mode": self.goal.mode, "env": env}
+        before, self._last_report = self._last_report, (reported := result.get(goal.key))
+        if reported is None or (goal.key.startswith(EVALUATION) and reported == before):  # RLlib repeats the last one
+            return
+        latest = next(filter(None, reversed(self._kept.values())), None)
+        best = latest if latest and terms.items() <= latest.items() else {}
+        to_beat = goal.score(best.get("value"))
+        if goal.score(reported) < min(to_beat, goal.score(best.get("reported"))):
+            return
+        value, episodes = self._measure(play, most_episodes, to_beat) if play and most_episodes else (None, 0)
+        value = reported if value is None else value
+        if goal.score(value) >= to_beat and math.isfinite(value):
+            self._replace(terms | {"value": value, "reported": reported, "episodes": episodes, "start": goal.start})
+
+    def keep_round(self, number: int) -> None:
+        self._write(self._trial / f"{ROUND}{number}", {"round": number})
+
+    def _measure(self, play: Play, most: int, to_beat: float) -> tuple[float | None, int]:
+        """The report that made the policy a candidate was chosen for being high, so only new episodes count."""
+        key, episodes = self.goal.key.removeprefix(EVALUATION), list[EpisodeSummary]()
+        in_evaluation = self.goal.key.startswith(EVALUATION)
+        for prefix, same in self._episode_keys.items():
+            key = key.replace(prefix, same)
+        if not key.removeprefix("env_runners/").startswith(("episode_", "info_", "agent_")):
+            return None, 0
+        while len(episodes) < most:
+            if (new := play(min(EPISODES_AT_ONCE, most - len(episodes)), len(episodes), in_evaluation)) is None:
+                return None, 0
+            episodes += new
+            if not (valid := [episode for episode in episodes if episode.is_valid]):
+                return math.nan, 0
+            if (value := _metric(key, valid)) is None:
+                return None, 0
+            error = np.std([_metric(key, [each]) or 0 for each in valid]) / math.sqrt(len(valid))
+            if not 0 <= self.goal.score(value) - to_beat < CLEAR_LEAD * error:
+                break
+        return value, len(valid)
+
+    def _replace(self, best: dict[str, Any]) -> None:
+        """What an earlier start of the run had kept stays."""
+        self._write(self._trial / f"{BEST}{(number := max(self._kept, default=-1) + 1):06d}", {"best": best})
+        for old in [each for each, about in self._kept.items() if about and about["start"] == best["start"]]:
+            with suppress(FileNotFoundError):
+                self._trial.filesystem.delete_dir((self._trial / f"{BEST}{old:06d}").path)
+            del self._kept[old]
+        self._kept[number] = best
+
+    def _write(self, folder: Folder, about: dict[str, Any]) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            self._save(scratch)
+            checkpoint.copy(Folder.at(scratch), folder, about)
+
+
+class KeepsBest:
+    """For a Trainable."""
+
+    episode_keys: ClassVar[dict[str, str]] = {}
+    """How result keys begin that repeat the episodes' metrics, and how those begin."""
+    _keeper: Keeper | None = None
+
+    def save_without_replay(self, path: str) -> None:
+        raise NotImplementedError
+
+    def keep_best_in(self, trial: Folder) -> None:
+        self._keeper = Keeper(trial, self.save_without_replay, self.episode_keys)
+
+    def keeper(self) -> Keeper | None:
+        """There is none outside Tune, where the user decides what to save."""
+        if self._keeper is None and (folder := ray_compat.trial_folder(self)):
+            self.keep_best_in(Folder(*folder))
+        return self._keeper
+
+    def seconds_left(self) -> float:
+        """By the run's stop rule."""
+        limit = (keeper := self.keeper()) and keeper.goal.time_total_s
+        return limit - ray_compat.seconds_trained(self) if limit else math.inf
+
+
+def _metric(key: str, episodes: Sequence[EpisodeSummary]) -> float | None:
+    failure = 0.0 if key.rpartition("/")[2] in SUCCESS_KEYS else None  # an env may mention only successes
+    return numbers_in({"env_runners": episode_metrics(episodes)}).get(key, failure)
