@@ -7,8 +7,9 @@ from types import UnionType
 from typing import Any, ClassVar, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
-import torch
 from torch import Tensor, nn
+
+from rllib_evo.networks.hardware import assign, load_weights, to_numpy, weights_of
 
 
 class Stateful:
@@ -31,9 +32,9 @@ def state_of(value: Any) -> Any:
     if isinstance(value, np.random.Generator):
         return value.bit_generator.state
     if isinstance(value, nn.Module):
-        return state_of(value.state_dict())
+        return weights_of(value)
     if isinstance(value, Tensor):
-        return value.detach().to("cpu", copy=True).numpy()
+        return to_numpy(value)
     if is_dataclass(value):
         return {each.name: state_of(getattr(value, each.name)) for each in fields(value)}
     if isinstance(value, dict) or hasattr(value, "_asdict"):
@@ -48,11 +49,9 @@ def restore(part: Any, state: Any) -> None:
         own_stream = {"inc": part.bit_generator.state["state"]["inc"]}
         part.bit_generator.state = state | {"state": state["state"] | own_stream}
     elif isinstance(part, nn.Module):
-        part.load_state_dict({name: torch.tensor(array) for name, array in state.items()})
+        load_weights(part, state)
     elif isinstance(part, Tensor):
-        if part.shape != state.shape:
-            raise ValueError(f"Expected weights of shape {tuple(part.shape)}, got {state.shape}.")
-        part.detach().copy_(torch.tensor(state))
+        assign(part.detach(), state)
     elif isinstance(part, Stateful):
         for name in _saved_names(part):
             _restore_attribute(part, name, state)
