@@ -35,6 +35,8 @@ class Envs(ABC):
     An episode that meets an action, an observation or a reward that is not finite in float32 ends there, as invalid.
     """
 
+    last_step: Step
+
     def __init__(self, agents: Sequence[Agent], groups: list[list[int]], observations: list[np.ndarray]) -> None:
         self.agents, self.groups = agents, groups
         self.size, count = len(observations[0]), len(agents)
@@ -75,7 +77,8 @@ class Envs(ABC):
         self.returns += raw_rewards
         self.payoffs += rewards
         self.is_new = self.present > acted
-        return Step(acted, rewards, raw_rewards, terminated)
+        self.last_step = Step(acted, rewards, raw_rewards, terminated)
+        return self.last_step
 
     def rest(self) -> None:
         """Give up the open episodes."""

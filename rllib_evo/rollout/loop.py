@@ -72,10 +72,10 @@ class _Loop:
 
 
 @np.errstate(over="ignore", invalid="ignore")  # `Envs` ends such episodes
-def play(envs: Envs, actor: Actor, seeds: Iterable[int]) -> list[EpisodeSummary]:
-    """Play a new episode for each seed, and record nothing but its summary."""
+def play(envs: Envs, actor: Actor, seeds: Iterable[int], steps: int | None = None) -> list[EpisodeSummary]:
+    """Play a new episode for each seed, for at most `steps`. Record nothing but the summaries of those that end."""
     envs.rest()
-    for _ in (loop := _Loop(envs, actor, seeds)):
+    for _ in islice(loop := _Loop(envs, actor, seeds), steps):
         pass
     return loop.episodes
 

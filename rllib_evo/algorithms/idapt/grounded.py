@@ -18,7 +18,7 @@ from rllib_evo.envs.transfer.wrappers import is_pixels, state_in
 from rllib_evo.networks.mlp import Vector
 from rllib_evo.networks.numpy_mlp import StackedMLP
 from rllib_evo.networks.pixels import Encoder
-from rllib_evo.rollout.loop import Decisions, rollout
+from rllib_evo.rollout.loop import Decisions, play
 
 Manner = Literal["greedy", "sampling", "random"]
 INPUT_CLIP = 5
@@ -103,7 +103,7 @@ class GroundedPlayer:
     ) -> GroundedEpisode:
         """`watch` gets the env's own observation, the return so far and `info`, after the reset and each step."""
         rng = np.random.default_rng([seed, 3])  # apart from the streams of the env and its wrappers
-        noise, table, see = None if manner == "greedy" else rng, [], self._features()
+        noise, table, see = None if manner == "greedy" else rng, list[tuple[Any, ...]](), self._features()
 
         def act(_: Envs) -> Decisions:
             observation, info = envs.observations[0][0, 0], envs.infos[0]
@@ -114,17 +114,17 @@ class GroundedPlayer:
             action = rng.uniform(-1, 1, len(draw)).astype(np.float32) if manner == "random" else np.tanh(draw)
             applied, correction = self.transform(features, action, noise) if self.transform else (action, ())
             state = np.array(state_in(info), np.float32).ravel() if self.reads_state else ()
-            table.append((seen, state, action, features, draw, correction))
+            reward = envs.last_step.rewards.item() if table else 0
+            table.append((seen, state, action, reward, features, draw, correction))
             return [{"actions": applied[None, None]}]
 
-        envs.rest()
-        trajectories = rollout(envs, act, [seed], max_steps)
+        (summary,) = play(envs, act, [seed], max_steps) or [envs.summary(0)]
         act(envs)  # the last row
-        seen, states, actions, *arrays = map(np.array, zip(*table, strict=True))
+        seen, states, actions, rewards, *arrays = map(np.array, zip(*table, strict=True))
         rows = np.zeros(len(table), row_type(seen.shape[1:], seen.dtype, states.shape[1], actions.shape[1]))
         rows["observation"], rows["state"], rows["action"], rows["step"] = seen, states, actions, range(len(rows))
-        rows["reward"][:-1], rows["terminated"][1:] = trajectories.rewards.ravel(), trajectories.terminated.ravel()
-        rows["is_last"][-1], (summary,) = True, trajectories.episodes or [envs.summary(0)]
+        rows["reward"][:-1], rows["is_last"][-1] = rewards[1:], True
+        rows["terminated"][-1] = envs.last_step.terminated.item()
         if not all(np.isfinite(each).all() for each in (states, *arrays)):
             summary = replace(summary, total_reward=math.nan)
         return GroundedEpisode(summary, *(each[: None if summary.is_valid else 0] for each in (rows, *arrays)))
