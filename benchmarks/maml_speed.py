@@ -17,7 +17,7 @@ from rllib_evo.algorithms.maml.runner import MAMLRunner
 from rllib_evo.cli.terminal import print_table
 from rllib_evo.experiment.connection import quiet_ray
 from rllib_evo.updates.advantages import discounted_sums, linear_baseline
-from rllib_evo.updates.policy_gradient import clipped_policy_loss
+from rllib_evo.updates.ppo import clipped_policy_loss
 
 SIZES = [(20, 1), (200, 1), (20, 3), (20, 9)]
 """Tasks and inner steps."""
@@ -105,7 +105,7 @@ def against_a_plain_loop() -> None:
 def against_the_simulator() -> None:
     ours, env = build("HalfCheetahDirection"), gym.make("HalfCheetahDirection").unwrapped
     sample = partial(MAMLRunner.adapt, ours.env_runner, ours.get_weights()["default_policy"], [1.0, -1.0] * 3, range(6))
-    actions = np.concatenate([batch["draws"] for task in sample() for batch in task.batches]).clip(-1, 1)
+    actions = np.concatenate([batch["actions"] for task in sample() for batch in task.batches]).clip(-1, 1)
 
     def simulate() -> None:
         for episode in actions.reshape(-1, 200, 6):

@@ -9,6 +9,7 @@ from rllib_evo.config.base import Config
 from rllib_evo.config.sections import ReplaySettings
 from rllib_evo.networks.layers import ActivationName
 from rllib_evo.settings import Fraction, NonNegative, PositiveCount, PositiveFraction, unused_when
+from rllib_evo.updates.td3 import TD3
 
 
 class CriticConfig(Config):
@@ -36,13 +37,11 @@ class CriticConfig(Config):
     """Transitions in each update."""
     replay_buffer_config: ReplaySettings = {"capacity": 200_000}
 
-    @property
-    def actor_learning_rate(self) -> float:
-        return self.lr if self.actor_lr is None else self.actor_lr
-
-    @property
-    def critic_learning_rate(self) -> float:
-        return self.lr if self.critic_lr is None else self.critic_lr
+    def td3(self, **changes: Any) -> TD3:
+        """Return the update rule with these settings."""
+        names = ("gamma", "tau", "actor_lr", "critic_lr", "target_noise", "target_noise_clip", "saturation_penalty")
+        given = {name: getattr(self, name) for name in names} | changes
+        return TD3(**{name: self.lr if value is None else value for name, value in given.items()})  # type: ignore[arg-type]
 
     def bytes_each(self, observation_space: Space[Any], action_space: Space[Any]) -> dict[str, float]:
         row_bytes = 4 * (2 * flatdim(observation_space) + flatdim(action_space) + 2)

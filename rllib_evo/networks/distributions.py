@@ -8,8 +8,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rllib_evo.networks.mlp import Vector
+
 LOG_STD_RANGE = (-10.0, 5.0)
+_LOG_STD_CENTRE, _LOG_STD_REACH = -1.0, 3.0
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+
+
+def squashed_log_std(outputs: Vector) -> Vector:
+    """Map a network's outputs smoothly into [-4, 2]."""
+    return _LOG_STD_CENTRE + _LOG_STD_REACH * (np.tanh(outputs) if isinstance(outputs, np.ndarray) else outputs.tanh())
+
+
+def log_std_slope(log_std: Tensor) -> Tensor:
+    """Return the derivative of `squashed_log_std`, given its result."""
+    return _LOG_STD_REACH - (log_std - _LOG_STD_CENTRE).square() / _LOG_STD_REACH
 
 
 def log_softmax_first(logits: Tensor) -> Tensor:

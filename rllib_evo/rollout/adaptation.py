@@ -18,17 +18,12 @@ from rllib_evo.networks.meta import MetaArchitecture
 from rllib_evo.rollout.tasks import TaskEpisode, play_tasks
 from rllib_evo.updates.advantages import discounted_sums, generalised_advantages, linear_baseline, standardised
 from rllib_evo.updates.meta_gradient import Metrics, inner_steps
-from rllib_evo.updates.policy_gradient import (
-    clipped_policy_loss,
-    clipped_value_loss,
-)
+from rllib_evo.updates.ppo import PPO, Term
 
 Batch = dict[str, np.ndarray]
 """One task's steps at one stage of adaptation, as columns [T, ...]."""
 Batches = dict[str, Tensor]
 """Several tasks' columns [M, T, ...], padded with steps whose `weight` is 0."""
-
-_LARGEST_LOG_RATIO = 20.0
 
 
 @dataclass(frozen=True)
@@ -116,9 +111,7 @@ class Adapter:
             outputs, values = self.architecture.forward(
                 self._tensor(parameters)[None], self._tensor(observations)[None]
             )
-            log_probabilities = (
-                self._distribution(outputs[0]).log_prob(self._tensor(draws)) if len(times) else values[0]
-            )
+            log_probs = self._distribution(outputs[0]).log_prob(self._tensor(draws)) if len(times) else values[0]
 
         returns = discounted_sums(rewards, rule.gamma * continues)
         # A learned value is in units of the batch's returns, so that the reward's scale does not set the step.
@@ -133,12 +126,12 @@ class Adapter:
         columns = {"advantages": advantages, "weight": np.full(len(times), 1 / count)}
         if is_learned:
             clip = np.full(len(times), rule.vf_clip_param / unit)
-            columns |= {"values": baseline / unit, "targets": targets / unit, "value_clip": clip}
+            columns |= {"old_values": baseline / unit, "value_targets": targets / unit, "value_clip": clip}
         return {name: column.astype(parameters.dtype) for name, column in columns.items()} | {
             "observations": observations,
-            "draws": draws,
-            "outputs": to_numpy(outputs[0]),
-            "log_probabilities": to_numpy(log_probabilities),
+            "actions": draws,
+            "old_outputs": to_numpy(outputs[0]),
+            "old_log_probs": to_numpy(log_probs),
         }
 
     def padded(self, batches: Sequence[Batch]) -> Batches:
@@ -160,28 +153,14 @@ class Adapter:
         The two inner losses have the same gradient where the batch was played. Only the ratio's Hessian credits how
         the policy explores before it adapts (ProMP: Rothfuss et al. 2019, arXiv 1810.06784).
         """
-        rule, advantages = self.rule, batches["advantages"]
-        outputs, values = self.architecture.forward(parameters, batches["observations"])
+        rule, (outputs, values) = self.rule, self.architecture.forward(parameters, batches["observations"])
         policy = self._distribution(outputs)
-        log_ratios = policy.log_prob(batches["draws"]) - batches["log_probabilities"]
-        if clip is not None:
-            policy_loss = clipped_policy_loss(log_ratios.clamp(max=_LARGEST_LOG_RATIO), advantages, clip=clip)
-        elif rule.inner_loss == "ratio":
-            policy_loss = -advantages * log_ratios.clamp(max=_LARGEST_LOG_RATIO).exp()
-        else:
-            policy_loss = -advantages * log_ratios
-        terms = {
-            "policy_loss": policy_loss,
-            "entropy": policy.entropy(),
-            "kl": self._distribution(batches["outputs"]).kl(policy),
-        }
-        if "values" in batches:
-            terms["vf_loss"] = clipped_value_loss(
-                values, batches["values"], batches["targets"], clip=batches["value_clip"]
-            )
-        means = {name: (term * batches["weight"]).sum(1) for name, term in terms.items()}
-        weights = {"policy_loss": 1, "entropy": -rule.entropy_coeff, "vf_loss": rule.vf_loss_coeff}
-        return torch.stack([weights[name] * means[name] for name in means if weights.get(name)]).sum(0), means
+        ppo = PPO(clip, rule.vf_loss_coeff, rule.entropy_coeff, batches.get("value_clip"))
+        terms = ppo.terms(batches, policy, values)
+        if clip is None and rule.inner_loss == "log_likelihood":
+            terms["policy_loss"] = Term(1, -batches["advantages"] * policy.log_prob(batches["actions"]))
+        means = {name: (value * batches["weight"]).sum(1) for name, (_, value) in terms.items()}
+        return torch.stack([weight * means[name] for name, (weight, _) in terms.items() if weight]).sum(0), means
 
     def _distribution(self, outputs: Tensor) -> Any:
         return action_distribution(outputs, self.architecture.action_space)

@@ -1,20 +1,119 @@
-"""The actor of SAC (Haarnoja et al. 2018, arXiv 1801.01290): a Gaussian squashed by tanh."""
+"""SAC: a Gaussian squashed by tanh, which earns the critics' value and its own entropy.
+
+With a network for the state's value it is the first form (Haarnoja et al. 2018, arXiv 1801.01290). Without, and with a
+learned temperature, it is the second (arXiv 1812.05905).
+"""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from rllib_evo.networks.distributions import LOG_STD_RANGE
+from rllib_evo.networks.distributions import LOG_STD_RANGE, log_std_slope, squashed_log_std
 from rllib_evo.networks.mlp import MLP
+from rllib_evo.updates.actor_critic import ActorTrainer, Critics
+from rllib_evo.updates.adam import Adam
+from rllib_evo.updates.transitions import Columns
+
+
+class SACAgent(NamedTuple):
+    """What one agent's update changes. Agents may share any of it."""
+
+    actor: ActorTrainer
+    """Its outputs are the means, and then as many for the log deviations."""
+    critics: Critics
+    state_value: Critics | None = None
+    temperature: Adam | None = None
+    """Of log alpha, if that is learned."""
+    head: slice = slice(None)
+    """The agent's own in each half of the actor's outputs."""
 
 
 class Draw(NamedTuple):
     action: Tensor  # [B, A]
     log_probability: Tensor  # [B, 1]
     offset: Tensor  # [B, A], from the mean and before the tanh
+
+
+@dataclass(frozen=True)
+class SAC:
+    gamma: float
+    tau: float
+    actor_lr: float
+    critic_lr: float
+    policy_delay: int = 1
+    target_update_interval: int = 1
+    alpha: float = 0.0
+    """For an agent without a `temperature`."""
+    alpha_lr: float = 0.0
+    regularisation: float = 0.0
+    squashes_log_std: bool = False
+    """Otherwise the log deviations are clipped."""
+
+    @torch.no_grad()
+    def update(
+        self,
+        agent: SACAgent,
+        batch: Columns[Tensor],
+        number: int,
+        rng: np.random.Generator,
+        features: Callable[[int], Tensor] | None = None,
+    ) -> Tensor:
+        """Make the update with this `number`, counted from 1. Return the critics' errors.
+
+        If the actor does not see what the critics do, `features` gives its input: for 0 before the step, and for 1
+        after it. The actor's gradient flows on into the former.
+        """
+        see = features or (batch.observation, batch.next_observation).__getitem__
+        alpha = math.exp(agent.temperature.parameters) if agent.temperature else self.alpha
+        if agent.state_value:
+            next_value = agent.state_value.target_value(batch.next_observation)
+        else:
+            *_, draw = self._draw(agent, see(1), rng)
+            next_value = agent.critics.target_value(torch.cat([batch.next_observation, draw.action], dim=1))
+            next_value -= alpha * draw.log_probability
+        errors = agent.critics.update(batch, next_value, gamma=self.gamma, lr=self.critic_lr)
+        if number % self.policy_delay == 0:
+            self._update_actor(agent, batch.observation, see(0), alpha, rng)
+        if number % self.target_update_interval == 0:
+            (agent.state_value or agent.critics).move_targets(self.tau)
+        return errors
+
+    def _update_actor(
+        self, agent: SACAgent, state: Tensor, features: Tensor, alpha: float, rng: np.random.Generator
+    ) -> None:
+        """The state's value and the temperature learn from the same draw."""
+        outputs, mean, log_std, draw = self._draw(agent, features, rng)
+        value, slope = lower_value(agent.critics.networks, state, draw.action)
+        by_mean, by_log_std = actor_gradients(
+            mean, log_std, draw, slope, alpha=alpha, regularisation=self.regularisation
+        )
+        gradient = torch.zeros_like(outputs)
+        of_means, of_log_stds = gradient.chunk(2, dim=1)
+        of_means[:, agent.head] = by_mean
+        of_log_stds[:, agent.head] = by_log_std * log_std_slope(log_std) if self.squashes_log_std else by_log_std
+        if features.requires_grad:
+            features.backward(agent.actor.network.backward_to_input(gradient, slice(None)))
+        agent.actor.step(gradient, lr=self.actor_lr)
+        if agent.state_value:
+            agent.state_value.regress(state, value - alpha * draw.log_probability, lr=self.critic_lr)
+        if agent.temperature:
+            excess_entropy = mean.shape[1] - draw.log_probability.mean()  # the target is -1 for each action
+            agent.temperature.gradient.copy_(alpha * excess_entropy)
+            agent.temperature.step(self.alpha_lr)
+
+    def _draw(self, agent: SACAgent, features: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor, Tensor, Draw]:
+        """Return the actor's outputs, and the agent's means and log deviations, too."""
+        outputs = agent.actor.network.forward(features)
+        mean, log_std = (half[:, agent.head] for half in outputs.chunk(2, dim=1))
+        log_std = squashed_log_std(log_std) if self.squashes_log_std else log_std
+        noise = torch.from_numpy(rng.standard_normal(mean.shape, np.float32)).to(mean.device)
+        return outputs, mean, log_std, squashed_draw(mean, log_std, noise)
 
 
 def squashed_draw(mean: Tensor, log_std: Tensor, noise: Tensor) -> Draw:

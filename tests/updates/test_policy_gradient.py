@@ -5,7 +5,7 @@ from ray.rllib.algorithms.impala.torch.vtrace_torch_v2 import vtrace_torch
 from ray.rllib.evaluation.postprocessing import compute_advantages
 from ray.rllib.policy.sample_batch import SampleBatch
 
-from rllib_evo.updates import policy_gradient as rules
+from rllib_evo.updates import ppo as rules
 from rllib_evo.updates.adam import NetworkAdam, StackAdam, flat, take_gradient
 from rllib_evo.updates.advantages import generalised_advantages, vtrace
 

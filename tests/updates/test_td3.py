@@ -13,8 +13,9 @@ from rllib_evo.networks.compiled_mlp import fastest_mlp
 from rllib_evo.networks.hardware import Hardware
 from rllib_evo.networks.mlp import MLP, Layout
 from rllib_evo.state import state_of
-from rllib_evo.updates.adam import Adam
-from rllib_evo.updates.td3 import ActorTrainer, Critics, smoothed_action
+from rllib_evo.updates.actor_critic import ActorTrainer, Critics, Others
+from rllib_evo.updates.adam import Adam, flat
+from rllib_evo.updates.td3 import TD3, TD3Agent
 from rllib_evo.updates.transitions import columns
 
 MODULES = {"relu": nn.ReLU, "leaky_relu": nn.LeakyReLU, "tanh": nn.Tanh}
@@ -71,42 +72,53 @@ def test_both_passes_match_autograd(fastest, sizes, activation, layer_norm, dtyp
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("layer_norm", [False, True])
-def test_twenty_updates_match_a_plain_td3(layer_norm, device):
+@pytest.mark.parametrize(("delay", "interval"), [(1, 1), (2, 2), (3, 1)])
+@pytest.mark.parametrize(("num_others", "place"), [(0, 0), (2, 0), (2, 1), (2, 2)])
+def test_twenty_updates_match_a_plain_td3(num_others, place, delay, interval, layer_norm, device):
     rng, hardware = np.random.default_rng(0), Hardware(device)
-    actor_layout, critic_layout = Layout((3, 16, 2), "tanh"), Layout((5, 16, 8, 1), "leaky_relu", layer_norm)
+    layout, critic_layout = Layout((3, 16, 4), "tanh"), Layout((5 + 4 * num_others, 16, 8, 1), "leaky_relu", layer_norm)
     critics = twin_critics(critic_layout, rng, hardware)
-    actor = ActorTrainer(actor_layout, actor_layout.initial_parameters(rng), hardware)
+    actor = ActorTrainer(layout, layout.initial_parameters(rng), hardware)
+    agent = TD3Agent(critics, MLP(layout, target := actor.parameters.clone()), target, actor, head := slice(1, 3))
+    td3 = TD3(0.9, 0.1, 1e-3, 1e-2, 0, 0, policy_delay=delay, target_update_interval=interval)
     plain_critics = nn.ModuleList(plain_network(critic_layout, row) for row in critics.parameters)
-    plain_targets, plain_actor = copy.deepcopy(plain_critics), plain_network(actor_layout, actor.parameters)
-    critic_adam, actor_adam = (
-        torch.optim.Adam(plain_critics.parameters(), 1e-2),
-        torch.optim.Adam(plain_actor.parameters()),
-    )
+    plain_actor = plain_network(layout, actor.parameters)
+    plain_targets, plain_target = copy.deepcopy((plain_critics, plain_actor))
+    critic_adam = torch.optim.Adam(plain_critics.parameters(), 1e-2)
+    actor_adam = torch.optim.Adam(plain_actor.parameters())
 
-    for _ in range(20):
+    def inputs(theirs, *own):
+        return torch.cat([*theirs[:place], *own, *theirs[place:]], 1)
+
+    def follow(target, online):
+        vector_to_parameters(flat(target.parameters()).lerp(flat(online.parameters()), 0.1), target.parameters())
+
+    for number in range(1, 21):
         batch = columns(hardware.tensor(rng.normal(size=(32, 10))), 3)
         batch.terminated.gt_(0.5)
-        next_action = hardware.tensor(rng.uniform(-1, 1, (32, 2)))
-        critics.update(batch, next_action, gamma=0.9, lr=1e-2)
-        actor.update(batch.observation, critics.first, lr=1e-3)
-        critics.move_targets(0.1)
+        now, then = map(list, hardware.tensor(rng.normal(size=(2, num_others, 32, 4))))
+        td3.update(agent, batch, number, rng, others=Others(now, then, place))
 
         with torch.no_grad():
-            next_values = [target(torch.cat([batch.next_observation, next_action], 1)) for target in plain_targets]
-            y = batch.reward + 0.9 * (1 - batch.terminated) * torch.minimum(*next_values)
+            after = inputs(then, batch.next_observation, plain_target(batch.next_observation)[:, head].tanh())
+            y = batch.reward + 0.9 * (1 - batch.terminated) * torch.minimum(*(q(after) for q in plain_targets))
         critic_adam.zero_grad()
-        sum(((q(torch.cat([batch.observation, batch.action], 1)) - y) ** 2).mean() for q in plain_critics).backward()
+        sum(((q(inputs(now, batch.observation, batch.action)) - y) ** 2).mean() for q in plain_critics).backward()
         critic_adam.step()
-        actor_adam.zero_grad()
-        (-plain_critics[0](torch.cat([batch.observation, plain_actor(batch.observation).tanh()], 1)).mean()).backward()
-        actor_adam.step()
-        for target, online in zip(plain_targets.parameters(), plain_critics.parameters(), strict=True):
-            target.data = 0.9 * target.data + 0.1 * online.data
+        if number % delay == 0:
+            actor_adam.zero_grad()
+            action = plain_actor(batch.observation)[:, head].tanh()
+            (-plain_critics[0](inputs(now, batch.observation, action)).mean()).backward()
+            actor_adam.step()
+            follow(plain_target, plain_actor)
+        if number % interval == 0:
+            follow(plain_targets, plain_critics)
 
     pairs = (
         (critics.parameters, plain_critics),
         (critics.target_parameters, plain_targets),
         (actor.parameters, plain_actor),
+        (target, plain_target),
     )
     for ours, plain in pairs:
         torch.testing.assert_close(ours.flatten(), parameters_to_vector(plain.parameters()), atol=2e-5, rtol=0)
@@ -149,8 +161,8 @@ def test_each_side_leaves_the_other_bit_identical():
     assert not torch.equal(actor.parameters, actor_before)
 
     actor_before = state_of(actor)
-    next_action = smoothed_action(MLP(layout, actor.parameters), batch.next_observation, rng, noise=0.2, clip=0.5)
-    critics.update(batch, next_action, gamma=0.9, lr=0.1)
+    agent = TD3Agent(critics, MLP(layout, actor.parameters), actor.parameters)
+    TD3(0.9, 0.1, 0.1, 0.1, 0.2, 0.5).update(agent, batch, 1, rng)
     np.testing.assert_equal(state_of(actor), actor_before)
     assert not np.array_equal(state_of(critics)["parameters"], critics_before["parameters"])
 
@@ -165,8 +177,8 @@ def test_a_new_reward_unit_keeps_the_values():
 
 @pytest.mark.parametrize(("bias", "low", "high"), [(0.0, -0.5, 0.5), (20.0, 0.5, 1.0)])
 def test_target_noise_is_clipped_and_then_the_action(bias, low, high):
-    actor = MLP(Layout((1, 1), "relu"), torch.tensor([0.0, bias]))
-    actions = smoothed_action(actor, torch.zeros(1000, 1), np.random.default_rng(0), noise=1.0, clip=0.5)
+    agent = TD3Agent(None, MLP(Layout((1, 1), "relu"), torch.tensor([0.0, bias])), None)
+    actions = TD3(1, 1, 0, 0, 1.0, 0.5).target_action(agent, torch.zeros(1000, 1), np.random.default_rng(0))
     assert (actions.min(), actions.max()) == (low, high)
 
 

@@ -6,18 +6,19 @@ from functools import cached_property, partial
 from itertools import chain
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from rllib_evo.algorithms.idapt.episode_rows import starts
+from rllib_evo.networks.distributions import Gaussian, squashed_log_std
 from rllib_evo.networks.hardware import Hardware, to_numpy
 from rllib_evo.networks.layers import ActivationName
 from rllib_evo.networks.mlp import MLP, Layout, Vector
 from rllib_evo.state import Stateful
 from rllib_evo.updates.adam import Adam
 from rllib_evo.updates.advantages import generalised_advantages, standardised
-from rllib_evo.updates.policy_gradient import clipped_policy_loss
+from rllib_evo.updates.ppo import PPO
 
-_LOG_STD_CENTRE, _LOG_STD_REACH = -1.0, 3.0
 VALUE_WEIGHT = 0.5
 MOST_KL = 0.2
 """An update ends once it has moved this far. With a narrow Gaussian, clipping alone can let it run away."""
@@ -55,14 +56,7 @@ class GaussianLayout:
     def mean_and_log_std(self, outputs: Vector, parameters: Vector) -> tuple[Vector, Vector]:
         if self.free_log_std is not None:
             return outputs, parameters[-self.outputs :]
-        raw = outputs[..., self.outputs :]
-        squashed = np.tanh(raw) if isinstance(raw, np.ndarray) else raw.tanh()
-        return outputs[..., : self.outputs], _LOG_STD_CENTRE + _LOG_STD_REACH * squashed
-
-
-def log_std_slope(log_std: Tensor) -> Tensor:
-    """Return the derivative of a squashed log standard deviation by the MLP's output."""
-    return _LOG_STD_REACH - (log_std - _LOG_STD_CENTRE).square() / _LOG_STD_REACH
+        return outputs[..., : self.outputs], squashed_log_std(outputs[..., self.outputs :])
 
 
 @dataclass(frozen=True)
@@ -114,20 +108,18 @@ class GaussianPPO(Stateful):
             gamma=settings.gamma,
             lambda_=settings.lambda_,
         )
-        advantages = standardised(advantages)
-        table = [tensor(column) for column in (inputs[steps], draws[steps], advantages, targets)]
-        table.append(self._log_density_and_entropy(self._adam.parameters, *table[:2])[0])
+        columns = {"inputs": inputs[steps], "actions": draws[steps], "value_targets": targets}
+        table = {name: tensor(each) for name, each in (columns | {"advantages": standardised(advantages)}).items()}
+        table["old_log_probs"] = self._policy(self._adam.parameters, table["inputs"]).log_prob(table["actions"])
+        ppo, kls, losses = PPO(settings.clip_param, VALUE_WEIGHT, settings.entropy_coeff), list[float](), list[float]()
 
-        kls, losses = list[float](), list[float]()
-
-        def loss(batch: np.ndarray, parameters: Tensor) -> Tensor:
-            x, z, advantage, target, old_log_density = (column[batch] for column in table)
-            log_density, entropy = self._log_density_and_entropy(parameters, x, z)
-            log_ratios = log_density - old_log_density
-            kls.append(float((log_ratios.expm1() - log_ratios).detach().mean()))
-            surrogate = clipped_policy_loss(log_ratios, advantage, clip=settings.clip_param)
-            value_error = (self._values(parameters, x) - target).square()
-            return (surrogate + VALUE_WEIGHT * value_error - settings.entropy_coeff * entropy).mean()
+        def loss(places: np.ndarray, parameters: Tensor) -> Tensor:
+            index = torch.from_numpy(places).to(parameters.device)
+            batch = {name: column.index_select(0, index) for name, column in table.items()}
+            x = batch["inputs"]
+            terms = ppo.terms(batch, self._policy(parameters, x), self._values(parameters, x))
+            kls.append(float(terms.pop("kl").value.mean()))
+            return torch.stack([weight * value for weight, value in terms.values()]).sum(0).mean()
 
         count = math.ceil(len(steps) / settings.minibatch_size)
         epochs = (np.array_split(rng.permutation(len(steps)), count) for _ in range(settings.num_epochs))
@@ -140,8 +132,7 @@ class GaussianPPO(Stateful):
     def _values(self, parameters: Tensor, inputs: Tensor) -> Tensor:
         return MLP(self._value_layout, parameters[self._boundary :]).forward(inputs)[:, 0]
 
-    def _log_density_and_entropy(self, parameters: Tensor, inputs: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
-        """Both without their constants."""
+    def _policy(self, parameters: Tensor, inputs: Tensor) -> Gaussian:
         layout, own = self._layout, parameters[: self._boundary]
         mean, log_std = layout.mean_and_log_std(MLP(layout.mlp, layout.of_mlp(own)).forward(inputs), own)
-        return (-0.5 * ((draws - mean) / log_std.exp()).square() - log_std).sum(-1), log_std.sum(-1)
+        return Gaussian(torch.cat([mean, log_std.expand_as(mean)], dim=-1))

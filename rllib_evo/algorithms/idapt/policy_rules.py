@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,15 +11,16 @@ from torch import Tensor
 from rllib_evo.algorithms.idapt.config import IDAPTConfig
 from rllib_evo.algorithms.idapt.design import Design
 from rllib_evo.algorithms.idapt.episode_rows import EpisodeReplay, Transitions
-from rllib_evo.algorithms.idapt.gaussian import GaussianPPO, PPOSettings, log_std_slope
+from rllib_evo.algorithms.idapt.gaussian import GaussianPPO, PPOSettings
 from rllib_evo.algorithms.idapt.grounded import GroundedEpisode
 from rllib_evo.networks.hardware import Hardware
 from rllib_evo.networks.mlp import Layout
 from rllib_evo.networks.pixels import Encoder, pictures, random_crops
 from rllib_evo.state import Stateful
-from rllib_evo.updates import sac
+from rllib_evo.updates.actor_critic import ActorTrainer, Critics
 from rllib_evo.updates.adam import Adam, NetworkAdam, take_gradient
-from rllib_evo.updates.td3 import ActorTrainer, Critics
+from rllib_evo.updates.sac import SAC, SACAgent
+from rllib_evo.updates.transitions import columns
 
 
 def joined(episodes: Sequence[GroundedEpisode], *names: str) -> list[np.ndarray]:
@@ -40,7 +42,7 @@ class PPORule(GaussianPPO):
 
 
 class SACRule(Stateful):
-    """With a learned temperature (Haarnoja et al. 2018, arXiv 1812.05905). Only the actor's loss trains the encoder."""
+    """With a learned temperature. Only the actor's loss trains the encoder."""
 
     saved = ("_actor", "_critics", "_log_alpha", "_alpha_adam", "_encoder_adam", "_updates")
 
@@ -53,7 +55,7 @@ class SACRule(Stateful):
         encoder: Encoder | None,
         state_size: int,
     ) -> None:
-        self._config, self._layout, self._hardware, self._rng = config, design.actor, hardware, rng
+        self._config, self._hardware, self._rng = config, hardware, rng
         row_type = design.row_type(state_size)
         self.replay = EpisodeReplay(config.replay_capacity(design.row_type(0).itemsize), row_type)
         actor = design.actor
@@ -72,55 +74,29 @@ class SACRule(Stateful):
         depth = self._encoder.pixel_shape.depth if self._encoder else 1
         for _ in range(updates if len(self.replay) >= config.steps_per_batch else 0):
             batch = self.replay.sample(config.steps_per_batch, depth, self._rng)
-            alpha = math.exp(self._log_alpha)
-            losses.append(self._update_critics(batch, alpha))
-            self._updates += 1
-            if self._updates % config.policy_delay == 0:
-                self._update_actor(batch, alpha, trains_encoder=trains_encoder)
-                self._critics.move_targets(config.tau)
-        return {"critic_loss": float(torch.stack(losses).mean()), "alpha": alpha} if losses else {}
+            losses.append(self._update(batch, trains_encoder=trains_encoder).square().mean())
+        return {"critic_loss": float(torch.stack(losses).mean()), "alpha": math.exp(self._log_alpha)} if losses else {}
 
-    @torch.no_grad()
-    def _update_critics(self, batch: Transitions, alpha: float) -> Tensor:
-        tensor, config = self._hardware.tensor, self._config
-        *_, draw = self._draw(self._features(batch.observations[1]))
-        value = self._critics.target_value(torch.cat([self._state(batch, 1), draw.action], dim=1))
-        value -= alpha * draw.log_probability
-        y = tensor(batch.reward[:, None]) + tensor(config.gamma * ~batch.terminated[:, None]) * value
-        inputs = torch.cat([self._state(batch, 0), tensor(batch.action)], dim=1)
-        return self._critics.regress(inputs, y, lr=config.lr).square().mean()
+    def _update(self, batch: Transitions, *, trains_encoder: bool) -> Tensor:
+        config, lr, delay = self._config, self._config.lr, self._config.policy_delay
+        alpha_lr = lr if config.alpha_lr is None else config.alpha_lr
+        sac = SAC(config.gamma, config.tau, lr, lr, delay, delay, alpha_lr=alpha_lr, squashes_log_std=True)
+        state, next_state = batch.states if self._encoder else (each[:, 0] for each in batch.observations)
+        rows = np.column_stack([state, batch.action, batch.reward, batch.terminated, next_state])
+        self._updates += 1
+        errors = sac.update(
+            SACAgent(self._actor, self._critics, temperature=self._alpha_adam),
+            columns(self._hardware.tensor(rows), state.shape[1]),
+            self._updates,
+            self._rng,
+            partial(self._features, batch, trains_encoder) if self._encoder else None,
+        )
+        if self._encoder and self._encoder_adam and trains_encoder and self._updates % delay == 0:
+            self._encoder_adam.apply(take_gradient(self._encoder), lr=lr, max_norm=None)
+        return errors
 
-    def _update_actor(self, batch: Transitions, alpha: float, *, trains_encoder: bool) -> None:
-        config = self._config
-        with torch.set_grad_enabled(trains_encoder):
-            features = self._features(batch.observations[0])
-        with torch.no_grad():
-            mean, log_std, draw = self._draw(features)
-            _, slope = sac.lower_value(self._critics.networks, self._state(batch, 0), draw.action)
-            by_mean, by_log_std = sac.actor_gradients(mean, log_std, draw, slope, alpha=alpha, regularisation=0)
-            by_outputs = torch.cat([by_mean, by_log_std * log_std_slope(log_std)], dim=1)
-            by_features = (
-                self._actor.network.backward_to_input(by_outputs, slice(None)) if features.requires_grad else None
-            )
-            self._actor.step(by_outputs, lr=config.lr)
-            excess_entropy = self._layout.outputs - draw.log_probability.mean()  # the target is -1 for each action
-            self._alpha_adam.gradient.copy_(alpha * excess_entropy)
-            self._alpha_adam.step(config.lr if config.alpha_lr is None else config.alpha_lr)
-        if self._encoder and self._encoder_adam and by_features is not None:
-            features.backward(by_features)
-            self._encoder_adam.apply(take_gradient(self._encoder), lr=config.lr, max_norm=None)
-
-    def _features(self, stacks: np.ndarray) -> Tensor:
-        if self._encoder is None:
-            return self._hardware.tensor(stacks[:, 0])
-        crops = pictures(random_crops(stacks, self._encoder.pixel_shape.crop, self._rng), self._hardware.device)
-        with self._hardware.autocast():
-            return self._encoder(crops).float()
-
-    def _state(self, batch: Transitions, time: int) -> Tensor:
-        return self._hardware.tensor(batch.states[time] if self._encoder else batch.observations[time][:, 0])
-
-    def _draw(self, features: Tensor) -> tuple[Tensor, Tensor, sac.Draw]:
-        mean, log_std = self._layout.mean_and_log_std(self._actor.network.forward(features), self.parameters)
-        noise = self._hardware.tensor(self._rng.standard_normal(mean.shape, np.float32))
-        return mean, log_std, sac.squashed_draw(mean, log_std, noise)
+    def _features(self, batch: Transitions, trains_encoder: bool, time: int) -> Tensor:
+        assert self._encoder is not None
+        crops = random_crops(batch.observations[time], self._encoder.pixel_shape.crop, self._rng)
+        with torch.set_grad_enabled(trains_encoder and time == 0), self._hardware.autocast():
+            return self._encoder(pictures(crops, self._hardware.device)).float()

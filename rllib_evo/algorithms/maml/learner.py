@@ -14,7 +14,7 @@ from rllib_evo.rollout.adaptation import Adapter, Batch, Batches
 from rllib_evo.runtime.learner import Learner
 from rllib_evo.updates.adam import NetworkAdam, take_gradient
 from rllib_evo.updates.meta_gradient import Metrics, inner_steps
-from rllib_evo.updates.policy_gradient import KL_FACTOR_RANGE
+from rllib_evo.updates.ppo import KL_FACTOR_RANGE
 
 _STEPS_IN_A_GROUP = {"cpu": 10_000, "cuda": 500_000}
 """Tasks go through the network in groups. That bounds the graph's memory, and on a CPU keeps it in the cache."""

@@ -1,8 +1,8 @@
 """How one agent learns from its own reward: TD3 or DDPG, SAC, and MATD3 or MADDPG."""
 
 from abc import ABC, abstractmethod
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,8 +15,9 @@ from rllib_evo.networks.hardware import Hardware
 from rllib_evo.networks.layers import ActivationName
 from rllib_evo.networks.mlp import MLP, Layout
 from rllib_evo.state import Stateful
-from rllib_evo.updates import sac
-from rllib_evo.updates.td3 import ActorTrainer, Critics, smoothed_action, value_gradient
+from rllib_evo.updates.actor_critic import ActorTrainer, Critics, Others
+from rllib_evo.updates.sac import SAC, SACAgent
+from rllib_evo.updates.td3 import TD3, TD3Agent
 from rllib_evo.updates.transitions import Columns, columns
 
 ACTOR_GAIN = 0.5
@@ -53,9 +54,7 @@ class Rule(Stateful, ABC):
         layouts = [self.actor_layout(role) for role in team.roles]
         self.actors = [ActorTrainer(layout, new_genome(layout, config, rng), hardware) for layout in layouts]
         self.targets = [actor.parameters.clone() for actor in self.actors]
-        self._target_actors = [MLP(*pair, dtype=hardware.dtype) for pair in zip(layouts, self.targets, strict=True)]
         self.critics: dict[str, list[Critics]] = self.build_critics()
-        self.actor_lr, self.critic_lr = config.actor_learning_rate, config.critic_learning_rate
 
     def actor_layout(self, role: Role) -> Layout:
         return role.layout
@@ -87,25 +86,12 @@ class Rule(Stateful, ABC):
         batch.reward.mul_(self.config.reward_scaling)
         return batch
 
-    def _target_action(self, agent: int, observation: Tensor, noise: float) -> Tensor:
-        role, head = self.seats[agent]
-        clip = self.config.target_noise_clip
-        return smoothed_action(self._target_actors[role], observation, self.rng, noise=noise, clip=clip)[:, head]
-
-    def _descend(self, agent: int, observation: Tensor, action_gradient: Any) -> None:
-        (role, head), config = self.seats[agent], self.config
-        actor = self.actors[role]
-        actor.descend(
-            observation, action_gradient, head, lr=self.actor_lr, saturation_penalty=config.saturation_penalty
-        )
-        self.targets[role].lerp_(actor.parameters, config.tau)
-
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.hardware.device)
 
 
 class TD3Rule(Rule):
-    """DDPG here is the same with one critic."""
+    """DDPG here is the same with one critic. As in the authors' code, the critics' targets move at every update."""
 
     def build_critics(self) -> dict[str, list[Critics]]:
         count, sizes = 2 if self.config.rl_algorithm == "TD3" else 1, self._sizes()
@@ -115,24 +101,50 @@ class TD3Rule(Rule):
         }
 
     def update(self, agent: int, replay: JointReplay, ages: np.ndarray, number: int) -> Tensor:
-        config, batch, role = self.config, self._own_batch(agent, replay, ages), self.seats[agent].role
-        critics = self.critics["own"][role]
-        next_action = self._target_action(agent, batch.next_observation, config.target_noise)
-        errors = critics.update(batch, next_action, gamma=config.gamma, lr=self.critic_lr)
-        critics.move_targets(config.tau)
-        judges = [(1.0, critics.first)]
-        if config.actualize:
-            team, team_rewards = self.critics["team"][role], self._tensor(replay.take(ages, slice(-1, None)))
+        batch, bonus = self._own_batch(agent, replay, ages), None
+        if self.config.actualize:
+            team = self.critics["team"][self.seats[agent].role]
+            team_rewards = self._tensor(replay.take(ages, slice(-1, None)))
             target = 0.2 * 10 * team_rewards + 0.8 * team.first.forward(batch.observation_action)
-            team.regress(batch.observation_action, target, lr=self.critic_lr)
-            judges.append((1.0 if self.team_layout.share_parameters == "trunk" else 0.1, team.first))
+            team.regress(batch.observation_action, target, lr=self._td3.critic_lr)
+            bonus = 1.0 if self.team_layout.share_parameters == "trunk" else 0.1, team.first
+        return self._td3.update(self._agents[agent], batch, number, self.rng, bonus=bonus)
 
-        def action_gradient(action: Tensor) -> Tensor:
-            return torch.stack([w * value_gradient(judge, batch.observation, action) for w, judge in judges]).sum(0)
+    @cached_property
+    def _td3(self) -> TD3:
+        config = self.config
+        changes = {"target_noise": 0} if config.rl_algorithm == "MADDPG" else {"policy_delay": config.policy_delay}
+        return config.td3(**changes)
 
-        if number % config.policy_delay == 0:
-            self._descend(agent, batch.observation, action_gradient)
-        return errors
+    @cached_property
+    def _agents(self) -> list[TD3Agent]:
+        agents = []
+        for agent, (role, head) in enumerate(self.seats):
+            critics = self.critics["joint"][agent] if "joint" in self.critics else self.critics["own"][role]
+            target = MLP(self.team_layout.roles[role].layout, self.targets[role], dtype=self.hardware.dtype)
+            agents.append(TD3Agent(critics, target, self.targets[role], self.actors[role], head))
+        return agents
+
+
+class JointRule(TD3Rule):
+    """Each agent's critics see all agents. MADDPG lacks TD3's additions."""
+
+    def build_critics(self) -> dict[str, list[Critics]]:
+        team, count = self.team_layout, 2 if self.config.rl_algorithm == "MATD3" else 1
+        inputs = sum(team.observation_sizes + team.action_sizes)
+        return {"joint": [self._new_critics(inputs, count, width=3) for _ in self.seats]}
+
+    def update(self, agent: int, replay: JointReplay, ages: np.ndarray, number: int) -> Tensor:
+        row, rows, inputs, next_inputs = replay.row, self._tensor(replay.take(ages, slice(None))), [], []
+        for other in (other for other in range(len(self.seats)) if other != agent):
+            batch = columns(rows[:, row.blocks[other]], row.observation_sizes[other])
+            action = self._td3.target_action(self._agents[other], batch.next_observation, self.rng)
+            # An agent that has left is all zeros, as in the steps that follow.
+            stays = rows[:, row.acted][:, other, None] * (1 - batch.terminated)
+            inputs.append(batch.observation_action)
+            next_inputs.append(torch.cat([batch.next_observation, action], dim=1) * stays)
+        own, others = self._own_batch(agent, replay, ages), Others(inputs, next_inputs, agent)
+        return self._td3.update(self._agents[agent], own, number, self.rng, others=others)
 
 
 class SACRule(Rule):
@@ -148,62 +160,19 @@ class SACRule(Rule):
         }
 
     def update(self, agent: int, replay: JointReplay, ages: np.ndarray, number: int) -> Tensor:
-        config, batch, (role, head) = self.config, self._own_batch(agent, replay, ages), self.seats[agent]
-        actor, critics, values = self.actors[role], self.critics["own"][role], self.critics["state"][role]
-        target = batch.reward + config.gamma * (1 - batch.terminated) * values.target_value(batch.next_observation)
-        errors = critics.regress(batch.observation_action, target, lr=self.critic_lr)
+        role, head = self.seats[agent]
+        parts = SACAgent(self.actors[role], self.critics["own"][role], self.critics["state"][role], head=head)
+        return self._sac.update(parts, self._own_batch(agent, replay, ages), number, self.rng)
 
-        outputs = actor.network.forward(batch.observation)
-        mean, log_std = (part[:, head] for part in outputs.chunk(2, dim=1))
-        draw = sac.squashed_draw(mean, log_std, self._tensor(self.rng.standard_normal(mean.shape, np.float32)))
-        value, slope = sac.lower_value(critics.networks, batch.observation, draw.action)
-        values.regress(batch.observation, value - config.alpha * draw.log_probability, lr=self.critic_lr)
-        if number % config.target_update_interval == 0:
-            values.move_targets(config.tau)
-
-        gradient = torch.zeros_like(outputs)
-        parts = sac.actor_gradients(mean, log_std, draw, slope, alpha=config.alpha, regularisation=SAC_REGULARISATION)
-        for columns_, part in zip(gradient.chunk(2, dim=1), parts, strict=True):
-            columns_[:, head] = part
-        actor.step(gradient, lr=self.actor_lr)
-        return errors
-
-
-class JointRule(Rule):
-    """Each agent's critics see all agents (Lowe et al. 2017, arXiv 1706.02275). MADDPG lacks TD3's additions."""
-
-    def build_critics(self) -> dict[str, list[Critics]]:
-        inputs, count = sum(self.team_layout.observation_sizes + self.team_layout.action_sizes), 1 + self._is_td3
-        return {"joint": [self._new_critics(inputs, count, width=3) for _ in self.seats]}
-
-    def update(self, agent: int, replay: JointReplay, ages: np.ndarray, number: int) -> Tensor:
-        config, row, critics = self.config, replay.row, self.critics["joint"][agent]
-        rows = self._tensor(replay.take(ages, slice(None)))
-        everyone = [
-            columns(rows[:, block], size) for block, size in zip(row.blocks, row.observation_sizes, strict=True)
-        ]
-        own, next_inputs = everyone[agent], []
-        for other, (batch, acted) in enumerate(zip(everyone, rows[:, row.acted].T, strict=True)):
-            action = self._target_action(other, batch.next_observation, config.target_noise * self._is_td3)
-            # An agent that has left is all zeros, as in the steps that follow.
-            next_inputs.append(
-                torch.cat([batch.next_observation, action], dim=1) * acted[:, None] * (1 - batch.terminated)
-            )
-        next_value = critics.target_value(torch.cat(next_inputs, dim=1))
-        target = config.reward_scaling * own.reward + config.gamma * (1 - own.terminated) * next_value
-        inputs = [batch.observation_action for batch in everyone]
-        errors = critics.regress(torch.cat(inputs, dim=1), target, lr=self.critic_lr)
-        critics.move_targets(config.tau)
-        if not self._is_td3 or number % config.policy_delay == 0:
-            before = torch.cat([*inputs[:agent], own.observation], dim=1)
-            self._descend(
-                agent, own.observation, partial(value_gradient, critics.first, before, after=inputs[agent + 1 :])
-            )
-        return errors
-
-    @property
-    def _is_td3(self) -> bool:
-        return self.config.rl_algorithm == "MATD3"
+    @cached_property
+    def _sac(self) -> SAC:
+        config, rates = self.config, self.config.td3()
+        return SAC(
+            *(config.gamma, config.tau, rates.actor_lr, rates.critic_lr),
+            target_update_interval=config.target_update_interval,
+            alpha=config.alpha,
+            regularisation=SAC_REGULARISATION,
+        )
 
 
 RULES: dict[str, type[Rule]] = {

@@ -17,7 +17,8 @@ from rllib_evo.networks.moments import Scaling
 from rllib_evo.rollout.replay import Replay
 from rllib_evo.runtime.learner import Learner
 from rllib_evo.runtime.seeding import draw_seeds
-from rllib_evo.updates.td3 import ActorTrainer, Critics, smoothed_action
+from rllib_evo.updates.actor_critic import ActorTrainer, Critics
+from rllib_evo.updates.td3 import TD3, TD3Agent
 from rllib_evo.updates.transitions import Columns, columns
 
 if TYPE_CHECKING:
@@ -47,7 +48,8 @@ class TwinCriticLearner(Learner):
         layout = self.config.critic_layout(self.actor_layout)
         self.critics = Critics(layout, np.stack([layout.initial_parameters(self.rng) for _ in range(2)]), self.hardware)
         self.target_genome = self.hardware.tensor(np.zeros(self.actor_layout.num_parameters))
-        self._target_policy = fastest_mlp(self.actor_layout, self.target_genome, hardware=self.hardware)
+        target_policy = fastest_mlp(self.actor_layout, self.target_genome, hardware=self.hardware)
+        self._agent = TD3Agent(self.critics, target_policy, self.target_genome)
         self._rewards = {"count": 0, "sum_of_squares": 0.0}
         self._scaling = Scaling(np.zeros(observation_size, np.float32), np.ones(observation_size, np.float32))
         self.num_updates = 0
@@ -77,20 +79,11 @@ class TwinCriticLearner(Learner):
             for batch in torch.from_numpy(rows).to(self.hardware.device).split(config.train_batch_size):
                 yield columns(batch, size)
 
-    def _update_critics(self, batch: Columns[Tensor]) -> Tensor:
-        """Make one update, and return the critics' errors."""
-        config = self.config
-        next_action = smoothed_action(
-            self._target_policy,
-            batch.next_observation,
-            self.rng,
-            noise=config.target_noise,
-            clip=config.target_noise_clip,
-        )
-        self.num_updates += 1
-        return self.critics.update(batch, next_action, gamma=config.gamma, lr=config.critic_learning_rate)
-
-    def _loss(self, errors: Tensor) -> float:
+    def _update(self, td3: TD3, updates: int) -> float:
+        """Make at least one, and return the last loss."""
+        for batch in self._batches(updates):
+            self.num_updates += 1
+            errors = td3.update(self._agent, batch, self.num_updates, self.rng)
         loss = float(errors.square().sum(0).mean())
         if not math.isfinite(loss):
             raise FloatingPointError(
@@ -110,11 +103,8 @@ class CriticLearner(TwinCriticLearner):
         self.take_snapshot()
 
     def train_critics(self, updates: int) -> float:
-        """Make at least one update, moving the targets after each. Return the last loss."""
-        for batch in self._batches(updates):
-            errors = self._update_critics(batch)
-            self.critics.move_targets(self.config.tau)
-        return self._loss(errors)
+        """The targets move after each."""
+        return self._update(self.config.td3(), updates)
 
     def take_snapshot(self) -> None:
         self._snapshot = to_numpy(self.critics.parameters[0])
@@ -135,6 +125,7 @@ class TD3Learner(TwinCriticLearner):
     def build(self) -> None:
         super().build()
         self.actor = ActorTrainer(self.actor_layout, to_numpy(self.target_genome), self.hardware)
+        self._agent = self._agent._replace(actor=self.actor)
 
     def set_actor(self, genome: np.ndarray) -> None:
         assign(self.actor.parameters, genome)
@@ -142,13 +133,6 @@ class TD3Learner(TwinCriticLearner):
 
     def train(self, updates: int) -> tuple[np.ndarray, int, float]:
         """Make at least one critic update. Return the actor, its number of updates and the last loss."""
-        config, actor_updates = self.config, 0
-        lr, penalty = config.actor_learning_rate, config.saturation_penalty
-        for batch in self._batches(updates):
-            errors = self._update_critics(batch)
-            if self.num_updates % config.policy_delay == 0:
-                self.actor.update(batch.observation, self.critics.first, lr=lr, saturation_penalty=penalty)
-                self.critics.move_targets(config.tau)
-                self.target_genome.lerp_(self.actor.parameters, config.tau)
-                actor_updates += 1
-        return to_numpy(self.actor.parameters), actor_updates, self._loss(errors)
+        delay, before = self.config.policy_delay, self.num_updates
+        loss = self._update(self.config.td3(policy_delay=delay, target_update_interval=delay), updates)
+        return to_numpy(self.actor.parameters), self.num_updates // delay - before // delay, loss

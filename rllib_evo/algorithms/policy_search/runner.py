@@ -22,7 +22,7 @@ from rllib_evo.rollout.replay import consecutive_transitions
 from rllib_evo.runtime.env_runner import EnvRunner
 from rllib_evo.runtime.seeding import draw_seeds, stream
 from rllib_evo.search.finite_differences import direction
-from rllib_evo.updates.td3 import ActorTrainer
+from rllib_evo.updates.actor_critic import ActorTrainer
 from rllib_evo.updates.transitions import columns
 
 Played = tuple[EpisodeSummary, np.ndarray]
@@ -68,12 +68,11 @@ class PolicySearchRunner(EnvRunner):
         config, hardware, layout = self.config, self.hardware, self._layout
         critic = fastest_mlp(config.critic_layout(layout), hardware.tensor(training.critic), hardware=hardware)
         actor = ActorTrainer(layout, genome, hardware)
-        rng = np.random.default_rng(training.seed)
-        lr, penalty = config.actor_learning_rate, config.saturation_penalty
+        rng, td3 = np.random.default_rng(training.seed), config.td3()
         for _ in range(training.updates):
             rows = rng.integers(len(training.observations), size=config.train_batch_size)
             observations = hardware.tensor(training.observations.take(rows, axis=0))
-            actor.update(observations, critic, lr=lr, saturation_penalty=penalty)
+            actor.update(observations, critic, lr=td3.actor_lr, saturation_penalty=td3.saturation_penalty)
         return to_numpy(actor.parameters)
 
     def roll_out(self, genome: np.ndarray, scaling: Scaling, seed: int, training: GradientJob | None = None) -> Rollout:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rllib_evo.algorithms.social.rules import Columns, Term, total
+from rllib_evo.algorithms.social.rules import Columns, total
 from rllib_evo.envs.agent_spaces import Agent
 from rllib_evo.envs.batches import Envs
 from rllib_evo.networks.distributions import Categorical
@@ -15,6 +15,7 @@ from rllib_evo.networks.social import ABSENT, MOANetwork, SCMNetwork
 from rllib_evo.rollout.sampler import Fragment
 from rllib_evo.rollout.sequences import Sequences, continues, padded, step_mask
 from rllib_evo.updates.influence import influence
+from rllib_evo.updates.ppo import Term
 
 if TYPE_CHECKING:
     from rllib_evo.algorithms.social.moa import MOAConfig

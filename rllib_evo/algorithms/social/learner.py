@@ -11,7 +11,7 @@ from rllib_evo.rollout.sequences import Sequences
 from rllib_evo.runtime.learner import Learner
 from rllib_evo.runtime.module import stacks_of
 from rllib_evo.updates.adam import StackAdam
-from rllib_evo.updates.policy_gradient import KL_FACTOR_RANGE, kl_adjustment
+from rllib_evo.updates.ppo import KL_FACTOR_RANGE, kl_adjustment
 
 if TYPE_CHECKING:
     from rllib_evo.algorithms.social.baseline import SocialBaselineConfig

@@ -15,12 +15,13 @@ import torch
 from torch import Tensor
 
 from rllib_evo.algorithms.social.incentives import Incentive
-from rllib_evo.algorithms.social.rules import A3CRule, Columns, Steps, Term, total
+from rllib_evo.algorithms.social.rules import A3CRule, Columns, Steps, total
 from rllib_evo.envs.info import mean_by_key
 from rllib_evo.networks.distributions import action_distribution
 from rllib_evo.networks.hardware import Hardware, threads_for
 from rllib_evo.networks.stack import Stack
 from rllib_evo.rollout.sequences import Sequences, by_copy, continues, next_values, padded, step_mask
+from rllib_evo.updates.ppo import Term
 
 STEPS_AT_ONCE = {"cpu": 5760, "cuda": 65_536}
 """Of all copies together. A batch goes through the network in such parts, which bounds memory and suits a cache."""
@@ -111,9 +112,10 @@ class Objective(ExitStack):
             for incentive in self._incentives:
                 found[incentive.name] = part[incentive.name] = incentive.reward(network, part)
         now, then = (
-            action_distribution(each, network.action_space) for each in (found["old_outputs"], part["outputs"])
+            action_distribution(each, network.action_space).log_prob(part["actions"])
+            for each in (found["old_outputs"], part["outputs"])
         )
-        return found | {"log_ratios": now.log_prob(part["actions"]) - then.log_prob(part["actions"])}
+        return found | {"old_log_probs": now, "log_ratios": now - then}
 
     def _share_of_gradient(self, part: Columns, whole: Columns) -> tuple[Tensor, dict[str, Tensor]]:
         """Return the part's share of each term too."""

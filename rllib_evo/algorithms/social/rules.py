@@ -9,7 +9,7 @@ from torch import Tensor
 from rllib_evo.algorithms.social.config import PolicyGradientConfig
 from rllib_evo.networks.distributions import action_distribution
 from rllib_evo.updates.advantages import generalised_advantages, vtrace
-from rllib_evo.updates.policy_gradient import clipped_policy_loss, clipped_value_loss
+from rllib_evo.updates.ppo import PPO, Term
 
 if TYPE_CHECKING:
     from rllib_evo.algorithms.social.baseline import SocialBaselineConfig
@@ -22,13 +22,6 @@ Columns = dict[str, Tensor]
 def total(by_step: Tensor) -> Tensor:
     """Return each copy's sum."""
     return by_step.flatten(1).sum(1)
-
-
-class Term(NamedTuple):
-    """A part of a loss. It is reported without its weight."""
-
-    weight: float | Tensor
-    value: Tensor
 
 
 class Steps(NamedTuple):
@@ -84,23 +77,15 @@ class PPORule(A3CRule):
 
     def __init__(self, config: "SocialBaselineConfig", kl_weights: Tensor) -> None:
         super().__init__(config)
-        self._kl_weights = kl_weights
+        self._ppo = PPO(config.clip_param, config.value_weight, config.entropy_coeff, config.vf_clip_param, kl_weights)
 
     def scaled(self, advantages: np.ndarray) -> np.ndarray:
         return (advantages - advantages.mean()) / max(self.config.min_advantage_std, advantages.std())
 
     def terms(self, batch: Columns, outputs: Tensor, values: Tensor, space: gym.Space) -> dict[str, Term]:
-        config = self.config
-        policy, old_policy = action_distribution(outputs, space), action_distribution(batch["old_outputs"], space)
-        log_ratios = policy.log_prob(batch["actions"]) - old_policy.log_prob(batch["actions"])
-        value_loss = clipped_value_loss(values, batch["old_values"], batch["value_targets"], clip=config.vf_clip_param)
-        policy_loss = clipped_policy_loss(log_ratios, batch["advantages"], clip=config.clip_param)
-        if config.sample_while_learning:
+        terms = self._ppo.terms(batch, action_distribution(outputs, space), values)
+        if self.config.sample_while_learning:
             # The clip is about the policy before this batch, which is not the one that acted.
-            policy_loss = policy_loss * batch["log_ratios"].exp().clamp(max=_LARGEST_IMPORTANCE_WEIGHT)
-        return {
-            "policy_loss": Term(1, policy_loss),
-            "vf_loss": Term(config.value_weight, value_loss),
-            "entropy": Term(-config.entropy_coeff, policy.entropy()),
-            "kl": Term(self._kl_weights, old_policy.kl(policy)),
-        }
+            importance = batch["log_ratios"].exp().clamp(max=_LARGEST_IMPORTANCE_WEIGHT)
+            terms["policy_loss"] = Term(1, terms["policy_loss"].value * importance)
+        return terms

@@ -117,19 +117,19 @@ def test_the_gradients_of_actor_encoder_and_alpha_adam_are_autograds(build):
     rule, encoder, layout = learner.policy, learner.module["default_policy"].encoder, algorithm.design.actor
     batch, before = rule.replay.sample(16, 2, learner.rng), learner.rng.bit_generator.state
 
-    parameters = rule.parameters.clone().requires_grad_()
-    mean, log_std = layout.mean_and_log_std(
-        MLP(layout.mlp, parameters).forward(rule._features(batch.observations[0])), None
-    )
+    learner.config.__dict__.update(policy_delay=1, lr=0)  # so that the critics stay as they are
+    rule._features(batch, False, 1), learner.rng.standard_normal((16, 2), np.float32)  # the critics' draws come first
+    parameters, alpha = rule.parameters.clone().requires_grad_(), rule._log_alpha.exp()
+    mean, log_std = layout.mean_and_log_std(MLP(layout.mlp, parameters).forward(rule._features(batch, True, 0)), None)
     draw = sac.squashed_draw(mean, log_std, torch.tensor(learner.rng.standard_normal(mean.shape, np.float32)))
     inputs = torch.cat([torch.tensor(batch.states[0]), draw.action], dim=1).expand(2, -1, -1)
     values = MLP(rule._critics._layout, rule._critics.parameters).forward(inputs)
-    loss = (0.3 * draw.log_probability - values.amin(0)).mean()
+    loss = (alpha * draw.log_probability - values.amin(0)).mean()
     by_actor, *by_encoder = torch.autograd.grad(loss, [parameters, *encoder.parameters()])
 
     learner.rng.bit_generator.state = before
     with mock.patch.object(NetworkAdam, "apply") as apply:
-        rule._update_actor(batch, 0.3, trains_encoder=True)
+        rule._update(batch, trains_encoder=True)
     torch.testing.assert_close(rule._actor._adam.gradient, by_actor)
     torch.testing.assert_close(apply.call_args.args[0], flat(by_encoder))
-    torch.testing.assert_close(rule._alpha_adam.gradient[0], 0.3 * (-draw.log_probability.mean() + 2))
+    torch.testing.assert_close(rule._alpha_adam.gradient, alpha * (-draw.log_probability.mean() + 2))

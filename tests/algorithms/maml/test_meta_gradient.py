@@ -126,8 +126,10 @@ def test_without_an_inner_rate_it_is_the_multi_task_ppo_gradient(order):
     losses = []
     for batch in ({k: torch.tensor(v) for k, v in task.batches[-1].items()} for task in problem.tasks):
         outputs = problem.adapter.architecture.forward(start[None], batch["observations"][None])[0][0]
-        policies = (torch.distributions.Normal(each[:, :2], each[:, 2:].exp()) for each in (outputs, batch["outputs"]))
-        ratios = torch.sub(*(policy.log_prob(batch["draws"]).sum(1) for policy in policies)).exp()
+        policies = (
+            torch.distributions.Normal(each[:, :2], each[:, 2:].exp()) for each in (outputs, batch["old_outputs"])
+        )
+        ratios = torch.sub(*(policy.log_prob(batch["actions"]).sum(1) for policy in policies)).exp()
         losses.append(-torch.min(ratios * batch["advantages"], ratios.clamp(0.7, 1.3) * batch["advantages"]).mean())
     (expected,) = torch.autograd.grad(sum(losses) / 3, start)
     torch.testing.assert_close(problem.gradient(problem.objective(), shift), expected)
@@ -178,7 +180,7 @@ def test_the_inner_losses_share_a_gradient_and_their_hessians_differ_by_the_expl
 
     def log_probabilities(x):
         outputs = adapter.architecture.forward(x[None], batches["observations"])[0]
-        return action_distribution(outputs, adapter.architecture.action_space).log_prob(batches["draws"])[0]
+        return action_distribution(outputs, adapter.architecture.action_space).log_prob(batches["actions"])[0]
 
     jacobian, hessian = torch.autograd.functional.jacobian, torch.autograd.functional.hessian
     scores = jacobian(log_probabilities, problem.start)  # [T, P]

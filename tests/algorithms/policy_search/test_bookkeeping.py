@@ -6,7 +6,7 @@ import torch
 from support import learner_of, own_state, replay_rows
 from toy_envs import Counting, Poisoned, Target, Toy
 
-from rllib_evo.updates import td3
+from rllib_evo.updates import actor_critic
 from rllib_evo.updates.transitions import columns
 
 ASYNCHRONOUS = ["AES-RL", "ACEM-RL", "(1+1)-ES"]
@@ -19,7 +19,7 @@ PUBLISHED_RATIOS = {"critic_update_ratio": 1, "actor_update_ratio": 1}
 def updates(monkeypatch):
     """The gradient updates really made, as a list of "critic" and "actor"."""
     made = []
-    for kind, owner in (("critic", td3.Critics), ("actor", td3.ActorTrainer)):
+    for kind, owner in (("critic", actor_critic.Critics), ("actor", actor_critic.ActorTrainer)):
 
         def counted(*args, kind=kind, update=owner.update, **kwargs):
             made.append(kind)

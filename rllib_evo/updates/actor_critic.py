@@ -1,0 +1,140 @@
+"""The actors and critics that TD3 and SAC train.
+
+Actions are in [-1, 1] here. Mapping them to an environment's box is the policy's job.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import softshrink
+
+from rllib_evo.networks.compiled_mlp import fastest_mlp
+from rllib_evo.networks.hardware import Hardware
+from rllib_evo.networks.mlp import MLP, Layout
+from rllib_evo.state import Stateful
+from rllib_evo.updates.adam import Adam
+from rllib_evo.updates.transitions import Columns
+
+SATURATED = 2.0
+"""tanh is at 96% of its bound here, and at 7% of its slope."""
+
+
+class Others(NamedTuple):
+    """For critics that see all agents (Lowe et al. 2017, arXiv 1706.02275): each other one's observation and action."""
+
+    inputs: Sequence[Tensor] = ()
+    next_inputs: Sequence[Tensor] = ()
+    place: int = 0
+    """How many of them come before one's own."""
+
+    def around(self, *own: Tensor) -> Tensor:
+        return torch.cat([*self.inputs[: self.place], *own, *self.inputs[self.place :]], dim=1)
+
+    def around_next(self, *own: Tensor) -> Tensor:
+        return torch.cat([*self.next_inputs[: self.place], *own, *self.next_inputs[self.place :]], dim=1)
+
+
+ALONE = Others()
+
+
+class Critics(Stateful):
+    """Value networks, usually two, with their targets and one Adam for all."""
+
+    saved = ("parameters", "target_parameters", "_adam", "reward_unit")
+
+    def __init__(self, layout: Layout, parameters: np.ndarray, hardware: Hardware) -> None:
+        """`parameters` has a row for each network."""
+        self._layout = layout
+        self.parameters = hardware.tensor(parameters)
+        self.target_parameters = self.parameters.clone()
+        self._adam = Adam(self.parameters)
+        self.networks = fastest_mlp(layout, self.parameters, self._adam.gradient, hardware=hardware)
+        self._targets = fastest_mlp(layout, self.target_parameters, hardware=hardware)
+        self.first = fastest_mlp(layout, self.parameters[0], hardware=hardware)
+        """The critic from which actors learn."""
+        self.reward_unit = 1.0
+        """The networks give values in multiples of this much reward."""
+
+    def update(
+        self, batch: Columns[Tensor], next_value: Tensor, *, gamma: float, lr: float, others: Others = ALONE
+    ) -> Tensor:
+        """Regress Q_i(s, a) on r + gamma * (1 - terminated) * next_value."""
+        y = torch.addcmul(batch.reward / self.reward_unit, 1 - batch.terminated, next_value, value=gamma)
+        inputs = others.around(batch.observation_action) if others.inputs else batch.observation_action
+        return self.regress(inputs, y, lr=lr)
+
+    def target_value(self, inputs: Tensor) -> Tensor:
+        """Return the lowest of the targets' values [B, 1]."""
+        return self._targets.forward(inputs.expand(len(self.parameters), -1, -1)).amin(0)
+
+    def regress(self, inputs: Tensor, y: Tensor, *, lr: float) -> Tensor:
+        """Take one step on each network's mean squared error, and return the errors [networks, B, 1]."""
+        errors = self.networks.forward(inputs.expand(len(self.parameters), -1, -1)).sub_(y)
+        self.networks.backward_to_parameters(errors * (2 / y.shape[0]))
+        self._adam.step(lr)
+        return errors
+
+    def move_targets(self, tau: float) -> None:
+        self.target_parameters.lerp_(self.parameters, tau)
+
+    def change_reward_unit(self, unit: float, *, keep_values: bool) -> None:
+        """With `keep_values`, rescale the output layers so that the values, in reward, stay as they are.
+
+        That is the output-preserving step of PopArt (van Hasselt et al. 2016, arXiv 1602.07714).
+        """
+        if keep_values:
+            output_layer = self._layout.sizes[-2] + 1
+            for parameters in (self.parameters, self.target_parameters):
+                parameters[:, -output_layer:] *= self.reward_unit / unit
+        self.reward_unit = unit
+
+
+class ActorTrainer(Stateful):
+    """An actor, tanh(MLP(s)), and the Adam that trains it."""
+
+    saved = ("parameters", "_adam")
+
+    def __init__(self, layout: Layout, genome: np.ndarray, hardware: Hardware) -> None:
+        self.parameters = hardware.tensor(genome)
+        self._adam = Adam(self.parameters)
+        self.network = fastest_mlp(layout, self.parameters, self._adam.gradient, hardware=hardware)
+
+    @torch.inference_mode()
+    def update(
+        self,
+        observation: Tensor,
+        critic: MLP,
+        *,
+        lr: float,
+        saturation_penalty: float = 0.0,
+        head: slice = slice(None),
+        others: Others = ALONE,
+        bonus: tuple[float, MLP] | None = None,
+    ) -> None:
+        """Take one step on mean(saturation_penalty * sum max(|u| - SATURATED, 0)^2 - Q(s, tanh u)), u = MLP(s)[head].
+
+        Far out on tanh, only the penalty has a gradient. `bonus` is a further critic, with its weight.
+        """
+        outputs = self.network.forward(observation)
+        gradient, action = torch.zeros_like(outputs), outputs[:, head].tanh()
+        by_action = _value_gradient(critic, observation, action, others)
+        if bonus:
+            by_action = by_action + bonus[0] * _value_gradient(bonus[1], observation, action, others)
+        gradient[:, head] = by_action * (1 - action * action)
+        gradient[:, head].add_(softshrink(outputs[:, head], SATURATED), alpha=2 * saturation_penalty / len(outputs))
+        self.step(gradient, lr=lr)
+
+    def step(self, output_gradient: Tensor, *, lr: float) -> None:
+        """Descend, given dL/d(output) of the network's last forward pass."""
+        self.network.backward_to_parameters(output_gradient)
+        self._adam.step(lr)
+
+
+def _value_gradient(critic: MLP, observation: Tensor, action: Tensor, others: Others) -> Tensor:
+    """Differentiate -mean Q by `action`."""
+    value = critic.forward(others.around(observation, action))  # [B, 1]
+    start = sum(each.shape[1] for each in (*others.inputs[: others.place], observation))
+    return critic.backward_to_input(torch.full_like(value, -1 / value.shape[0]), slice(start, start + action.shape[1]))
