@@ -84,10 +84,10 @@ def algorithm_named(name: str) -> Trainable:
     """Return one of ours, or one of RLlib's in its wrapper."""
     known: dict[str, Trainable] = {**ALGORITHMS, **STOCK}
     if alternative := ALTERNATIVES.get(name.removeprefix("contrib/")):
-        raise ConfigError(f"Neither RLlib nor rllib_evo has `{name}` today. Use {alternative}.")
+        raise ConfigError(f"Neither RLlib nor rllib_evo has `{name}` today. Use {alternative}.", "run")
     if name not in known:
         hint = suggestion(name, known) or f" There are {', '.join(known)}."
-        raise ConfigError(f"Unknown algorithm `{name}`.{hint}")
+        raise ConfigError(f"Unknown algorithm `{name}`.{hint}", "run")
     return known[name]
 
 

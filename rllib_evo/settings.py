@@ -1,7 +1,8 @@
 """The types in which configs declare their settings, and the check of a value against one."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar, get_origin, get_type_hints
 
@@ -10,6 +11,25 @@ from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 class ConfigError(ValueError):
     """A setting is unknown, has a bad value, or cannot work with another."""
+
+    def __init__(self, message: str, *keys: str) -> None:
+        """`keys` are those at fault, by which an experiment file's line is found. The likeliest comes first."""
+        super().__init__(message)
+        self.keys = keys
+
+
+@contextmanager
+def blaming(key: str) -> Iterator[None]:
+    """Add a last key to the errors of a block."""
+    try:
+        yield
+    except ConfigError as error:
+        error.keys += (key,)
+        raise
+
+
+def keys_at_fault(error: Exception) -> tuple[str, ...]:
+    return error.keys if isinstance(error, ConfigError) else ()
 
 
 class ConfigNotice(UserWarning):
@@ -59,7 +79,8 @@ def refusal(error: ValidationError, *path: str) -> ConfigError:
     """Name the first fault, in a value that `path` leads to."""
     fault = error.errors()[0]
     cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    return ConfigError(f"`{'.'.join([*path, *map(str, fault['loc'])])}` cannot be {fault['input']!r}: {cause}.")
+    name = ".".join([*path, *map(str, fault["loc"])])
+    return ConfigError(f"`{name}` cannot be {fault['input']!r}: {cause}.", name)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -152,7 +152,7 @@ class Config(AlgorithmConfig):
         for_rllib = {}
         for name, value in self.translate(config_dict).items():
             if name == "evaluation_config" and not isinstance(value, (Mapping, AlgorithmConfig, type(None))):
-                raise ConfigError(f"`{name}` cannot be {value!r}: it should be a dict.")
+                raise ConfigError(f"`{name}` cannot be {value!r}: it should be a dict.", name)
             if name not in self.declared():
                 for_rllib[name] = value
             elif isinstance(value, Mapping) and isinstance(getattr(self, name), dict):
@@ -191,13 +191,14 @@ class Config(AlgorithmConfig):
         if self.num_learners > 1:
             raise ConfigError(
                 f"`num_learners` cannot be {self.num_learners}: {self.algorithm_name} trains in one "
-                "Learner. Use 0 (in the main process) or 1."
+                "Learner. Use 0 (in the main process) or 1.",
+                "num_learners",
             )
         credentials.refuse_literals(self.settings() | {"evaluation_config": self.evaluation_config})
         self.__dict__.update(gpu_shares.settled(self.settings(), self.gpu_users), num_gpus_per_trial=0)
         for name in rllib_keys.FUNCTIONS:
             if not all(callable(each) for each in force_list(getattr(self, name))):
-                raise ConfigError(f"`{name}` cannot be {getattr(self, name)!r}: it should be a function.")
+                raise ConfigError(f"`{name}` cannot be {getattr(self, name)!r}: it should be a function.", name)
         self._notify_of_runner_callbacks()
         for name, reason in self.settings_unused().items():
             if getattr(self, name) != getattr(type(self), name):

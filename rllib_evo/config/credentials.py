@@ -22,7 +22,7 @@ def refuse_literals(settings: Mapping[Any, Any]) -> None:
             advice = f'Set the environment variable {variable} to it, and write "${{env:{variable}}}" here.'
         else:
             advice = "Give it in an environment variable: for S3, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
-        raise ConfigError(f"`{name}` holds credentials, which would be stored with the results. {advice}")
+        raise ConfigError(f"`{name}` holds credentials, which would be stored with the results. {advice}", name)
 
 
 def refuse_captured(pickled: bytes, subject: str) -> None:
@@ -31,7 +31,8 @@ def refuse_captured(pickled: bytes, subject: str) -> None:
         if value.encode(errors="surrogateescape") in pickled:
             raise ConfigError(
                 f"{subject} holds the value of {name}, which would be stored with the results. "
-                f'Read it inside the env, or pass "${{env:{name}}}" in `env_config`.'
+                f'Read it inside the env, or pass "${{env:{name}}}" in `env_config`.',
+                "env",
             )
 
 

@@ -16,7 +16,7 @@ def settled(settings: Mapping[str, Any], usable: Collection[str] = SHARES) -> di
     """Check a config's GPU settings, and return the two shares. The algorithm computes only on the `usable` ones."""
     for name in ("num_gpus_per_trial", *SHARES):
         if settings[name] > 1 and settings[name] % 1:
-            raise ConfigError(f"`{name}` cannot be {settings[name]:g}: above 1, Ray gives only whole GPUs.")
+            raise ConfigError(f"`{name}` cannot be {settings[name]:g}: above 1, Ray gives only whole GPUs.", name)
     given = {name: settings[name] for name in SHARES}
     for name in (name for name, share in given.items() if share > 1):
         notify(f"`{name}` reserves {given[name]:g} GPUs, but a worker uses only one. Give 1, or add workers.")
@@ -25,9 +25,13 @@ def settled(settings: Mapping[str, Any], usable: Collection[str] = SHARES) -> di
     if not settings["num_gpus_per_trial"]:
         return given
     if any(given.values()):
-        raise ConfigError(f"Give `num_gpus_per_trial`, or `{SHARES[0]}` and `{SHARES[1]}`, not both.")
+        raise ConfigError(
+            f"Give `num_gpus_per_trial`, or `{SHARES[0]}` and `{SHARES[1]}`, not both.", "num_gpus_per_trial"
+        )
     if settings["num_learners"] > 1:
-        raise ConfigError(f"`num_gpus_per_trial` allows for one Learner. With several, give `{SHARES[0]}`.")
+        raise ConfigError(
+            f"`num_gpus_per_trial` allows for one Learner. With several, give `{SHARES[0]}`.", "num_gpus_per_trial"
+        )
     if not usable:
         notify("`num_gpus_per_trial` has no effect: this algorithm computes nothing on a GPU.")
         return given

@@ -47,7 +47,8 @@ def check(settings: Mapping[str, Any], observation_space: Space[Any], bytes_each
         if needed > ray_compat.memory_of_machine() and needed > (most := _largest_node()):
             raise ConfigError(
                 f"`{name}` cannot be {values[name]}: that takes at least {_size(needed)} of memory, "
-                f"and the machine has {_size(most)}."
+                f"and the machine has {_size(most)}.",
+                name,
             )
 
 

@@ -61,7 +61,9 @@ class Vocabulary:
                 values[name], given_as[name] = value, key
             elif not same(value, values[name]) and not (is_full and same(value, self.defaults[name])):
                 raise ConfigError(
-                    f"`{given_as[name]}` ({values[name]!r}) and `{key}` ({value!r}) are the same setting. Give one."
+                    f"`{given_as[name]}` ({values[name]!r}) and `{key}` ({value!r}) are the same setting. Give one.",
+                    given_as[name],
+                    key,
                 )
         nested: dict[str, Any] = {}
         for name, value in values.items():
@@ -80,7 +82,7 @@ class Vocabulary:
             if key not in sections:
                 yield str(key), value
             elif not isinstance(value, Mapping):
-                raise ConfigError(f"`{key}` cannot be {value!r}: it should be a dict.")
+                raise ConfigError(f"`{key}` cannot be {value!r}: it should be a dict.", key)
             else:
                 # In a full copy of RLlib's `model`, only what was changed was asked for.
                 stock = next((form[key] for form in self.inert if key in form), None)
@@ -97,15 +99,17 @@ class Vocabulary:
         if name in self.fixed:
             if not any(same(value, accepted) for accepted in self.fixed[name]):
                 cause = f"{self.owner} works only as with {self.fixed[name][0]!r}"
-                raise ConfigError(f"`{key}` cannot be {value!r}: {cause}. {self.advice.get(name, 'Remove the key.')}")
+                raise ConfigError(
+                    f"`{key}` cannot be {value!r}: {cause}. {self.advice.get(name, 'Remove the key.')}", key
+                )
             notify(f"`{key}` has no effect: {self.owner} always works so.")
         elif name in self.without_effect:
             notify(f"`{key}` has no effect: {self.without_effect[name]}.")
         elif name in self.advice or any(name in form for form in self.inert):
-            raise ConfigError(f"{self.owner} does not support `{key}`. {self.advice.get(name, '')}".strip())
+            raise ConfigError(f"{self.owner} does not support `{key}`. {self.advice.get(name, '')}".strip(), key)
         else:
             known = [*self.defaults, *(alias for alias, target in self.aliases.items() if target in self.defaults)]
-            raise ConfigError(f"{self.owner} has no setting `{key}`.{suggestion(key, known)}")
+            raise ConfigError(f"{self.owner} has no setting `{key}`.{suggestion(key, known)}", key)
 
 
 def same(first: Any, second: Any) -> bool:

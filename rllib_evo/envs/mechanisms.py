@@ -54,7 +54,7 @@ class Mechanisms(Section):
             return np.full(len(agents), given)
         for agent in given.keys() - set(agents):
             hint = suggestion(agent, agents) or f" The agents are {', '.join(agents)}."
-            raise ConfigError(f"`{key}` names `{agent}`, which is no agent.{hint}")
+            raise ConfigError(f"`{key}` names `{agent}`, which is no agent.{hint}", key)
         return np.array([given.get(agent, type(self).model_fields[key].default) for agent in agents])
 
     def is_changed(self, key: str, agents: Sequence[str]) -> np.ndarray:
@@ -64,7 +64,7 @@ class Mechanisms(Section):
     def check(self, agents: Sequence[str]) -> None:
         for key in (*self.transfers, *_DETAILS):
             if self.is_changed(key, agents).any() and len(agents) < 2:
-                raise ConfigError(f"`{key}` needs at least 2 agents.")
+                raise ConfigError(f"`{key}` needs at least 2 agents.", key)
         for switch, details in _DETAILS.items():
             for key in details:
                 if (own := self.is_changed(key, agents)).any() and not (own & self.is_changed(switch, agents)).any():

@@ -19,9 +19,9 @@ class Section(BaseModel, extra="forbid"):
             if fault["type"] == "extra_forbidden":
                 known = cls._fields_at(fault["loc"])
                 hint = suggestion(str(fault["loc"][-1]), known) or f" There are {', '.join(known)}."
-                raise ConfigError(f"There is no option `{name}`.{hint}") from None
+                raise ConfigError(f"There is no option `{name}`.{hint}", name) from None
             if fault["type"] == "missing":
-                raise ConfigError(f"`{name}` is missing.") from None
+                raise ConfigError(f"`{name}` is missing.", name) from None
             raise refusal(error, *path) from None
 
     @classmethod

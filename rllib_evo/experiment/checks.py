@@ -75,10 +75,10 @@ def _check_result_keys(experiment: Experiment, config: Config | StockConfig) -> 
         if notice := getattr(experiment.algorithm, "key_notices", {}).get(key):
             notify(f"`{key}` will {purposes[key]}. {notice}")
         if key.startswith("evaluation/") and not config.evaluation_interval:
-            raise ConfigError(f"The key `{key}` needs `evaluation_interval` in the config.")
+            raise ConfigError(f"The key `{key}` needs `evaluation_interval` in the config.", key)
         if key not in reported and not key.removeprefix("evaluation/").startswith(open_ended):
             hint = suggestion(key, reported) or " It reports `timesteps_total`, `episode_reward_mean` and others."
-            raise ConfigError(f"{experiment.run} never reports `{key}`, so it could not {purposes[key]}.{hint}")
+            raise ConfigError(f"{experiment.run} never reports `{key}`, so it could not {purposes[key]}.{hint}", key)
 
 
 def _give_notices(experiment: Experiment, num_trials: int) -> None:

@@ -40,7 +40,7 @@ def domain_of(name: str, given: Any) -> Domain:
         given = {"choice": given}
     if not is_distribution(given):
         kinds = ", ".join(DISTRIBUTIONS)
-        raise ConfigError(f"`{name}` cannot be {given!r}: give a list of choices, or a distribution: {kinds}.")
+        raise ConfigError(f"`{name}` cannot be {given!r}: give a list of choices, or a distribution: {kinds}.", name)
     ((kind, arguments),) = given.items()
     name = f"{name}.{kind}"
     if kind == "choice":
@@ -50,7 +50,7 @@ def domain_of(name: str, given: Any) -> Domain:
     make, bounds = _RANGES[kind]
     low, high = checked(name, arguments, TypeAdapter(bounds))
     if low >= high:
-        raise ConfigError(f"`{name}` cannot be {arguments!r}: the lower bound comes first.")
+        raise ConfigError(f"`{name}` cannot be {arguments!r}: the lower bound comes first.", name)
     return make(low, high)
 
 

@@ -32,11 +32,14 @@ def read_section(given: Any) -> list[Any]:
     ]
     for entry in (each for each in entries if not isinstance(each, tune.Callback)):
         if not (isinstance(entry, Mapping) and isinstance(entry.get("type"), str)):
-            raise ConfigError(f"`callbacks` cannot hold {entry!r}: give a name, or a dict with `type` and its options.")
+            raise ConfigError(
+                f"`callbacks` cannot hold {entry!r}: give a name, or a dict with `type` and its options.", "callbacks"
+            )
         if secret := next((path for path in nested.leaves(entry) if is_secret_name(path[-1])), None):
             raise ConfigError(
                 f"`callbacks` cannot hold `{nested.dotted(secret)}`, since the experiment is stored with its results. "
-                "Give it in an environment variable."
+                "Give it in an environment variable.",
+                "callbacks",
             )
     return entries
 
@@ -52,11 +55,11 @@ def _built(type: str, **options: Any) -> tune.Callback:
     module, _, name = (_PATHS.get(type.lower()) or _BY_CLASS.get(type, type)).replace(":", ".").rpartition(".")
     if not module:
         hint = suggestion(type, [*_PATHS, *_BY_CLASS]) or f" There are {', '.join(_PATHS)}, or give an import path."
-        raise ConfigError(f"`callbacks` cannot hold `{type}`.{hint}")
+        raise ConfigError(f"`callbacks` cannot hold `{type}`.{hint}", "callbacks")
     try:
         kind = getattr(importlib.import_module(module), name)
         if not (inspect.isclass(kind) and issubclass(kind, tune.Callback)):
             raise TypeError("it is no subclass of `tune.Callback`. RLlib's callbacks go in `config`")
         return kind(**options)
     except (ImportError, AttributeError, TypeError, ValueError, RuntimeError, AssertionError) as error:
-        raise ConfigError(f"`callbacks` cannot hold `{type}`: {str(error).rstrip('.')}.") from error
+        raise ConfigError(f"`callbacks` cannot hold `{type}`: {str(error).rstrip('.')}.", "callbacks") from error

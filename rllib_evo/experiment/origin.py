@@ -1,6 +1,5 @@
 """Pointing an error at the line of the file that caused it."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -25,14 +24,13 @@ class Origin:
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
-        """Add the file to an error, and the line of the first key that it quotes."""
+        """Add the file to an error, and the line of the first of its keys that the file has."""
         try:
             yield
         except ConfigError as error:
             if self.file is None:
                 raise
-            lines = (self._line_of(name) for name in re.findall(r"`([^`]+)`", str(error).partition(" Did you")[0]))
-            line = next(filter(None, lines), None) or self._line_of_subject(str(error))
+            line = next(filter(None, map(self._line_of, error.keys)), None)
             raise ConfigError(f"{self.file}{f', line {line}' if line else ''}: {error}") from error.__cause__
 
     def _line_of(self, name: str) -> int | None:
@@ -43,11 +41,6 @@ class Origin:
             if keys := [key for key in self.lines if f".{key}".endswith(tail)]:
                 return self.lines[min(keys, key=len)]
         return self.lines.get(name)
-
-    def _line_of_subject(self, message: str) -> int | None:
-        """These errors quote a value, not its key."""
-        subjects = {r"\benv\b|cannot train on|Cannot import": "env", r"algorithm|Neither RLlib": "run"}
-        return next((self._line_of(key) for pattern, key in subjects.items() if re.search(pattern, message)), None)
 
 
 def _is_within(key: str, names: list[str]) -> bool:

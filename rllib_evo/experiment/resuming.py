@@ -86,7 +86,8 @@ def check_changes(stored: Experiment, wanted: Experiment, planned: list[PlannedT
     if refused:
         raise ConfigError(
             f"`{refused[0]}` differs from the run to resume. Repeat that run's flags, give only its folder to "
-            "--resume, or leave out --resume to start another."
+            "--resume, or leave out --resume to start another.",
+            refused[0],
         )
     if stored.scheduler["type"] == "hyperband":
         raise ConfigError("A run under HyperBand cannot resume, since its brackets are lost. Use asha, which can.")

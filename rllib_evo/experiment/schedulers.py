@@ -48,20 +48,24 @@ def read_section(section: Any) -> dict[str, Any]:
     )
     written = options.pop("type", None) or options.pop("name", None)
     if written is None:
-        raise ConfigError("`scheduler` needs a `type`, such as pbt or asha.")
+        raise ConfigError("`scheduler` needs a `type`, such as pbt or asha.", "scheduler")
     plain = str(written).lower().removesuffix("scheduler").replace("_", "")
     if plain in _FROM_PYTHON:
-        raise ConfigError(f"The `scheduler` {written} needs Python objects. Give it to `tune.run`, or use pbt or asha.")
+        raise ConfigError(
+            f"The `scheduler` {written} needs Python objects. Give it to `tune.run`, or use pbt or asha.", "scheduler"
+        )
     kind = _OTHER_NAMES.get(plain, plain)
     if kind not in _CLASSES:
-        raise ConfigError(f"Unknown `scheduler` {written}. There are {', '.join(_CLASSES)}.")
+        raise ConfigError(f"Unknown `scheduler` {written}. There are {', '.join(_CLASSES)}.", "scheduler")
     defaults = {name: each.default for name, each in inspect.signature(_CLASSES[kind]).parameters.items()}
     defaults |= {"seed": None} if kind == "pbt" else {}
     if "reward_attr" in options:
         options["metric"] = options.pop("reward_attr")
     for key, value in options.items():
         if key not in defaults:
-            raise ConfigError(f"The scheduler {kind} has no option `scheduler.{key}`.{suggestion(key, defaults)}")
+            raise ConfigError(
+                f"The scheduler {kind} has no option `scheduler.{key}`.{suggestion(key, defaults)}", f"scheduler.{key}"
+            )
         expected = _KINDS.get(key) or {bool: bool, int: Count}.get(type(defaults[key]), Any)
         options[key] = checked(f"scheduler.{key}", value, TypeAdapter(expected))
         if key in ("metric", "time_attr"):
@@ -79,4 +83,4 @@ def build(section: Mapping[str, Any], algorithm: str, seed: int) -> schedulers.T
     try:
         return pbt(algorithm, **dict[str, Any](seed=seed) | options) if kind == "pbt" else _CLASSES[kind](**options)
     except AssertionError as error:
-        raise ConfigError(f"`scheduler` is not valid: {error}") from None
+        raise ConfigError(f"`scheduler` is not valid: {error}", "scheduler") from None

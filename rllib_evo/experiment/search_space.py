@@ -22,7 +22,7 @@ class SearchSpace:
         domains = {path: domain_of(nested.dotted(path), each) for path, each in written.items()}
         self.domains: dict[Path, Domain] = nested.leaves(self.config_class.translate(nested.tree_of(domains)))
         if not self.domains:
-            raise ConfigError("`hyperparam_mutations` names no setting that has an effect.")
+            raise ConfigError("`hyperparam_mutations` names no setting that has an effect.", "hyperparam_mutations")
 
     def usable(self, config: Mapping[str, Any]) -> dict[Path, Domain]:
         """Return the domains that matter under `config`. Refuse a mutation that could not take effect."""
@@ -40,10 +40,10 @@ class SearchSpace:
                 notify(f"PBT leaves `{name}` alone: {reason}.")
                 continue
             if reason:
-                raise ConfigError(f"PBT cannot mutate `{name}`: {reason}.")
+                raise ConfigError(f"PBT cannot mutate `{name}`: {reason}.", name)
             usable[path] = domain
         if not usable:
-            raise ConfigError("PBT has nothing to mutate. Give `hyperparam_mutations`.")
+            raise ConfigError("PBT has nothing to mutate. Give `hyperparam_mutations`.", "hyperparam_mutations")
         return usable
 
     def valid_value(self, config: Mapping[str, Any], path: Path, propose: Callable[[], Any]) -> Any:
@@ -60,7 +60,10 @@ class SearchSpace:
                         return whole
                 except ConfigError:
                     continue
-        raise ConfigError(f"None of {MOST_DRAWS} values that PBT drew for `{nested.dotted(path)}` is valid. {refusal}")
+        raise ConfigError(
+            f"None of {MOST_DRAWS} values that PBT drew for `{nested.dotted(path)}` is valid. {refusal}",
+            nested.dotted(path),
+        )
 
     def _accepted(self, config: Mapping[str, Any], path: Path, value: Any) -> Any:
         settings = self.config_class.resolved(nested.merged(config, nested.tree_of({path: value}))).settings()

@@ -142,7 +142,9 @@ class Experiment:
         )
         config = checked("config", entries.get("config", {}), TypeAdapter(dict[str, Any]))
         if "env" in entries and config.setdefault("env", entries["env"]) != entries["env"]:
-            raise ConfigError(f"`env` is {entries['env']}, but `config.env` is {config['env']}. Give one.")
+            raise ConfigError(
+                f"`env` is {entries['env']}, but `config.env` is {config['env']}. Give one.", "env", "config.env"
+            )
         experiment = experiment.with_config(config)
         return experiment.with_stop(entries["stop"]) if "stop" in entries else experiment
 
@@ -153,7 +155,7 @@ def from_dict(name: str, given: Mapping[str, Any], origin: Origin | None = None)
     with origin.blamed():
         if given.get("run") is None:
             _VOCABULARY.translate(old_keys.prepared(given))  # it may be there, misspelt
-            raise ConfigError("`run` is missing: name an algorithm, such as AES-RL.")
+            raise ConfigError("`run` is missing: name an algorithm, such as AES-RL.", "run")
         experiment = Experiment(name, checked("run", given["run"], TypeAdapter(str))).with_entries(given)
     if experiment.timezone != "UTC" and "{date}" not in experiment.storage_path:
         notify("`timezone` has no effect: `storage_path` has no {date}.")

@@ -57,7 +57,7 @@ def root_of(experiment: Experiment, now: datetime | None = None) -> Location:
         zone = pytz.timezone(experiment.timezone)
     except pytz.UnknownTimeZoneError:
         hint = suggestion(experiment.timezone, pytz.all_timezones) or " Give one such as Europe/Amsterdam."
-        raise ConfigError(f"Unknown `timezone` {experiment.timezone}.{hint}") from None
+        raise ConfigError(f"Unknown `timezone` {experiment.timezone}.{hint}", "timezone") from None
     date = (now or datetime.now(pytz.utc)).astimezone(zone).date()
     return Location.of(experiment.storage_path.replace(DATE, date.isoformat()))
 

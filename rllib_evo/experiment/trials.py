@@ -35,7 +35,9 @@ class PlannedTrial:
 def plan(experiment: Experiment) -> list[PlannedTrial]:
     """Points of one repeat share a seed, so that they differ only in their settings."""
     if (count := _count(experiment.config, "config") * experiment.num_samples) > MOST_TRIALS:
-        raise ConfigError(f"`grid_search` and `num_samples` make {count:,} trials. The most is {MOST_TRIALS:,}.")
+        raise ConfigError(
+            f"`grid_search` and `num_samples` make {count:,} trials. The most is {MOST_TRIALS:,}.", "num_samples"
+        )
     points, drawn_seed = list(_points(experiment.config)), secrets.randbelow(_SEEDS - MOST_TRIALS)
     given = [point.get("seed") for point in points if not _is_drawn(("seed",), point.get("seed"))]
     seeds = [_checked_seed(seed, drawn_seed) for seed in given] or [drawn_seed]
@@ -81,7 +83,9 @@ def _is_drawn(path: nested.Path, value: Any) -> bool:
 def _count(value: Any, name: str) -> int:
     if nested.is_grid(value):
         if len(value) > 1 or not (isinstance(value["grid_search"], list | tuple | range) and value["grid_search"]):
-            raise ConfigError(f"`{name}` cannot be {value!r}: `grid_search` takes a list of values, and stands alone.")
+            raise ConfigError(
+                f"`{name}` cannot be {value!r}: `grid_search` takes a list of values, and stands alone.", name
+            )
         return sum(_count(point, name) for point in value["grid_search"])
     if isinstance(value, dict):
         return math.prod(_count(item, f"{name}.{key}") for key, item in value.items())

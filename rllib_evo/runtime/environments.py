@@ -26,7 +26,7 @@ from rllib_evo.envs.sources import EnvFactory, EnvSource, GymnasiumEntry, Import
 from rllib_evo.envs.spaces import check_same_spaces, layout_of
 from rllib_evo.envs.watchdog import Patience, Watch, patiently
 from rllib_evo.redaction import plain
-from rllib_evo.settings import ConfigError
+from rllib_evo.settings import ConfigError, blaming, keys_at_fault
 
 _RESET_PATIENCE_S = 20
 
@@ -83,9 +83,17 @@ def other_env(folder: Folder, manifest: dict[str, Any], identities: list[str]) -
     return next((old for old, new in zip(saved, identities, strict=False) if old != new), None)
 
 
-def check_env(config: Config, other: tuple[Any, dict[str, Any]] | None = None) -> CheckedEnv:
-    """Find the config's env, or an `other` with its options. Refuse it if the algorithm cannot work with its spaces."""
-    env, options = other or config.training_env()
+def check_env(config: Config, other: str | None = None) -> CheckedEnv:
+    """Find the env that the config trains in, or the one in an `other` setting, whose options are in `OTHER_config`.
+
+    Refuse it if the algorithm cannot work with its spaces.
+    """
+    env, options = (getattr(config, other), getattr(config, f"{other}_config")) if other else config.training_env()
+    with blaming(other or "env"):
+        return _checked(config, env, options, None if other else config.env_check())
+
+
+def _checked(config: Config, env: Any, options: dict[str, Any], check: Callable[[Any], None] | None) -> CheckedEnv:
     name = getattr(env, "__name__", str(env))
     env_config = EnvContext(options, worker_index=0, num_workers=config.num_env_runners)
     try:
@@ -94,8 +102,10 @@ def check_env(config: Config, other: tuple[Any, dict[str, Any]] | None = None) -
         raise ConfigError(str(error)) from error
     spaces = (config.observation_space, config.action_space)
     if (spaces[0] is None) != (spaces[1] is None):
-        raise ConfigError("Give both `observation_space` and `action_space`, or neither.")
-    found = inspect(factory, None if other else config.env_check(), spaces if spaces[0] is not None else None)
+        raise ConfigError(
+            "Give both `observation_space` and `action_space`, or neither.", "observation_space", "action_space"
+        )
+    found = inspect(factory, check, spaces if spaces[0] is not None else None)
     spaces = found.spaces
     memory.check(config.settings(), spaces[0], {})  # the networks come first, since the next check may build them
     try:
@@ -105,7 +115,7 @@ def check_env(config: Config, other: tuple[Any, dict[str, Any]] | None = None) -
         if found.lack:
             raise ValueError(found.lack)
     except ValueError as error:
-        raise ConfigError(f"{config.algorithm_name} cannot train on `{name}`. {error}") from None
+        raise ConfigError(f"{config.algorithm_name} cannot train on `{name}`. {error}", *keys_at_fault(error)) from None
     return CheckedEnv(factory, *spaces)
 
 
@@ -114,9 +124,12 @@ def check_training_and_evaluation_envs(config: Config) -> None:
     try:
         check_same_spaces(training, evaluation, evaluation.factory.name)
     except ValueError as error:
-        raise ConfigError(f"`evaluation_config` does not fit. {error}") from None
+        raise ConfigError(f"`evaluation_config` does not fit. {error}", "evaluation_config") from None
     if len({repr(layout_of(each.observation_space)) for each in (training, evaluation)}) > 1:
-        raise ConfigError("`evaluation_config` does not fit. Its env's observations have their keys in another order.")
+        raise ConfigError(
+            "`evaluation_config` does not fit. Its env's observations have their keys in another order.",
+            "evaluation_config",
+        )
     settings, each = config.settings(), config.bytes_each(training.observation_space, training.action_space)
     if memory.CAPACITY in each:
         settings["replay_buffer_config"] = {"capacity": config.replay_capacity(int(each[memory.CAPACITY]))}
@@ -159,7 +172,7 @@ def _inspected(pickled_factory: bytes, check: Callable[[Any], None] | None) -> I
         env = patiently(factory, f"`{factory.name}`")
     except Exception as error:
         cause = error if isinstance(error, ConfigError) else f"{type(error).__name__}: {error}"
-        raise ConfigError(f"The env `{factory.name}` could not be built. {cause}") from error
+        raise ConfigError(f"The env `{factory.name}` could not be built. {cause}", *keys_at_fault(error)) from error
     with closing(env):
         spaces = env.observation_space, env.action_space
         try:

@@ -147,14 +147,17 @@ class IDAPTConfig(Config):
         for name, env in (("source_env", self.env), ("target_env", self.target_env)):
             if not (callable(env) or isinstance(env, str)):
                 raise ConfigError(
-                    f"IDAPT needs a `{name}`: a Gymnasium id, a registered name, an import path or a class."
+                    f"IDAPT needs a `{name}`: a Gymnasium id, a registered name, an import path or a class.", name
                 )
         capacity, needed = (
             self.replay_buffer_config["capacity"],
             max(self.steps_per_batch, self.model_config["frame_stack"] + 2),
         )
         if self.rl_algorithm == "SAC" and capacity < needed:
-            raise ConfigError(f"`replay_buffer_config.capacity` cannot be {capacity}: a batch needs at least {needed}.")
+            raise ConfigError(
+                f"`replay_buffer_config.capacity` cannot be {capacity}: a batch needs at least {needed}.",
+                "replay_buffer_config.capacity",
+            )
         if self.rl_algorithm == "SAC" and self.initial_steps <= self.num_steps_sampled_before_learning_starts:
             notify("`initial_steps` ends within `num_steps_sampled_before_learning_starts`, so nothing is learned.")
 

@@ -12,6 +12,7 @@ from rllib_evo.algorithms.idapt.sections import ModelSettings, with_preset
 from rllib_evo.algorithms.idapt.translation import GeneratorShape
 from rllib_evo.envs.transfer.wrappers import is_pixels
 from rllib_evo.networks.pixels import SMALLEST_CROP, PixelShape
+from rllib_evo.settings import ConfigError
 
 if TYPE_CHECKING:
     from rllib_evo.algorithms.idapt.config import IDAPTConfig
@@ -41,7 +42,9 @@ def design_of(config: "IDAPTConfig", observation_space: gym.Space[Any], action_s
     """Raise ValueError if the settings do not suit the spaces."""
     pixel_shape, actor = policy_shape(config.model_config, config.rl_algorithm, observation_space, action_space)
     if not pixel_shape and config.mode in ("both", "visual"):
-        raise ValueError(f"`mode` {config.mode} needs uint8 images [H, W, C], but it observes {observation_space}.")
+        raise ConfigError(
+            f"`mode` {config.mode} needs uint8 images [H, W, C], but it observes {observation_space}.", "mode"
+        )
     visual: dict[str, Any] = dict(config.visual)
     dynamics = with_preset(config.dynamics, list(actor.hiddens), pixels=bool(pixel_shape))
     transform_log_std = None if dynamics["log_std"] == "output" else dynamics["log_std"]
@@ -62,7 +65,9 @@ def design_of(config: "IDAPTConfig", observation_space: gym.Space[Any], action_s
         side = min(pixel_shape.frame[:2])
         for name, smallest in (("downsamplings", 2), ("discriminator_downsamplings", 3)):
             if side >> visual[name] < smallest:
-                raise ValueError(f"`visual.{name}` leaves too little of its frames of {side} pixels. Lower it.")
+                raise ConfigError(
+                    f"`visual.{name}` leaves too little of its frames of {side} pixels. Lower it.", f"visual.{name}"
+                )
     return design
 
 
@@ -71,7 +76,7 @@ def policy_shape(
 ) -> tuple[PixelShape | None, GaussianLayout]:
     pixel_shape = _pixel_shape(model, observation_space) if is_pixels(observation_space) else None
     if pixel_shape and rl_algorithm != "SAC":
-        raise ValueError("It observes pixels, from which only `rl_algorithm` SAC learns.")
+        raise ConfigError("It observes pixels, from which only `rl_algorithm` SAC learns.", "rl_algorithm")
     inputs = pixel_shape.features if pixel_shape else gym.spaces.flatdim(observation_space)
     hiddens = tuple([1024 if pixel_shape else 64] * 2 if model["fcnet_hiddens"] is None else model["fcnet_hiddens"])
     log_std = PPO_FIRST_LOG_STD if rl_algorithm == "PPO" else None

@@ -104,17 +104,21 @@ class IDAPT(Algorithm):
         except ConfigError as error:
             if "randomise" in config.training_env()[1] and isinstance(error.__cause__, TypeError):
                 raise ConfigError(
-                    f"This `baseline` needs a source that takes the option `randomise`. {error}"
+                    f"This `baseline` needs a source that takes the option `randomise`. {error}", "baseline"
                 ) from None
             raise
-        target = check_env(config, (config.target_env, config.target_env_config))
+        target = check_env(config, "target_env")
         if not spaces_match(source, target):
             source_is, target_is = (
                 f"`{env.factory.name}` has {env.observation_space} and {env.action_space}" for env in (source, target)
             )
-            raise ConfigError(f"The source and `target_env` need the same spaces, but {source_is}, and {target_is}.")
+            raise ConfigError(
+                f"The source and `target_env` need the same spaces, but {source_is}, and {target_is}.", "target_env"
+            )
         if config.observation_space is None and len({inspect(env.factory).normalises for env in (source, target)}) > 1:
-            raise ConfigError("Wrap both the source and `target_env` in `NormalizeObservation`, or neither.")
+            raise ConfigError(
+                "Wrap both the source and `target_env` in `NormalizeObservation`, or neither.", "target_env"
+            )
         return Pair(source.factory, source.observation_space, source.action_space, target)
 
     @classmethod
@@ -132,7 +136,7 @@ class IDAPT(Algorithm):
         self.state_size = self.dispatcher.map([IDAPTRunner.state_size])[0] if self.design.pixel_shape else 0
         self.learner.call(IDAPTLearner.start, self.state_size)
         self._stages, self._evaluation = Stages(self), Evaluation(self)
-        self._source = check_env(self.config, (self.config.env, self.config.env_config)).factory  # without a baseline
+        self._source = check_env(self.config, "env").factory  # without a baseline
         self._begin(0)
         self._has_worked = False
         self.latest: dict[str, float] = dict.fromkeys(COUNTERS, 0)

@@ -145,7 +145,9 @@ class MAMLConfig(Config):
         if self.use_meta_env and self.meta_batch_size > (self.num_tasks or math.inf):
             raise ConfigError(
                 f"`meta_batch_size` ({self.meta_batch_size}) cannot be above `num_tasks` ({self.num_tasks}), "
-                "from which its tasks are drawn."
+                "from which its tasks are drawn.",
+                "meta_batch_size",
+                "num_tasks",
             )
         if self.model_config["vf_share_layers"] and self.baseline == "linear":
             notify("`vf_share_layers` has no effect: `baseline` is linear.")

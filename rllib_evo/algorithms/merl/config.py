@@ -197,22 +197,38 @@ class MERLConfig(CriticConfig):
         super().validate()
         size, slots = self.population_size, self.slots
         if not (size or self.num_learner_episodes):
-            raise ConfigError("With `population_size` and `num_learner_episodes` both 0, nothing would learn.")
+            raise ConfigError(
+                "With `population_size` and `num_learner_episodes` both 0, nothing would learn.",
+                "population_size",
+                "num_learner_episodes",
+            )
         if 0 < size <= FREE_SLOTS:
-            raise ConfigError(f"`population_size` cannot be {size}: give at least 3, or 0 for the learners alone.")
+            raise ConfigError(
+                f"`population_size` cannot be {size}: give at least 3, or 0 for the learners alone.", "population_size"
+            )
         for name in ("num_elites", *(("num_anchors", "num_blends") if self.scheme == "multipoint" else ())):
             if size and slots[name] > size - FREE_SLOTS:
-                raise ConfigError(f"`{name}` ({slots[name]}) can be at most `population_size` ({size}) less 2.")
+                raise ConfigError(
+                    f"`{name}` ({slots[name]}) can be at most `population_size` ({size}) less 2.",
+                    name,
+                    "population_size",
+                )
         if size and self.scheme == "multipoint" and slots["num_blends"] and slots["num_anchors"] < 2:
-            raise ConfigError("`num_blends` needs `num_anchors` of at least 2.")
+            raise ConfigError("`num_blends` needs `num_anchors` of at least 2.", "num_blends", "num_anchors")
         if self.actualize and self.rl_algorithm not in ("TD3", "DDPG"):
-            raise ConfigError(f"`actualize` works with TD3 and DDPG, not with the `rl_algorithm` {self.rl_algorithm}.")
+            raise ConfigError(
+                f"`actualize` works with TD3 and DDPG, not with the `rl_algorithm` {self.rl_algorithm}.",
+                "actualize",
+                "rl_algorithm",
+            )
         if (
             self.num_learner_episodes
             and self.replay_buffer_config["capacity"] < WARM_UP_BATCHES * self.train_batch_size
         ):
             raise ConfigError(
-                "`replay_buffer_config.capacity` must hold 10 times `train_batch_size`, or no update comes."
+                "`replay_buffer_config.capacity` must hold 10 times `train_batch_size`, or no update comes.",
+                "replay_buffer_config.capacity",
+                "train_batch_size",
             )
         if size and self.teams_per_individual == 1 and self.credit != "leniency":
             notify("`credit` has no effect: `teams_per_individual` is 1.")
@@ -226,7 +242,9 @@ class MERLConfig(CriticConfig):
                 with suppress(ValueError):  # a compiled function may have no signature
                     inspect.signature(source.load()).bind({}, {})
             except TypeError:
-                raise ConfigError("`team_reward_fn` should take two arguments: `rewards` and `infos`.") from None
+                raise ConfigError(
+                    "`team_reward_fn` should take two arguments: `rewards` and `infos`.", "team_reward_fn"
+                ) from None
 
     def settings_unused(self) -> dict[str, str]:
         rule, is_multipoint = self.rl_algorithm, self.scheme == "multipoint"
@@ -250,9 +268,14 @@ class MERLConfig(CriticConfig):
         try:
             source = None if self.team_reward_fn is None else shared_source(self.team_reward_fn)
         except ValueError as error:
-            raise ConfigError(f"`team_reward_fn` should be a function or its import path. {error}") from None
+            raise ConfigError(
+                f"`team_reward_fn` should be a function or its import path. {error}", "team_reward_fn"
+            ) from None
         if not (source is None or isinstance(source, Constructor | ImportPath)):
-            raise ConfigError(f"`team_reward_fn` should be a function or its import path, not {self.team_reward_fn}.")
+            raise ConfigError(
+                f"`team_reward_fn` should be a function or its import path, not {self.team_reward_fn}.",
+                "team_reward_fn",
+            )
         return source
 
     def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
@@ -275,8 +298,9 @@ class MERLConfig(CriticConfig):
         )
         are_alike = len(set(seen)) == len(set(done)) == 1
         if self.share_parameters and not are_alike:
-            raise ValueError(
-                f"`share_parameters` must be false, since its agents see {seen} numbers and act with {done}."
+            raise ConfigError(
+                f"`share_parameters` must be false, since its agents see {seen} numbers and act with {done}.",
+                "share_parameters",
             )
         return TeamLayout(
             seen,

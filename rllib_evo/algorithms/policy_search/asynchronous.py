@@ -58,7 +58,9 @@ class MeanComparisonConfig(AsynchronousConfig):
         if self.initial_variance < self.variance_floor:
             raise ConfigError(
                 f"`initial_variance` ({self.initial_variance:g}) is below `variance_floor` "
-                f"({self.variance_floor:g}). Lower the floor too."
+                f"({self.variance_floor:g}). Lower the floor too.",
+                "initial_variance",
+                "variance_floor",
             )
 
 

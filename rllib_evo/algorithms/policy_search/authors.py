@@ -91,7 +91,7 @@ def to_experiment(given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the entries of an experiment. Keys that the algorithm does not use are common in their files."""
     theirs = _with_defaults(given)
     if (name := theirs["algorithm"]) not in _CONFIGS:
-        raise ConfigError(f"`algorithm` cannot be {name!r}. There are {', '.join(_CONFIGS)}.")
+        raise ConfigError(f"`algorithm` cannot be {name!r}. There are {', '.join(_CONFIGS)}.", "algorithm")
     declared = _CONFIGS[name].declared()
     is_generational = "mirrored_sampling" in declared
     has_background_critic = theirs["parallel_critic"] if name == "P-CEM-RL" else name not in ("TD3", "CEM-RL")
@@ -130,7 +130,7 @@ def _with_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
         if key in _WITHOUT_EFFECT:
             notify(f"`{key}` has no effect: {_WITHOUT_EFFECT[key]}.")
         elif key not in (*_KEYS, *_OTHER_KEYS):
-            raise ConfigError(f"The AES-RL authors' files have no key `{key}`.{suggestion(str(key), _KEYS)}")
+            raise ConfigError(f"The AES-RL authors' files have no key `{key}`.{suggestion(str(key), _KEYS)}", key)
     kinds = {bool: bool, int: Integer, float: Number, str: str, list: list[Count]}
     return {
         key: checked(key, given.get(key, default), TypeAdapter(kinds[type(default)]))
@@ -145,6 +145,6 @@ def _check_required(
     required = ("num_actor_worker", "population_size", "cemrl_rl_population", "aesrl_rl_ratio", "aesrl_fixed_var_n")
     for key, ours in targets.items():
         if (key in required or ours == "return_scale") and theirs[key] <= 0:
-            raise ConfigError(f"{theirs['algorithm']} needs `{key}` above 0.")
+            raise ConfigError(f"{theirs['algorithm']} needs `{key}` above 0.", key)
     if critic_workers not in (None, int(has_background_critic)):
         notify("`num_critic_worker` has no effect: the algorithm decides whether the critic trains in the background.")

@@ -39,7 +39,9 @@ class CEMRLConfig(CrossEntropyConfig):
         super().validate()
         if self.mirrored_sampling and self.population_size % 2:
             raise ConfigError(
-                f"`population_size` cannot be {self.population_size}: `mirrored_sampling` needs an even number."
+                f"`population_size` cannot be {self.population_size}: `mirrored_sampling` needs an even number.",
+                "population_size",
+                "mirrored_sampling",
             )
 
     def settings_unused(self) -> dict[str, str]:

@@ -75,7 +75,8 @@ class SocialBaselineConfig(PolicyGradientConfig):
         trains_by_ppo = self.rl_algorithm == "PPO" and not self.in_evaluation  # which has fragments of 1 step
         if trains_by_ppo and (self.minibatch_size or 0) > self.steps_per_batch:
             raise ConfigError(
-                f"`minibatch_size` ({self.minibatch_size}) is larger than the batch ({self.steps_per_batch})."
+                f"`minibatch_size` ({self.minibatch_size}) is larger than the batch ({self.steps_per_batch}).",
+                "minibatch_size",
             )
 
     def settings_unused(self) -> dict[str, str]:

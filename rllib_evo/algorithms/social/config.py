@@ -166,12 +166,18 @@ class PolicyGradientConfig(Config):
         if given.get("clip_rewards") == 0:  # or False, RLlib's word for none
             given["clip_rewards"] = None
         if isinstance(given.get("lr"), list):
-            raise ConfigError("`lr` takes one number. Give pairs of step and rate as `lr_schedule`.")
+            raise ConfigError(
+                "`lr` takes one number. Give pairs of step and rate as `lr_schedule`.", "lr", "lr_schedule"
+            )
         if "lr_schedule" in given and not given["lr_schedule"]:
             given = {"lr_schedule_steps": None, "lr_schedule_weights": None} | given
         if pairs := given.pop("lr_schedule", None):
             if given.get("lr_schedule_steps") or given.get("lr_schedule_weights"):
-                raise ConfigError("Give `lr_schedule`, or `lr_schedule_steps` and `lr_schedule_weights`, not both.")
+                raise ConfigError(
+                    "Give `lr_schedule`, or `lr_schedule_steps` and `lr_schedule_weights`, not both.",
+                    "lr_schedule",
+                    "lr_schedule_steps",
+                )
             pairs = checked("lr_schedule", pairs, TypeAdapter(list[tuple[Count, NonNegative]]))
             given |= {"lr_schedule_steps": [at for at, _ in pairs], "lr_schedule_weights": [lr for _, lr in pairs]}
         return super().translate(given | ours)
@@ -182,16 +188,20 @@ class PolicyGradientConfig(Config):
             self._check_schedule(name)
         self._check_model()
         if self.reward_mechanisms.model_fields_set and str(self.env).removesuffix("_env") in WORLDS:
-            raise ConfigError(f"`mechanisms` is for your own env. `{self.env}` takes those keys in `env_config`.")
+            raise ConfigError(
+                f"`mechanisms` is for your own env. `{self.env}` takes those keys in `env_config`.", "mechanisms"
+            )
 
     def _check_schedule(self, name: str) -> None:
         points, values = self._schedule(name)
         if len(points) != len(values):
             raise ConfigError(
-                f"`{name}_schedule_steps` has {len(points)} entries, but `{name}_schedule_weights` {len(values)}."
+                f"`{name}_schedule_steps` has {len(points)} entries, but `{name}_schedule_weights` {len(values)}.",
+                f"{name}_schedule_steps",
+                f"{name}_schedule_weights",
             )
         if any(later <= earlier for earlier, later in pairwise(points)):
-            raise ConfigError(f"`{name}_schedule_steps` must rise, but it is {points}.")
+            raise ConfigError(f"`{name}_schedule_steps` must rise, but it is {points}.", f"{name}_schedule_steps")
 
     def _check_model(self) -> None:
         name, options = self.model_config["custom_model"], self.model_config["custom_model_config"]
@@ -199,12 +209,13 @@ class PolicyGradientConfig(Config):
             (own,) = (key for key, model in MODELS.items() if model.rl_module_class is self.module_class)
             raise ConfigError(
                 f"{self.algorithm_name} trains `{own}`, not `{name}`. "
-                "Run SocialBaseline for `baseline_lstm`, MOA for `moa_lstm`, or SCM for `scm_lstm`."
+                "Run SocialBaseline for `baseline_lstm`, MOA for `moa_lstm`, or SCM for `scm_lstm`.",
+                "custom_model",
             )
         if self._encoder() is None and options:
             known = [alias.partition(".")[2] for alias in self.aliases if alias.startswith(f"{OPTIONS}.")]
             key = next(iter(options))
-            raise ConfigError(f"{self.algorithm_name}'s model has no option `{key}`.{suggestion(key, known)}")
+            raise ConfigError(f"{self.algorithm_name}'s model has no option `{key}`.{suggestion(key, known)}", key)
 
     def settings_unused(self) -> dict[str, str]:
         return {"lr": "`lr_schedule_weights` replaces it"} if self.lr_schedule_steps else {}
@@ -214,7 +225,10 @@ class PolicyGradientConfig(Config):
         pairs = list(zip(by_agent(observation_space).values(), by_agent(action_space).values(), strict=True))
         distinct = [pairs[first] for first, *_ in grouped(pairs)]
         if self.share_parameters and len(distinct) > 1:
-            raise ValueError(f"`share_parameters` needs equal spaces, but it has {distinct[0]} and {distinct[1]}.")
+            raise ConfigError(
+                f"`share_parameters` needs equal spaces, but it has {distinct[0]} and {distinct[1]}.",
+                "share_parameters",
+            )
         settings = self.model_settings(action_space)
         has_images = any(len(input_space(seen).shape) == 3 for seen, _ in distinct if seen.is_np_flattenable)
         if settings["conv_filters"] != PUBLISHED["conv_filters"] and not has_images:
@@ -226,7 +240,8 @@ class PolicyGradientConfig(Config):
                     self.module_class.network_class(*pair, settings)
             except Exception as error:  # a user's encoder may raise anything
                 subject = f"The model `{self.model_config['custom_model']}`" if self._encoder() else "`conv_filters`"
-                raise ValueError(f"{subject} cannot encode its observations: {error}") from error
+                keys = "custom_model", "conv_filters"
+                raise ConfigError(f"{subject} cannot encode its observations: {error}", *keys) from error
 
     # Networks
 
@@ -277,11 +292,11 @@ class PolicyGradientConfig(Config):
             return source_of(registered)
         if "." not in name:
             hint = suggestion(name, MODELS) or " Give `my_module.MyClass`, or register it with `ModelCatalog`."
-            raise ConfigError(f"Unknown model `{name}`.{hint}")
+            raise ConfigError(f"Unknown model `{name}`.{hint}", "custom_model")
         try:
             return shared_source(name)
         except ValueError as error:
-            raise ConfigError(str(error)) from error
+            raise ConfigError(str(error), "custom_model") from error
 
     def _schedule(self, name: str) -> tuple[Sequence[int], Sequence[float]]:
         return getattr(self, f"{name}_schedule_steps") or [], getattr(self, f"{name}_schedule_weights") or []

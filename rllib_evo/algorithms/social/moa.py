@@ -55,7 +55,9 @@ class MOAConfig(SocialBaselineConfig):
         if self.fragment_length < 2 and not self.in_evaluation:
             raise ConfigError(
                 "A model of other agents learns from the next step, so fragments need at least 2. "
-                "Raise `rollout_fragment_length` or `train_batch_size`."
+                "Raise `rollout_fragment_length` or `train_batch_size`.",
+                "rollout_fragment_length",
+                "train_batch_size",
             )
 
     def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
@@ -68,7 +70,9 @@ class MOAConfig(SocialBaselineConfig):
         names = list(map(str, spaces))
         for agent in self.influence_agents or ():
             if str(agent) not in names:
-                raise ValueError(f"`influence_agents` names `{agent}`, but the agents are {', '.join(names)}.")
+                raise ConfigError(
+                    f"`influence_agents` names `{agent}`, but the agents are {', '.join(names)}.", "influence_agents"
+                )
         super().check_spaces(observation_space, action_space)
 
     def model_settings(self, action_space: gym.Space[Any]) -> dict[str, Any]:

@@ -147,7 +147,7 @@ class StockConfig:
                 get_activation_fn(value, "torch")
             except (TypeError, ValueError):
                 raise ConfigError(
-                    f"`{name}` cannot be {value!r}: give relu, tanh, linear or another of torch's."
+                    f"`{name}` cannot be {value!r}: give relu, tanh, linear or another of torch's.", name
                 ) from None
         if name in _AS_IN_OURS:
             return checked(name, value, Config.declared()[name])

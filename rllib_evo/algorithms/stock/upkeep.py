@@ -21,7 +21,7 @@ from rllib_evo.envs.normaliser import Normaliser, pooled
 from rllib_evo.envs.sources import EnvFactory, GymnasiumEntry
 from rllib_evo.runtime.environments import inspect, shared_source
 from rllib_evo.runtime.episode_metrics import ENV_FAILURES
-from rllib_evo.settings import ConfigError, notify
+from rllib_evo.settings import ConfigError, blaming, notify
 
 _PREFIX = "rllib_evo/stock/"
 
@@ -30,7 +30,7 @@ def factory_of(config: AlgorithmConfig, max_episode_steps: int | None) -> EnvFac
     try:
         source = shared_source(config.env)
     except ValueError as error:
-        raise ConfigError(str(error)) from error
+        raise ConfigError(str(error), "env") from error
     name = getattr(config.env, "__name__", str(config.env))
     return EnvFactory(name, source, EnvContext(config.env_config, 0), max_episode_steps)
 
@@ -53,9 +53,10 @@ def with_env(stock: StockConfig) -> AlgorithmConfig:
 def _env_settings(stock: StockConfig, config: AlgorithmConfig, first_worker_index: int) -> dict[str, Any]:
     factory, steps = factory_of(config, stock.max_episode_steps), stock.max_episode_steps
     is_native = config.gym_env_vectorize_mode in ("vector_entry_point", gym.VectorizeMode.VECTOR_ENTRY_POINT)
-    found = inspect(factory, spaces=(gym.spaces.Discrete(1),) * 2 if is_native else None)
+    with blaming("env"):
+        found = inspect(factory, spaces=(gym.spaces.Discrete(1),) * 2 if is_native else None)
     if found.lack:
-        raise ConfigError(f"{stock.algorithm_name} cannot train on `{factory.name}`. {found.lack}")
+        raise ConfigError(f"{stock.algorithm_name} cannot train on `{factory.name}`. {found.lack}", "env")
     observations, actions = map(by_agent, found.spaces)
     if stock.flattens and (found.has_mask or any(has_key(each, ACTION_MASK) for each in observations.values())):
         notify(f"`{factory.name}` has an `{ACTION_MASK}`, which {stock.algorithm_name} does not obey.")

@@ -40,7 +40,9 @@ class PointEnv(TaskFamily, gym.Env[np.ndarray, np.ndarray]):
         if goal_distances is not None:
             goal_distances = checked("goal_distances", goal_distances, _DISTANCES)
             if goal_distances[0] > goal_distances[1]:
-                raise ConfigError(f"`goal_distances` cannot be {goal_distances}: the smaller should come first.")
+                raise ConfigError(
+                    f"`goal_distances` cannot be {goal_distances}: the smaller should come first.", "goal_distances"
+                )
         self._goal_distances, self.render_mode = goal_distances, render_mode
         self.task, self._position = np.array([0.3, 0.3]), np.zeros(2)
 

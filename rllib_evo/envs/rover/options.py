@@ -48,10 +48,18 @@ def options_from(given: Mapping[str, Any]) -> Options:
     for count, name in (("num_agents", "rover_positions"), ("num_pois", "poi_positions")):
         if (points := getattr(options, name)) is not None:
             if not points or given.get(count, len(points)) != len(points):
-                raise ConfigError(f"`{name}` has {len(points)} points, but `{count}` is {getattr(options, count)}.")
+                raise ConfigError(
+                    f"`{name}` has {len(points)} points, but `{count}` is {getattr(options, count)}.", name, count
+                )
             options = options.model_copy(update={count: len(points)})
     if options.coupling > options.num_agents:
-        raise ConfigError(f"`coupling` ({options.coupling}) cannot be above `num_agents` ({options.num_agents}).")
+        raise ConfigError(
+            f"`coupling` ({options.coupling}) cannot be above `num_agents` ({options.num_agents}).",
+            "coupling",
+            "num_agents",
+        )
     if options.poi_positions is None and options.field_size < _SMALLEST_FIELD:
-        raise ConfigError(f"`field_size` cannot be {options.field_size}: it should be at least {_SMALLEST_FIELD}.")
+        raise ConfigError(
+            f"`field_size` cannot be {options.field_size}: it should be at least {_SMALLEST_FIELD}.", "field_size"
+        )
     return options

@@ -73,14 +73,17 @@ def read_map(drawing: str | Sequence[str], symbols: str) -> np.ndarray:
     lines = drawing.removeprefix("\ufeff").splitlines() if isinstance(drawing, str) else drawing
     rows = textwrap.dedent("\n".join(line.rstrip() for line in lines)).strip("\n").splitlines()
     if not rows:
-        raise ConfigError("The map is empty.")
+        raise ConfigError("The map is empty.", "map")
     for index, row in enumerate(rows):
         if len(row) != len(rows[0]):
-            raise ConfigError(f"The map is ragged: row {index} has {len(row)} cells, but row 0 has {len(rows[0])}.")
+            raise ConfigError(
+                f"The map is ragged: row {index} has {len(row)} cells, but row 0 has {len(rows[0])}.", "map"
+            )
         for column, symbol in enumerate(row):
             if symbol not in symbols:
                 raise ConfigError(
                     f"The map has the unknown symbol {symbol!r} in row {index}, column {column}. "
-                    f"This world has {' '.join(symbols)}, where `.` is an empty cell and `#` a wall."
+                    f"This world has {' '.join(symbols)}, where `.` is an empty cell and `#` a wall.",
+                    "map",
                 )
     return np.array([list(row.encode()) for row in rows], np.uint8)

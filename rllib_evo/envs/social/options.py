@@ -101,10 +101,11 @@ def options_for(world: str, given: Mapping[str, Any]) -> Options:
     if drawing is None or (isinstance(drawing, list) and None in drawing):
         raise ConfigError(
             "`map` is empty, or has an empty row. In YAML `#` starts a comment: write `map: |`, or quote the rows. "
-            "For the published map, leave the key out."
+            "For the published map, leave the key out.",
+            "map",
         )
     options = kind.given(dict(given))
     options.check(options.agents)
     if options.map is not None and "num_switches" in given:
-        raise ConfigError("Give `map` or `num_switches`, not both: a map has its own switches.")
+        raise ConfigError("Give `map` or `num_switches`, not both: a map has its own switches.", "map", "num_switches")
     return options

@@ -101,10 +101,10 @@ def _rules(options: Options) -> kernels.Rules:
     spawn_cells = cells(maps.SPAWN)
     if options.num_agents > len(spawn_cells):
         raise ConfigError(
-            f"`num_agents` is {options.num_agents}, but the map has {len(spawn_cells)} spawn cells (`P`)."
+            f"`num_agents` is {options.num_agents}, but the map has {len(spawn_cells)} spawn cells (`P`).", "num_agents"
         )
     if options.world == "switch" and not len(cells(maps.CLOSED_DOOR)):
-        raise ConfigError("The map has no door (`D`), so nothing can be earned.")
+        raise ConfigError("The map has no door (`D`), so nothing can be earned.", "map")
     reach = 4 if isinstance(options, HarvestOptions) and options.regrowth_neighbours == 12 else 2  # squared
     offsets = [(down, right) for down in range(-2, 3) for right in range(-2, 3) if 0 < down**2 + right**2 <= reach]
     waste_probability = options.waste_probability if isinstance(options, CleanupOptions) else None

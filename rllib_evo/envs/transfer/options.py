@@ -24,7 +24,9 @@ class Options(Section):
         """`build` takes the size of the env's pictures."""
         env = build(self.pixels or VIDEO_SIZE)
         if isinstance(self.action_bias, list) and env.action_space.shape != (len(self.action_bias),):
-            raise ConfigError(f"`action_bias` should be one number, or one for each of {env.action_space}.")
+            raise ConfigError(
+                f"`action_bias` should be one number, or one for each of {env.action_space}.", "action_bias"
+            )
         env = Filmed(env, self.pixels) if self.pixels else env
         disturbances = {name: getattr(self, name) for name in ("action_noise", "action_bias", "observation_noise")}
         return Disturbed(env, **disturbances) if any(disturbances.values()) else env

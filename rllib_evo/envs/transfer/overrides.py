@@ -78,7 +78,9 @@ def ids_of(pattern: str, kind: str, model: Any) -> list[int]:
     ids: list[int] = []
     for part in [pattern] if pattern in names else map(str.strip, pattern.split("|")):
         if not (found := [index for index, name in enumerate(names) if name == part or fnmatchcase(name, part)]):
-            raise ConfigError(f"The model has no {kind} `{part}`. It has {', '.join(filter(None, names)) or 'none'}.")
+            raise ConfigError(
+                f"The model has no {kind} `{part}`. It has {', '.join(filter(None, names)) or 'none'}.", part
+            )
         ids += found
     return ids
 

@@ -32,11 +32,14 @@ def variant(**given: Any) -> gym.Env[Any, Any]:
     options = VariantOptions.given(given)
     if options.randomise:
         if options.randomise not in options.ranges:
-            raise ConfigError(f"To be randomised, the env needs the option `ranges.{options.randomise}`.")
+            raise ConfigError(
+                f"To be randomised, the env needs the option `ranges.{options.randomise}`.",
+                f"ranges.{options.randomise}",
+            )
         options = options.model_copy(update={str(k): v for k, v in options.ranges[options.randomise].items()})
     base = find_source(options.base)(options.base_config)
     if not isinstance(base.unwrapped, MujocoEnv):
-        raise ConfigError(f"`base` cannot be {options.base!r}: it should be one of Gymnasium's MuJoCo envs.")
+        raise ConfigError(f"`base` cannot be {options.base!r}: it should be one of Gymnasium's MuJoCo envs.", "base")
     return options.dressed(lambda size: Variant(base, options, size))
 
 
