@@ -112,8 +112,8 @@ def test_checkpoints_made_under_tune_open_after_private_names_have_changed(store
     package = shutil.copytree(Path(rllib_evo.__file__).parent, tmp_path / "rllib_evo")
     for path in package.rglob("*.py"):
         text = re.sub(r"\b(_lifetime|play_published|EpisodeSummary)\b", r"\1_renamed", path.read_text())
-        path.write_text(text.replace("networks.moments", "learning.moved"))
-    (package / "networks/moments.py").rename(package / "learning/moved.py")
+        path.write_text(text.replace("networks.moments", "networks.moved"))
+    (package / "networks/moments.py").rename(package / "networks/moved.py")
     folders = [stored["tune/MOA"][0] / PLAIN_TUNE["tune/MOA"]]
     folders.append(min(stored["experiments/population"][0].glob("0*/checkpoint_*")))
     process = run_python("-c", OPEN_AND_TRAIN, *folders, cwd=tmp_path, RAY_ADDRESS=ray_address)
