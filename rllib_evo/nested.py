@@ -46,3 +46,7 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
 
 def dotted(path: Path) -> str:
     return ".".join(map(str, path))
+
+
+def by_name(tree: Mapping[Any, Any]) -> dict[str, Any]:
+    return {dotted(path): value for path, value in leaves(tree).items()}

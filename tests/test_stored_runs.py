@@ -6,17 +6,21 @@ import shutil
 import tarfile
 from pathlib import Path
 
+import exported
 import numpy as np
 import pytest
 import stored_runs
 import tree
 from ray.rllib.algorithms.algorithm import Algorithm
+from ray.tune.utils import flatten_dict
 from stored_runs import CHECKPOINTS, EXPERIMENTS, PLAIN_TUNE, RUNS, archives, facts_in, missing_runs
 from support import files_holding, results_in, run_python, weights
 
 import rllib_evo
 from rllib_evo.checkpoint import files as checkpoint
+from rllib_evo.envs.agent_spaces import PerAgent
 from rllib_evo.experiment import journal
+from rllib_evo.policy.graph import PolicyGraph
 from rllib_evo.registry import ALGORITHMS
 from rllib_evo.results.evaluation import evaluate
 
@@ -67,6 +71,28 @@ def test_its_policy_acts_as_recorded_and_can_be_scored(stored, name):
         np.testing.assert_allclose(tree.flatten(action), tree.flatten(recorded), atol=1e-5)
     assert len(facts["steps"]) >= 3
     assert np.isfinite(evaluate(folder, episodes=1)["return_mean"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [f"checkpoints/{name}" for name in CHECKPOINTS])
+def test_its_export_acts_as_recorded(stored, name, rllib, tmp_path):
+    folder, facts = stored[name]
+    assert rllib("export", str(folder), "--out", str(tmp_path / "policy.pt2"))[0] == 0
+    policy = rllib_evo.load_policy(folder)
+    blank = {key: tensor.numpy() for key, tensor in PolicyGraph(policy).blank_inputs(1).items()}
+
+    def named(kind, value):
+        is_team = isinstance(policy.action_space, PerAgent)
+        return flatten_dict({agent: {kind: each} for agent, each in value.items()} if is_team else {kind: value})
+
+    steps = [
+        blank | {key: np.array([x], blank[key].dtype) for key, x in named("observation", seen).items() if key in blank}
+        for seen, _ in facts["steps"]
+    ]
+    outputs = exported.play(exported.runner_of(tmp_path / "policy.pt2"), steps)
+    for (_, recorded), output in zip(facts["steps"], outputs, strict=True):
+        for key, action in named("action", recorded).items():
+            np.testing.assert_allclose(output[key][0], action, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", [*(f"checkpoints/{name}" for name in CHECKPOINTS), *PLAIN_TUNE])

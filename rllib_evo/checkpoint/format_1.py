@@ -83,6 +83,12 @@ def converted_policy(stored: dict[str, Any]) -> dict[str, Any]:
     return kept | {"settings": mlp_settings(layout, **pixels), "weights": weights, "team_reward": team_reward}
 
 
+def converted_shape(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Give its `shape` today's names, and the settings that had only one value then."""
+    renamed = {"baseline": "value_function"} if manifest["algorithm"] == "MAML" else {}
+    return {"moa_use_lstm": True} | {renamed.get(name, name): value for name, value in manifest["shape"].items()}
+
+
 class _Gone:
     """Stands for a private name in code that is read only to be passed over."""
 

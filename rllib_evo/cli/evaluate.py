@@ -38,7 +38,7 @@ def evaluate(
         str | None, Option("--run", "--algo", help="Only checked: a checkpoint knows its algorithm.")
     ] = None,
     seed: Annotated[int, Option(min=0, help="Seed of the first episode. The others count up from it.")] = 0,
-    adapt_steps: Annotated[int | None, Option(min=0, help="For MAML: gradient steps on each held-out task.")] = None,
+    adapt_steps: Annotated[int | None, Option(min=0, help="A meta-learner's steps on each held-out task.")] = None,
     seats: Annotated[
         list[str] | None, Option("--seat", metavar="AGENT=RUN", help="Let another run's agent take this seat.")
     ] = None,

@@ -13,10 +13,11 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.models import MODEL_DEFAULTS
 from ray.rllib.utils import force_list
 
-from rllib_evo import ray_compat
+from rllib_evo import nested, ray_compat
 from rllib_evo.config import credentials, gpu_shares, memory, rllib_keys
 from rllib_evo.config.translation import Vocabulary, same
 from rllib_evo.networks.hardware import Precision
+from rllib_evo.redaction import plain
 from rllib_evo.settings import (
     ConfigError,
     Count,
@@ -49,6 +50,8 @@ class Config(AlgorithmConfig):
     """What PBT tunes by default, written as in an experiment file."""
     first_values: ClassVar[tuple[str, ...]] = ("seed",)
     """Settings that only say how training starts, so that a restore overrides them."""
+    never_restored: ClassVar[tuple[str, ...]] = ("model_config.custom_model",)
+    """The parts of `network_shape` that choose a method or code, so that no restore takes them from its checkpoint."""
 
     gpu_users: ClassVar[tuple[str, ...]] = gpu_shares.SHARES
     """The shares of the workers that compute on a GPU if they get one."""
@@ -252,6 +255,17 @@ class Config(AlgorithmConfig):
     def network_shape(self) -> dict[str, Any]:
         """Return the settings that cannot change across a restore."""
         raise NotImplementedError
+
+    def shape_left_open(self, stored: dict[str, Any], given: Any) -> dict[str, Any]:
+        """Return the settings of a `stored` shape that differ from ours where `given`, which made us, is silent."""
+        own, default = (nested.by_name(plain(each.network_shape())) for each in (self, type(self)()))
+        # A config object does not remember what was given, so there a default counts as silence.
+        named = {*self.never_restored, *nested.by_name(self.translate(given) if isinstance(given, dict) else {})}
+        return {
+            name: value
+            for name, value in nested.by_name(stored).items()
+            if name in own.keys() - named and value != own[name] == default[name]
+        }
 
     def settings_unused(self) -> dict[str, str]:
         """Return the settings that others have switched off, each with the reason."""

@@ -14,12 +14,14 @@ from rllib_evo.runtime.module import Module
 
 MAML_MLP = "maml_mlp"
 SHAPE = {"fcnet_hiddens": [64, 64], "fcnet_activation": "tanh", "free_log_std": True, "vf_share_layers": False}
+VALUE_FUNCTION = "baseline"
+"""That setting's key in a module's config. RLlib reads stored modules itself, so the key cannot change."""
 
 
 def architecture_of(
     observation_space: gym.Space, action_space: gym.Space, given: Mapping[str, Any]
 ) -> MetaArchitecture:
-    """RLlib's own algorithms need a value, so there is one unless `baseline` is linear."""
+    """RLlib's own algorithms need a value, so there is one unless the value function is linear."""
     settings: dict[str, Any] = SHAPE | dict(given)
     return MetaArchitecture(
         observation_space,
@@ -27,7 +29,7 @@ def architecture_of(
         tuple(settings["fcnet_hiddens"]),
         settings["fcnet_activation"],
         settings["free_log_std"],
-        "none" if settings.get("baseline") == "linear" else "shared" if settings["vf_share_layers"] else "separate",
+        "none" if settings.get(VALUE_FUNCTION) == "linear" else "shared" if settings["vf_share_layers"] else "separate",
     )
 
 

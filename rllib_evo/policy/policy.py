@@ -118,7 +118,7 @@ class Policy:
         gets training's `max_episode_steps`.
         """
         if self.meta_learned is None:
-            raise TypeError("Only a policy that MAML trained can adapt.")
+            raise TypeError("Only a meta-learned policy can adapt.")
         adapted = self.meta_learned.adapt(env, self.normaliser, steps, task, episodes, seed)
         return Adaptation(self.with_parameters(adapted.parameters), list(map(mean_return, adapted.episodes)))
 

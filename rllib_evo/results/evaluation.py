@@ -155,9 +155,9 @@ def _settings_in(folder: Folder) -> list[Any]:
 
 def _check_terms(run: Run, folder: Folder, policy: Policy, terms: Terms) -> None:
     if terms.adapt_steps is not None and not policy.meta_learned:
-        raise ConfigError(f"--adapt-steps needs a run of MAML, which {run} is not.")
+        raise ConfigError(f"--adapt-steps needs a meta-learned policy, which {run} does not hold.")
     if terms.greedy and policy.meta_learned:
-        raise ConfigError("--greedy cannot score a run of MAML, which adapts from the actions that it draws.")
+        raise ConfigError("--greedy cannot score a meta-learned policy, which adapts from the actions that it draws.")
     if terms.algorithm and (saved := checkpoint.read_manifest(folder)["algorithm"]) != terms.algorithm:
         raise ConfigError(f"--run is {terms.algorithm}, but {run} is a run of {saved}. Leave --run out.")
 

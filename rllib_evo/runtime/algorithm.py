@@ -213,7 +213,7 @@ class Algorithm(ray_compat.AlgorithmHooks, Checkpointing):
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         """Start afresh in this process, as Tune asks of an actor that it reuses. A restore may follow."""
-        config = self.config_class.resolved(new_config)
+        config, self._given = self.config_class.resolved(new_config), new_config
         self.cleanup()
         self.set_up_again(config)
         return True

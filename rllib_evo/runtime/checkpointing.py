@@ -15,11 +15,13 @@ from ray import cloudpickle
 from ray.rllib.algorithms.algorithm import Algorithm as RLlibAlgorithm
 from ray.tune import Checkpoint
 
-from rllib_evo import ray_compat
+from rllib_evo import nested, ray_compat
 from rllib_evo.checkpoint import files as checkpoint
+from rllib_evo.checkpoint import format_1
 from rllib_evo.checkpoint.files import REPLAY, CheckpointError
 from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.config import credentials, gpu_shares
+from rllib_evo.config.base import Config
 from rllib_evo.envs.agent_spaces import by_agent
 from rllib_evo.envs.normaliser import Normaliser
 from rllib_evo.redaction import redacted
@@ -36,8 +38,6 @@ from rllib_evo.state import Stateful, restore, state_of
 
 PUBLISHED = "published"
 """The part of a state that says what its policy is."""
-_EARLIER_SHAPE = {"moa_use_lstm": True}
-"""What networks were like before these settings came, which older manifests lack."""
 
 
 class Checkpointing(Stateful, KeepsBest, RLlibAlgorithm):
@@ -47,6 +47,10 @@ class Checkpointing(Stateful, KeepsBest, RLlibAlgorithm):
 
     _result: dict[str, float]
     """The numbers of the last result, which describe the published policy."""
+
+    def __init__(self, config: Any = None, *args: Any, **kwargs: Any) -> None:
+        self._given = config
+        super().__init__(config, *args, **kwargs)
 
     def get_state(self, components: Any = None, *, not_components: Any = None, **kwargs: Any) -> dict[str, Any]:
         state = dict(super().get_state(components, not_components=not_components, **kwargs))
@@ -88,7 +92,7 @@ class Checkpointing(Stateful, KeepsBest, RLlibAlgorithm):
         constructor = {"class": own_class, "ctor_args_and_kwargs": self.get_ctor_args_and_kwargs()}
         about = {
             "algorithm": self.config.algorithm_name,
-            "shape": self._shape(),
+            "shape": self._shape(self.config),
             "envs": self._env_identities(),
             "settings": redacted(self.config.settings()),
             RETURN: published["result"].get(FLAT_RETURN),
@@ -113,9 +117,9 @@ class Checkpointing(Stateful, KeepsBest, RLlibAlgorithm):
         manifest = checkpoint.verify(folder)
         if manifest["algorithm"] != self.config.algorithm_name:
             raise CheckpointError(f"{folder.path} is a checkpoint of {manifest['algorithm']}, not of {self}.")
-        for name, value in self._shape().items():
-            if (saved := (_EARLIER_SHAPE | manifest["shape"])[name]) != value:
-                raise CheckpointError(f"{folder.path} was saved with `{name}` = {saved}, but here it is {value}.")
+        self._take_networks(
+            folder, format_1.converted_shape(manifest) if manifest["format"] == 1 else manifest["shape"]
+        )
         super().restore_from_path(folder.path, filesystem=folder.filesystem, **kw)
         if other := other_env(folder, manifest, self._env_identities()):
             notify(f"The checkpoint is of {other}. Any replay, task pool or other data of that env is left behind.")
@@ -149,12 +153,29 @@ class Checkpointing(Stateful, KeepsBest, RLlibAlgorithm):
         """As the config has them, whatever a curriculum has made of them since."""
         return [identity(self.env_creator.factory)]
 
-    def _shape(self) -> dict[str, Any]:
+    def _take_networks(self, folder: Folder, stored: dict[str, Any]) -> None:
+        """Build the stored networks where the config leaves them open, so that defaults can change. Refuse others."""
+        config = self.config
+        if taken := config.shape_left_open(stored, self._given):
+            changes = nested.tree_of({tuple(name.split(".")): value for name, value in taken.items()})
+            config = config.copy(copy_frozen=False).update_from_dict(changes)
+        for name, value in self._shape(config).items():
+            if stored[name] != value:
+                raise CheckpointError(
+                    f"{folder.path} was saved with `{name}` = {stored[name]}, but here it is {value}."
+                )
+        if taken:
+            config.validate()
+            notify(f"The networks are those of the checkpoint: {', '.join(f'`{n}` = {v}' for n, v in taken.items())}.")
+            self.cleanup()
+            self.set_up_again(config)
+
+    def _shape(self, config: Config) -> dict[str, Any]:
         """What must be the same for saved weights to mean the same."""
         env = self.env_creator
         sizes = {"observation size": flatdim(env.observation_space), "action size": flatdim(env.action_space)}
         agents = {"agents": [str(agent) for agent in by_agent(env.action_space)]}
-        return dict(json.loads(json.dumps(agents | sizes | self.config.network_shape())))  # as the manifest holds it
+        return dict(json.loads(json.dumps(agents | sizes | config.network_shape())))  # as the manifest holds it
 
     def _replay_blocks(self) -> Iterator[np.ndarray]:
         start = 0

@@ -57,11 +57,11 @@ config key:
   ARS MERL: [num_elites]
   CEM-RL P-CEM-RL: [importance_mixing, mirrored_sampling]
   ES: [weight_decay]
-  IDAPT: [action_noise, alpha_lr, baseline=action_noise, baseline=narrow_randomisation, baseline=no_transfer, baseline=oracle,
-    baseline=wide_randomisation, dynamics.discriminator_batches, dynamics.discriminator_batches=one_pass, dynamics.discriminator_entropy_coeff,
-    dynamics.discriminator_hiddens, dynamics.discriminator_lr, dynamics.discriminator_weight_decay, dynamics.form,
-    dynamics.form=direct, dynamics.form=residual, dynamics.gamma, dynamics.hiddens, dynamics.iterations, dynamics.log_std,
-    dynamics.log_std=output, dynamics.lr, dynamics.minibatch_size, dynamics.penalty_coeff, dynamics.penalty_slope,
+  IDAPT: [action_noise, alpha_lr, baseline, baseline=action_noise, baseline=narrow_randomisation, baseline=no_transfer,
+    baseline=oracle, baseline=wide_randomisation, dynamics.discriminator_batches, dynamics.discriminator_batches=one_pass,
+    dynamics.discriminator_entropy_coeff, dynamics.discriminator_hiddens, dynamics.discriminator_lr, dynamics.discriminator_weight_decay,
+    dynamics.form, dynamics.form=direct, dynamics.form=residual, dynamics.gamma, dynamics.hiddens, dynamics.iterations,
+    dynamics.log_std, dynamics.log_std=output, dynamics.lr, dynamics.minibatch_size, dynamics.penalty_coeff, dynamics.penalty_slope,
     dynamics.preset, dynamics.preset=auto, dynamics.preset=original, dynamics.preset=stable, dynamics.reach, dynamics.reward,
     dynamics.reward=log_sigmoid, dynamics.reward=logit, dynamics.samples_after_grounding, dynamics.sees_change,
     dynamics.strength, dynamics.target_rounds, dynamics.target_rounds=all, dynamics.target_rounds=latest, dynamics.train_batch_size,
@@ -72,16 +72,15 @@ config key:
     visual.discriminator_lr, visual.discriminator_width, visual.downsamplings, visual.estimator_batch_size, visual.estimator_lr,
     visual.finetuning_epochs, visual.finetuning_lr_factor, visual.generator_lr, visual.instance_norm, visual.outer_kernel,
     visual.pretraining_epochs, visual.pretraining_steps, visual.state_coeff, visual.train_batch_size, visual.width]
-  IDAPT MAML: [baseline]
   IDAPT MAML MOA SCM SocialBaseline: [clip_param]
   IDAPT MERL: [rl_algorithm=SAC]
   IDAPT MERL MOA SCM SocialBaseline: [rl_algorithm]
   IDAPT MERL TD3: [policy_delay]
   IDAPT MOA SCM SocialBaseline: [minibatch_size, num_epochs, rl_algorithm=PPO]
-  MAML: [baseline=learned, baseline=linear, episodes_per_task, inner_adaptation_steps, inner_grad_clip, inner_loss,
-    inner_loss=log_likelihood, inner_loss=ratio, inner_lr, later_inner_lr_factor, learn_inner_lr, maml_optimizer_steps,
-    meta_batch_size, meta_gradient, meta_gradient=first_order, meta_gradient=frozen, meta_gradient=second_order,
-    model_config.custom_model=maml_mlp, model_config.free_log_std, num_tasks, standardize_advantages, use_meta_env]
+  MAML: [episodes_per_task, inner_adaptation_steps, inner_grad_clip, inner_loss, inner_loss=log_likelihood, inner_loss=ratio,
+    inner_lr, later_inner_lr_factor, learn_inner_lr, maml_optimizer_steps, meta_batch_size, meta_gradient, meta_gradient=first_order,
+    meta_gradient=frozen, meta_gradient=second_order, model_config.free_log_std, num_tasks, standardize_advantages,
+    use_meta_env, value_function, value_function=learned, value_function=linear]
   MAML MOA SCM SocialBaseline: [kl_coeff, kl_target, vf_clip_param]
   MERL: [actualize, alpha, credit, credit=leniency, credit=mean, credit=min, crossover_prob, episodes_per_team,
     experience_filter, extinction_magnitude, extinction_prob, frames, generations_per_iteration, kaiming_init, lineage_depth,
@@ -194,7 +193,8 @@ older config key:
   ES: [episodes_per_batch, l2_coeff, stepsize, timesteps_per_batch]
   IDAPT: [source_env, source_env_config]
   IDAPT MAML MOA SCM SocialBaseline: [num_sgd_iter, sgd_minibatch_size]
-  MAML: [lr_schedule, minibatch_size, model.free_log_std, num_inner_updates, outer_lr, precision, random_seed]
+  MAML: [baseline, lr_schedule, minibatch_size, model.free_log_std, model_config.custom_model, num_inner_updates,
+    outer_lr, precision, random_seed]
   MERL: [action_dim, action_loss, algo, alz, ccea_reduction, cmd_vel, evals, filter_c, gradperstep, hidden_size,
     init_w, mut_distribution, n_agents, n_envs, num_test, policy_noise, policy_noise_clip, policy_ups_freq, popsize,
     pr, ps, rollsize, savetag, state_dim, test_gap, use_gpu]

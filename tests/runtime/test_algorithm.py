@@ -11,13 +11,14 @@ import torch
 from ray import tune
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.rl_module.rl_module import RLModule
-from support import TINY, learner_of, needs_cuda, own_state, replay_rows
+from support import TINY, learner_of, needs_cuda, own_state, replay_rows, weights
 from toy_envs import Broken, Toy
 
 import rllib_evo
 from rllib_evo.checkpoint.files import CheckpointError
 from rllib_evo.runtime import learner, resources
 from rllib_evo.runtime.env_runner import EVALUATION_KEYS
+from rllib_evo.settings import ConfigNotice
 
 
 def test_tune_runs_it_by_name_on_an_env_that_only_the_driver_registered(ray_address, tmp_path):
@@ -194,6 +195,32 @@ def test_another_algorithms_checkpoint_is_refused(saved, build):
 def test_a_restore_into_other_networks_is_refused_by_name(saved, build, change, name):
     with pytest.raises(CheckpointError, match=f"was saved with `{name}`"):
         build("AES-RL", **change).restore_from_path(saved[1])
+
+
+@pytest.mark.parametrize("as_object", [False, True])
+def test_a_restore_takes_the_networks_that_the_config_leaves_open(build, tmp_path, as_object):
+    first = build("TD3", model_config={"fcnet_hiddens": [5], "fcnet_activation": "tanh"}, critic_layer_norm=False)
+    first.train()
+    first.save_to_path(tmp_path)
+    given = {"env": first.config.env, "lr": 0.125, "min_sample_timesteps_per_iteration": 50}
+    second = type(first)(first.config_class.resolved(given) if as_object else given)
+    with pytest.warns(ConfigNotice, match=r"those of the checkpoint.*`model_config.fcnet_hiddens` = \[5\]"):
+        second.restore_from_path(tmp_path)
+    np.testing.assert_array_equal(weights(second), weights(first))
+    assert (second.config.lr, second.config.critic_layer_norm) == (0.125, False)
+    assert second.train()["training_iteration"] == 2
+    second.stop()
+
+
+def test_a_default_that_is_given_counts_as_named_and_a_refusal_loses_nothing(build, tmp_path):
+    first = build("TD3", model_config={"fcnet_hiddens": [5], "fcnet_activation": "tanh"})
+    first.save_to_path(tmp_path)
+    second = type(first)({"env": first.config.env, "model": {"fcnet_activation": "relu"}})
+    before = weights(second)
+    with pytest.raises(CheckpointError, match="was saved with `model_config`"):
+        second.restore_from_path(tmp_path)
+    np.testing.assert_array_equal(weights(second), before)
+    second.stop()
 
 
 def test_evaluation_goes_on_after_a_restore_as_it_would_have(saved, build):

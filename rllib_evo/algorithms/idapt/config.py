@@ -61,6 +61,7 @@ class IDAPTConfig(Config):
     aliases = Config.aliases | {"source_env": "env", "source_env_config": "env_config"}
     search_space = {"lr": {"loguniform": [1e-4, 3e-3]}, "gamma": {"uniform": [0.9, 0.995]}}
     first_values = (*Config.first_values, "initial_alpha")
+    never_restored = ("mode", "baseline", "rl_algorithm")
 
     target_env: Any = None
     """The target, given as `env` is."""

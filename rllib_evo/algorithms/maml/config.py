@@ -15,7 +15,7 @@ from rllib_evo.config.translation import record_rename
 from rllib_evo.envs.agent_spaces import check_stochastic_control
 from rllib_evo.envs.meta.tasks import check_has_tasks
 from rllib_evo.envs.spaces import check_lone_agent
-from rllib_evo.models.meta_modules import MAML_MLP, SHAPE, MAMLModule
+from rllib_evo.models.meta_modules import MAML_MLP, SHAPE, VALUE_FUNCTION, MAMLModule
 from rllib_evo.rollout.adaptation import AdaptationRule
 from rllib_evo.settings import (
     ConfigError,
@@ -32,12 +32,10 @@ _WORKERS = ("num_workers", "num_rollout_workers")
 
 
 class ModelSettings(MLPSettings):
-    custom_model: Literal["maml_mlp"] | None
-    """Other models are refused."""
     free_log_std: bool
     """The actions' spread is a parameter, not an output."""
     vf_share_layers: bool
-    """A learned baseline shares the policy's hidden layers."""
+    """A learned value function shares the policy's hidden layers."""
 
 
 class MAMLConfig(Config):
@@ -47,6 +45,7 @@ class MAMLConfig(Config):
     aliases = Config.aliases | {
         **{f"model.{key}": f"model_config.{key}" for key in ("custom_model", *SHAPE)},
         **dict.fromkeys(("num_envs_per_worker", "num_envs_per_env_runner"), "episodes_per_task"),
+        "baseline": "value_function",
         "num_inner_updates": "inner_adaptation_steps",
         "num_sgd_iter": "maml_optimizer_steps",
         "outer_lr": "lr",
@@ -60,17 +59,19 @@ class MAMLConfig(Config):
         **Config.fixed,
         **dict.fromkeys(("use_critic", "use_gae"), (True,)),
         **dict.fromkeys(("lr_schedule", "entropy_coeff_schedule"), (None,)),
+        "model_config.custom_model": (MAML_MLP, None),
         "observation_filter": ("NoFilter",),
         "precision": ("float32", "auto"),
     }
     advice = Config.advice | {
-        "use_gae": "`lambda: 1` gives plain returns, less the baseline.",
+        "use_gae": "`lambda: 1` gives plain returns, less their values.",
+        "model_config.custom_model": "`fcnet_hiddens` and `fcnet_activation` shape that network.",
         "precision": "Second derivatives and ratios need it.",
     }
     search_space = {"lr": {"loguniform": [3e-4, 3e-3]}, "inner_lr": {"loguniform": [0.01, 0.3]}}
     first_values = (*Config.first_values, "num_tasks")
 
-    model_config: ModelSettings = {"custom_model": MAML_MLP, **SHAPE}  # type: ignore[typeddict-item]
+    model_config: ModelSettings = SHAPE  # type: ignore[assignment]
     precision: ClassVar[Literal["float32"]] = "float32"  # type: ignore[misc]
     num_report_episodes: Annotated[Count, Field(ge=5)] = 10
     """Held-out tasks to which the policy is adapted after each iteration."""
@@ -116,7 +117,7 @@ class MAMLConfig(Config):
     entropy_coeff: NonNegative = 0.0
     """The weight of the entropy bonus."""
 
-    baseline: Literal["linear", "learned"] = "linear"
+    value_function: Literal["linear", "learned"] = "linear"
     """`linear` is fitted to each batch. `learned` is adapted with the policy."""
     gamma: Fraction = 0.99
     """The discount. The value after an episode's last step is 0, even at a time limit."""
@@ -125,7 +126,7 @@ class MAMLConfig(Config):
     standardize_advantages: bool = True
     """Within each task's batch."""
     vf_loss_coeff: NonNegative = 0.5
-    """The weight of a learned baseline's loss. It is in units of its batch's returns."""
+    """The weight of a learned value function's loss. It is in units of its batch's returns."""
     vf_clip_param: Positive = 10.0
     """How far a learned value may move on one batch."""
 
@@ -149,12 +150,12 @@ class MAMLConfig(Config):
                 "meta_batch_size",
                 "num_tasks",
             )
-        if self.model_config["vf_share_layers"] and self.baseline == "linear":
-            notify("`vf_share_layers` has no effect: `baseline` is linear.")
+        if self.model_config["vf_share_layers"] and self.value_function == "linear":
+            notify("`vf_share_layers` has no effect: `value_function` is linear.")
 
     def settings_unused(self) -> dict[str, str]:
         return unused_when(
-            (self.baseline == "linear", ("vf_loss_coeff", "vf_clip_param"), "`baseline` is linear"),
+            (self.value_function == "linear", ("vf_loss_coeff", "vf_clip_param"), "`value_function` is linear"),
             (not self.use_meta_env, ("num_tasks",), "`use_meta_env` is false"),
             (not self.kl_coeff, ("kl_target",), "`kl_coeff` is 0"),
             (
@@ -187,8 +188,9 @@ class MAMLConfig(Config):
         return AdaptationRule(**settings)
 
     def network_shape(self) -> dict[str, Any]:
-        sizes = {f"model_config.{key}": value for key, value in self.model_config.items() if key in SHAPE}
-        return sizes | {"baseline": self.baseline, "learn_inner_lr": self.learn_inner_lr}
+        sizes = {f"model_config.{key}": value for key, value in self.model_config.items()}
+        return sizes | {"value_function": self.value_function, "learn_inner_lr": self.learn_inner_lr}
 
     def get_default_rl_module_spec(self) -> RLModuleSpec:
-        return RLModuleSpec(MAMLModule, model_config={"baseline": self.baseline, "learn_inner_lr": self.learn_inner_lr})
+        settings = {VALUE_FUNCTION: self.value_function, "learn_inner_lr": self.learn_inner_lr}
+        return RLModuleSpec(MAMLModule, model_config=settings)

@@ -98,6 +98,7 @@ class MERLConfig(CriticConfig):
         "mutation_prob": {"uniform": [0.5, 1.0]},
     }
     first_values = (*Config.first_values, "kaiming_init")
+    never_restored = ("population_size", "rl_algorithm", "actualize")
 
     model_config: MLPSettings = {"fcnet_hiddens": [64, 64], "fcnet_activation": "tanh"}
     share_parameters: Sharing = False

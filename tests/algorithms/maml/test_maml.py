@@ -69,7 +69,11 @@ def test_rllibs_evaluation_adapts_from_as_many_episodes_as_were_asked_for(settin
     assert config.get_evaluation_config_object().rule().episodes_per_task == episodes
 
 
-def test_a_setting_that_the_baseline_ignores_draws_a_notice():
+def test_the_papers_baseline_is_the_value_function():
+    assert MAMLConfig.resolved({"baseline": "learned"}).value_function == "learned"
+
+
+def test_a_setting_that_the_value_function_ignores_draws_a_notice():
     with pytest.warns(ConfigNotice, match="`vf_loss_coeff` has no effect"):
         MAMLConfig.resolved({"vf_loss_coeff": 0.05})
 
@@ -98,7 +102,13 @@ def test_the_gain_comes_from_the_inner_step(build, inner_lr, low, high):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"baseline": "learned", "learn_inner_lr": True, "kl_target": 0.01, "inner_grad_clip": 0.1, "num_tasks": None},
+        {
+            "value_function": "learned",
+            "learn_inner_lr": True,
+            "kl_target": 0.01,
+            "inner_grad_clip": 0.1,
+            "num_tasks": None,
+        },
         {"env": "Pendulum-v1", "use_meta_env": False, "num_tasks": 500, "inner_adaptation_steps": 0},
         {"env": "toy_tasks.PointByResetArguments", "meta_gradient": "frozen", "num_gpus_per_learner": 1},
     ],

@@ -27,7 +27,7 @@ class Problem:
     def __init__(self, env=None, model=None, **settings):
         self.config = MAMLConfig().training(**{"inner_adaptation_steps": 2, "episodes_per_task": 4} | settings)
         env = env or gym.make("PointEnv", max_episode_steps=8)
-        shape = {"fcnet_hiddens": [4, 3], "baseline": self.config.baseline, **(model or {})}
+        shape = {"fcnet_hiddens": [4, 3], "baseline": self.config.value_function, **(model or {})}
         self.adapter = Adapter(architecture_of(env.observation_space, env.action_space, shape), self.config.rule())
         torch.manual_seed(0)
         self.start = self.adapter.architecture.initial_parameters().double()
@@ -68,7 +68,7 @@ def relative_error(value, reference):
         {"inner_grad_clip": 1e3},
         {"inner_grad_clip": 0.02, "inner_lr": 2},
         {"inner_loss": "log_likelihood", "entropy_coeff": 0.1, "model": {"free_log_std": False}},
-        {"baseline": "learned", "model": {"vf_share_layers": True}, "kl_coeff": 1},
+        {"value_function": "learned", "model": {"vf_share_layers": True}, "kl_coeff": 1},
         {"learn_inner_lr": True, "env": Levers(), "episodes_per_task": 12},
     ],
     ids=["clip idle", "clip active", "log-likelihood", "learned baseline", "Meta-SGD, discrete"],
@@ -102,7 +102,9 @@ def test_clipping_has_a_finite_derivative_at_zero():
     assert torch.equal(jacobian, torch.eye(3))
 
 
-@pytest.mark.parametrize("settings", [{}, {"inner_grad_clip": 0.02, "learn_inner_lr": True, "baseline": "learned"}])
+@pytest.mark.parametrize(
+    "settings", [{}, {"inner_grad_clip": 0.02, "learn_inner_lr": True, "value_function": "learned"}]
+)
 def test_the_first_replay_reaches_the_weights_that_played(settings):
     problem = Problem(**settings)
     figures = problem.objective()(problem.start, problem.offsets)[1]
@@ -152,7 +154,7 @@ def test_neither_the_order_of_tasks_nor_their_padding_matters():
 
 
 def test_advantages_stop_at_the_end_of_each_episode():
-    problem = Problem(baseline="learned", gamma=0.5, lambda_=0.5, standardize_advantages=False)
+    problem = Problem(value_function="learned", gamma=0.5, lambda_=0.5, standardize_advantages=False)
     parameters = np.zeros(len(problem.start))
     parameters[-3] = 1  # the value's last bias: every state is worth one unit
     episodes = [
@@ -190,7 +192,9 @@ def test_the_inner_losses_share_a_gradient_and_their_hessians_differ_by_the_expl
 
 
 def test_with_a_learned_baseline_the_scale_of_rewards_does_not_set_the_step():
-    small, large = (Problem(Levers(payment), {"vf_share_layers": True}, baseline="learned") for payment in (1, 1000))
+    small, large = (
+        Problem(Levers(payment), {"vf_share_layers": True}, value_function="learned") for payment in (1, 1000)
+    )
     for first, second in zip(small.tasks, large.tasks, strict=True):
         np.testing.assert_allclose(first.parameters, second.parameters, atol=1e-6)
     assert not np.allclose(small.tasks[0].parameters, small.start)

@@ -157,5 +157,5 @@ def test_success_is_whatever_is_true(flag, success):
 
 
 def test_a_policy_that_was_not_meta_trained_says_that_it_cannot_adapt():
-    with pytest.raises(TypeError, match="MAML"):
+    with pytest.raises(TypeError, match="meta-learned"):
         random_policy(Target()).adapt(Target(), steps=1)
