@@ -62,6 +62,12 @@ def batch_of(build: Callable[[], Any], size: int, **options: Any) -> Envs:
     return EnvPool(build(), build, **options).batch(size)
 
 
+def has_independent_copies(env: Any) -> bool:
+    """That is known of Gymnasium's envs and ours. Copies of any other might share a simulator or a generator."""
+    spec = gym.registry.get(env) if isinstance(env, str) else None
+    return spec is not None and str(spec.entry_point).startswith(("gymnasium.", "rllib_evo."))
+
+
 def _native_batch(env: Any) -> Callable[[int], Envs] | None:
     """Use the env's own batched form if it has one. A wrapper or subclass may change its rules, so theirs is not."""
     if isinstance(env, gym.Env) and not is_multi_agent(env):

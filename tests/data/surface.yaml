@@ -39,21 +39,21 @@ config key:
     max_critic_lag]
   (1+1)-ES ACEM-RL AES-RL CEM-RL P-CEM-RL TD3: [critic_hiddens, n_step, normalize_rewards]
   (1+1)-ES AES-RL: [num_mean_episodes, pair_mean_episodes, replay_mean_episodes, variance_floor]
-  A3C ARS ES MOA SCM SocialBaseline: [num_envs_per_env_runner]
+  A3C ARS ES IDAPT MOA SCM SocialBaseline: [num_envs_per_env_runner]
   A3C IDAPT MAML MOA SCM SocialBaseline: [entropy_coeff, lambda_]
-  A3C MAML MOA SCM SocialBaseline: [grad_clip, model_config.custom_model, model_config.vf_share_layers, rollout_fragment_length=auto,
-    vf_loss_coeff]
+  A3C MAML MOA SCM SocialBaseline: [grad_clip, model_config.vf_share_layers, rollout_fragment_length=auto, vf_loss_coeff]
   A3C MAML MOA SCM SocialBaseline TD3: [rollout_fragment_length]
   A3C MERL MOA SCM SocialBaseline: [share_parameters]
   A3C MOA SCM SocialBaseline: [clip_rewards, lr_schedule_steps, lr_schedule_weights, mechanisms, model_config.conv_filters,
-    model_config.custom_model_config, model_config.lstm_cell_size, model_config.max_seq_len, model_config.use_lstm,
-    vf_loss_coeff=auto]
+    model_config.custom_model, model_config.custom_model_config, model_config.lstm_cell_size, model_config.max_seq_len,
+    model_config.use_lstm, vf_loss_coeff=auto]
   ACEM-RL ARS CEM-RL ES MERL P-CEM-RL: [population_size]
   ACEM-RL CEM-RL P-CEM-RL: [extra_variance_decay, final_extra_variance, initial_extra_variance]
   AES-RL: [mean_rule, mean_rule=baseline-absolute, mean_rule=baseline-relative, mean_rule=fixed-linear, mean_rule=fixed-sigmoid,
     negative_step_ratio, return_baseline, return_scale, variance_rule, variance_rule=adaptive, variance_rule=fixed,
     variance_window]
-  ARS ES: [num_envs_per_env_runner=auto, survival_bonus, weight_noise]
+  ARS ES: [survival_bonus, weight_noise]
+  ARS ES IDAPT: [num_envs_per_env_runner=auto]
   ARS MERL: [num_elites]
   CEM-RL P-CEM-RL: [importance_mixing, mirrored_sampling]
   ES: [weight_decay]
@@ -173,9 +173,9 @@ older config key:
   (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES IDAPT MERL P-CEM-RL: [rollout_fragment_length]
   (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES MAML P-CEM-RL TD3: [observation_filter]
   (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES P-CEM-RL TD3: [actor_hidden_activation, actor_hiddens]
-  (1+1)-ES ACEM-RL AES-RL CEM-RL IDAPT MAML MERL P-CEM-RL TD3: [num_envs_per_env_runner]
   (1+1)-ES ACEM-RL AES-RL CEM-RL IDAPT MERL P-CEM-RL TD3: [buffer_size]
   (1+1)-ES ACEM-RL AES-RL CEM-RL IDAPT P-CEM-RL TD3: [learning_starts]
+  (1+1)-ES ACEM-RL AES-RL CEM-RL MAML MERL P-CEM-RL TD3: [num_envs_per_env_runner]
   (1+1)-ES ACEM-RL AES-RL CEM-RL P-CEM-RL TD3: [critic_hidden_activation, num_actor_worker, replay_buffer_config.learning_starts,
     replay_buffer_config.min_size_for_sampling, replay_buffer_config.num_steps_sampled_before_learning_starts]
   A3C: [rl_algorithm]

@@ -19,8 +19,9 @@ from rllib_evo.algorithms.idapt.sections import (
 from rllib_evo.config import memory
 from rllib_evo.config.base import Config
 from rllib_evo.config.sections import ReplaySettings
+from rllib_evo.envs.pool import has_independent_copies
 from rllib_evo.envs.spaces import check_continuous_control
-from rllib_evo.envs.transfer.wrappers import check_gives_state
+from rllib_evo.envs.transfer.wrappers import check_gives_state, is_pixels
 from rllib_evo.settings import (
     ConfigError,
     Count,
@@ -90,6 +91,10 @@ class IDAPTConfig(Config):
     """A demonstration file that takes the place of the first collection in the target."""
     source_data: str | None = None
     """The same for the source's frames and states."""
+    num_envs_per_env_runner: PositiveCount | Literal["auto"] = "auto"
+    """The most episodes that play side by side in the source. `auto` is 8 on the states of Gymnasium's envs and ours,
+    and otherwise 1.
+    """
 
     num_target_episodes: Count = 10
     """Greedy episodes in the target, with the seeds 0, 1, ..., after each iteration of a `policy` stage."""
@@ -179,6 +184,12 @@ class IDAPTConfig(Config):
         width, _, kind = (self.baseline or "").partition("_")
         is_randomised = kind == "randomisation" and not self.in_evaluation
         return self.env, {**self.env_config, "randomise": width} if is_randomised else self.env_config
+
+    def envs_at_once(self, observation_space: gym.Space[Any]) -> int:
+        """Of those in which the policy learns. For the oracle that is the target, which may be a robot."""
+        if self.num_envs_per_env_runner == "auto":
+            return 8 if has_independent_copies(self.training_env()[0]) and not is_pixels(observation_space) else 1
+        return 1 if self.baseline == "oracle" else self.num_envs_per_env_runner
 
     def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
         check_continuous_control(observation_space, action_space)

@@ -1,7 +1,7 @@
 """Playing episodes of a source or a target. In a grounded source, frames are redrawn and actions are replaced."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -25,16 +25,15 @@ INPUT_CLIP = 5
 
 
 class GaussianActor:
-    """For one input at a time."""
-
     def __init__(self, layout: GaussianLayout, parameters: np.ndarray) -> None:
         self._layout, self._parameters = layout, parameters
         self._network = StackedMLP(layout.mlp, layout.of_mlp(parameters)[None])
 
     def draw(self, x: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
-        """Without `rng`, return the mean."""
-        mean, log_std = self._layout.mean_and_log_std(self._network(x[None, None])[0, 0], self._parameters)
-        return mean if rng is None else mean + np.exp(log_std) * rng.standard_normal(len(mean), np.float32)
+        """For one input, or a batch of them. Without `rng`, return the mean."""
+        outputs = self._network(x.reshape(1, -1, x.shape[-1])).reshape(*x.shape[:-1], -1)
+        mean, log_std = self._layout.mean_and_log_std(outputs, self._parameters)
+        return mean if rng is None else mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32)
 
 
 def scaled_inputs(x: Vector, centre: Vector, scale: Vector) -> Vector:
@@ -57,7 +56,7 @@ class ActionTransform:
         self, features: np.ndarray, action: np.ndarray, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the action to apply, and the Gaussian's draw."""
-        inputs = scaled_inputs(np.concatenate([features, action]), self.centre, self.scale)
+        inputs = scaled_inputs(np.concatenate([features, action], -1), self.centre, self.scale)
         draw = self.gaussian.draw(inputs, rng if self.samples else None)
         if self.form == "residual":
             applied = action + self.strength * self.reach * np.tanh(draw)
@@ -96,54 +95,62 @@ class GroundedPlayer:
     def play(
         self,
         envs: GymnasiumEnvs,
-        seed: int,
+        seeds: Sequence[int],
         manner: Manner,
         max_steps: int | None = None,
         watch: Callable[[Any, float, dict[str, Any]], None] | None = None,
-    ) -> GroundedEpisode:
-        """`watch` gets the env's own observation, the return so far and `info`, after the reset and each step."""
-        rng = np.random.default_rng([seed, 3])  # apart from the streams of the env and its wrappers
-        noise, table, see = None if manner == "greedy" else rng, list[tuple[Any, ...]](), self._features()
+    ) -> list[GroundedEpisode]:
+        """Play an episode in each env, side by side.
+
+        `watch` gets the first env's own observation, its return so far and its `info`, after the reset and each step.
+        """
+        rng = np.random.default_rng([seeds[0], 3])  # apart from the streams of the env and its wrappers
+        noise, table, see = None if manner == "greedy" else rng, list[tuple[Any, ...]](), self._features(envs.size)
+        nothing, at_first = np.empty((envs.size, 0), np.float32), np.zeros((2, envs.size, 1))
 
         def act(_: Envs) -> Decisions:
-            observation, info = envs.observations[0][0, 0], envs.infos[0]
+            observations = envs.observations[0][:, 0]
             if watch:
-                watch(observation, envs.returns[0, 0], info)
-            features = see(seen := (self.redraw or np.array)(observation))
+                watch(observations[0], envs.returns[0, 0], envs.infos[0])
+            features = see(seen := (self.redraw or np.array)(observations))
             draw = self.actor.draw(features, noise)
-            action = rng.uniform(-1, 1, len(draw)).astype(np.float32) if manner == "random" else np.tanh(draw)
-            applied, correction = self.transform(features, action, noise) if self.transform else (action, ())
-            state = np.array(state_in(info), np.float32).ravel() if self.reads_state else ()
-            reward = envs.last_step.rewards.item() if table else 0
-            table.append((seen, state, action, reward, features, draw, correction))
-            return [{"actions": applied[None, None]}]
+            action = rng.uniform(-1, 1, draw.shape).astype(np.float32) if manner == "random" else np.tanh(draw)
+            applied, correction = self.transform(features, action, noise) if self.transform else (action, nothing)
+            states = np.array([np.ravel(state_in(x)) for x in envs.infos], np.float32) if self.reads_state else nothing
+            outcome = (envs.last_step.rewards, envs.last_step.terminated) if table else at_first
+            table.append((seen, states, action, *outcome, features, draw, correction))
+            return [{"actions": applied[:, None]}]
 
-        (summary,) = play(envs, act, [seed], max_steps) or [envs.summary(0)]
+        play(envs, act, seeds, max_steps)
         act(envs)  # the last row
-        seen, states, actions, rewards, *arrays = map(np.array, zip(*table, strict=True))
-        rows = np.zeros(len(table), row_type(seen.shape[1:], seen.dtype, states.shape[1], actions.shape[1]))
-        rows["observation"], rows["state"], rows["action"], rows["step"] = seen, states, actions, range(len(rows))
-        rows["reward"][:-1], rows["is_last"][-1] = rewards[1:], True
-        rows["terminated"][-1] = envs.last_step.terminated.item()
-        if not all(np.isfinite(each).all() for each in (states, *arrays)):
-            summary = replace(summary, total_reward=math.nan)
-        return GroundedEpisode(summary, *(each[: None if summary.is_valid else 0] for each in (rows, *arrays)))
+        columns = list(map(np.array, zip(*table, strict=True)))
+        summaries = map(envs.summary, range(envs.size))
+        return [_episode(each, *(own[: each.length + 1, i] for own in columns)) for i, each in enumerate(summaries)]
 
-    def _features(self) -> Callable[[np.ndarray], np.ndarray]:
-        """Return a function of one episode's observations, as they come."""
+    def _features(self, size: int) -> Callable[[np.ndarray], np.ndarray]:
+        """Return a function of the envs' observations, as they come."""
         if (encoder := self.encoder) is None:
             return np.asarray
-        memory = torch.zeros(1, *encoder.memory_shape, device=self.device)
+        memory = torch.zeros(size, *encoder.memory_shape, device=self.device)
 
         @torch.inference_mode()
-        def see(frame: np.ndarray) -> np.ndarray:
+        def see(frames: np.ndarray) -> np.ndarray:
             nonlocal memory
-            features, memory = encoder.step(torch.from_numpy(frame).to(self.device)[None, None], memory)
-            return features[0, 0].numpy(force=True)
+            features, memory = encoder.step(torch.from_numpy(frames).to(self.device)[:, None], memory)
+            return features[:, 0].numpy(force=True)
 
         return see
 
 
-def alone(env: gym.Env[Any, Any]) -> GymnasiumEnvs:
-    """A batch of one: a target may be a robot, of which there are no copies."""
-    return GymnasiumEnvs([env], "images" if is_pixels(env.observation_space) else "flat")
+def _episode(summary: EpisodeSummary, *columns: np.ndarray) -> GroundedEpisode:
+    seen, states, actions, rewards, terminated, *arrays = columns
+    rows = np.zeros(len(seen), row_type(seen.shape[1:], seen.dtype, states.shape[1], actions.shape[1]))
+    rows["observation"], rows["state"], rows["action"], rows["step"] = seen, states, actions, range(len(rows))
+    rows["reward"][:-1], rows["is_last"][-1], rows["terminated"][-1] = rewards[1:, 0], True, terminated[-1, 0]
+    if not all(np.isfinite(each).all() for each in (states, *arrays)):
+        summary = replace(summary, total_reward=math.nan)
+    return GroundedEpisode(summary, *(each[: None if summary.is_valid else 0] for each in (rows, *arrays)))
+
+
+def batch(*copies: gym.Env[Any, Any]) -> GymnasiumEnvs:
+    return GymnasiumEnvs(copies, "images" if is_pixels(copies[0].observation_space) else "flat")

@@ -12,12 +12,13 @@ import torch
 
 from rllib_evo.algorithms.idapt.config import IDAPTConfig
 from rllib_evo.algorithms.idapt.design import Design, design_of
-from rllib_evo.algorithms.idapt.grounded import GaussianActor, GroundedEpisode, GroundedPlayer, Manner, Transform, alone
+from rllib_evo.algorithms.idapt.grounded import GaussianActor, GroundedEpisode, GroundedPlayer, Manner, Transform, batch
 from rllib_evo.algorithms.idapt.translation import Generator
 from rllib_evo.algorithms.idapt.watching import Watched, grounding_error, paired_frames, watch
 from rllib_evo.envs.looped import GymnasiumEnvs
 from rllib_evo.envs.spaces import seen_as
 from rllib_evo.envs.summaries import EpisodeSummary
+from rllib_evo.envs.time_limits import time_limits
 from rllib_evo.envs.transfer.wrappers import STATE, Blindfolded, Disturbed
 from rllib_evo.networks.hardware import Weights, load_weights
 from rllib_evo.networks.pixels import frames, pictures
@@ -52,22 +53,23 @@ class IDAPTRunner(EnvRunner):
         self, weights: ActingWeights, domain: Domain, manner: Manner, steps: int, seed: int, *, once: bool
     ) -> list[GroundedEpisode]:
         """Play exactly `steps`, or with `once` a single episode of no more."""
-        env = self._blindfolded_target if domain == "target" else self._source
         player, rng, episodes = self._player(weights, domain), np.random.default_rng(seed), list[GroundedEpisode]()
         while steps > 0 and not (once and episodes):
-            episodes.append(player.play(env, draw_seeds(rng, 1)[0], manner, steps))
-            steps -= max(1, episodes[-1].summary.length)  # a NaN at the reset must not make this spin
+            envs = self._blindfolded_target if domain == "target" else self._sources(0 if once else steps)
+            episodes += player.play(envs, draw_seeds(rng, envs.size), manner, steps)
+            # A NaN at the reset must not make this spin.
+            steps -= sum(max(1, episode.summary.length) for episode in episodes[-envs.size :])
         return episodes
 
     def report(self, weights: ActingWeights, seeds: Sequence[int]) -> list[EpisodeSummary]:
         player = self._player(weights, "grounded")
-        return [player.play(self._source, seed, "greedy").summary for seed in seeds]
+        return [player.play(self._sources(), [seed], "greedy")[0].summary for seed in seeds]
 
     def watch(
         self, weights: ActingWeights, domain: Domain, seeds: Sequence[int], *, films: bool, keeps: bool
     ) -> list[Watched]:
         """Evaluate. `films` the first episode, and `keeps` the rows of all."""
-        env, player = self._watched_target if domain == "target" else self._source, self._player(weights, domain)
+        env, player = self._watched_target if domain == "target" else self._sources(), self._player(weights, domain)
         captions = self.config.video_captions
         return [
             watch(env, player, seed, films=films and not index, captions=captions, keeps=keeps)
@@ -80,16 +82,16 @@ class IDAPTRunner(EnvRunner):
     def compare(self, weights: ActingWeights, seeds: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
         """Return rows of the same states in the source, redrawn, and in the target, if both can be put in a state."""
         player = self._player(weights, "grounded")
-        rows = np.concatenate([player.play(self._source, seed, "sampling").rows for seed in seeds])
+        rows = np.concatenate([player.play(self._sources(), [seed], "sampling")[0].rows for seed in seeds])
         source, target = (paired_frames(env, rows) for env in (self.env, *self._watched_target.copies))
         if source is None or target is None or not len(rows):
             return None
-        rows["observation"] = [self._redraw(frame) for frame in source["observation"]]
+        rows["observation"] = [self._redraw(frame[None])[0] for frame in source["observation"]]
         return source, rows, target
 
     def play_module(self, seeds: list[int]) -> list[EpisodeSummary]:
         player = self._player(ActingWeights(self.module.get_state()), "target")  # bare, in whichever env
-        return [player.play(alone(self.env), seed, "greedy").summary for seed in seeds]
+        return [player.play(batch(self.env), [seed], "greedy")[0].summary for seed in seeds]
 
     def _player(self, weights: ActingWeights, domain: Domain) -> GroundedPlayer:
         device, is_grounded = self.hardware.device, domain == "grounded"
@@ -105,8 +107,8 @@ class IDAPTRunner(EnvRunner):
         return GroundedPlayer(actor, self.module.encoder, device, redraw, transform, reads_state)
 
     @torch.inference_mode()
-    def _redraw(self, frame: np.ndarray) -> np.ndarray:
-        return frames(self._generator(pictures(frame[None, None], self.hardware.device)))[0]
+    def _redraw(self, drawn: np.ndarray) -> np.ndarray:
+        return frames(self._generator(pictures(drawn[:, None], self.hardware.device)))
 
     @cached_property
     def _design(self) -> Design:
@@ -117,18 +119,30 @@ class IDAPTRunner(EnvRunner):
         with torch.random.fork_rng(devices=[]):
             return Generator(self._design.generator).to(self.hardware.device)
 
+    def _sources(self, steps: int = 0) -> GymnasiumEnvs:
+        """As many copies as can surely end their episodes within `steps`, since cut ones would skew the data."""
+        config, copies = self.config, self._source_copies
+        whole_episodes = steps // min(time_limits(self.env), default=math.inf)
+        size = int(max(1, min(whole_episodes, config.envs_at_once(self.observation_space))))
+        while len(copies) < size:
+            env = self.build_env() if copies else self.env
+            copies.append(
+                Disturbed(env, action_noise=config.action_noise) if config.baseline == "action_noise" else env
+            )
+        return batch(*copies[:size])
+
     @cached_property
-    def _source(self) -> GymnasiumEnvs:
-        is_noisy = self.config.baseline == "action_noise"
-        return alone(Disturbed(self.env, action_noise=self.config.action_noise) if is_noisy else self.env)
+    def _source_copies(self) -> list[gym.Env[Any, Any]]:
+        return []
 
     @cached_property
     def _blindfolded_target(self) -> GymnasiumEnvs:
-        return alone(Blindfolded(self._build_target()))
+        """A target may be a robot, so no two play at once."""
+        return batch(Blindfolded(self._build_target()))
 
     @cached_property
     def _watched_target(self) -> GymnasiumEnvs:
-        return alone(self._build_target())
+        return batch(self._build_target())
 
     def _build_target(self) -> gym.Env[Any, Any]:
         return seen_as(self.build_env(self.env_creator.target), self.observation_space)

@@ -48,7 +48,7 @@ def watch(
                 frame, text = enlarged(draw() if draw else observation), _caption(len(frames), total_reward, info)
                 frames.append(captioned(frame, text, 1 + _INFO_LINES) if captions else frame)
 
-        played = player.play(envs, seed, "greedy", watch=note)
+        (played,) = player.play(envs, [seed], "greedy", watch=note)
     if observations and len(played.rows):
         played.rows["observation"] = observations
     return Watched(played.summary, played.rows if keeps else None, mp4(frames, FRAMES_PER_SECOND) if films else None)

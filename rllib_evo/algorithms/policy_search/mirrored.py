@@ -10,6 +10,7 @@ from rllib_evo.algorithms.policy_search.base import PolicySearch
 from rllib_evo.algorithms.policy_search.config import PolicySearchConfig
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner
 from rllib_evo.envs.agent_spaces import check_stochastic_control
+from rllib_evo.envs.pool import has_independent_copies
 from rllib_evo.envs.spaces import check_continuous_control, check_lone_agent
 from rllib_evo.envs.summaries import mean_fitness
 from rllib_evo.runtime.seeding import draw_seeds
@@ -52,8 +53,7 @@ class MirroredConfig(PolicySearchConfig):
     def envs_at_once(self) -> int:
         if self.num_envs_per_env_runner != "auto":
             return self.num_envs_per_env_runner
-        spec = gym.registry.get(self.env) if isinstance(self.env, str) else None
-        return 8 if spec and str(spec.entry_point).startswith(("gymnasium.", "rllib_evo.")) else 1
+        return 8 if has_independent_copies(self.env) else 1
 
     def bytes_each(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> dict[str, float]:
         return {"population_size": 500}  # an individual is only a seed and a summary

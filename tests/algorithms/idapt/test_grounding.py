@@ -14,7 +14,7 @@ from rllib_evo.algorithms.idapt.design import design_of
 from rllib_evo.algorithms.idapt.dynamics import DynamicsGrounding
 from rllib_evo.algorithms.idapt.episode_rows import starts
 from rllib_evo.algorithms.idapt.gaussian import GaussianLayout
-from rllib_evo.algorithms.idapt.grounded import ActionTransform, GaussianActor, GroundedPlayer, alone
+from rllib_evo.algorithms.idapt.grounded import ActionTransform, GaussianActor, GroundedPlayer, batch
 from rllib_evo.algorithms.idapt.watching import grounding_error
 from rllib_evo.networks.mlp import MLP
 from rllib_evo.state import state_of
@@ -32,7 +32,11 @@ def any_transform(form="residual", strength=0.95):
 
 
 def rotate(features, action, rng):
-    return np.array([-action[1], action[0]]), np.zeros(2)
+    return action[..., ::-1] * [-1, 1], np.zeros_like(action)
+
+
+def one_episode(player, env, seed, *options):
+    return player.play(batch(env), [seed], *options)[0]
 
 
 BARE = GroundedPlayer(any_gaussian(4))
@@ -41,17 +45,17 @@ BARE = GroundedPlayer(any_gaussian(4))
 @pytest.mark.parametrize("form", ["residual", "direct"])
 def test_without_strength_the_grounded_env_is_the_source(form):
     source = gym.make("PointReach")
-    plain = BARE.play(alone(source), 0, "sampling").rows
+    plain = one_episode(BARE, source, 0, "sampling").rows
     for strength in (0, 0.5):
-        grounded = replace(BARE, transform=any_transform(form, strength)).play(alone(source), 0, "sampling").rows
+        grounded = one_episode(replace(BARE, transform=any_transform(form, strength)), source, 0, "sampling").rows
         assert np.array_equal(grounded, plain) == (strength == 0)
 
 
 def test_with_the_true_transform_it_is_the_target_and_holds_the_policys_own_actions():
     source, target = gym.make("PointReach"), gym.make("PointReachRotated")
     grounded, real = (
-        replace(BARE, transform=rotate).play(alone(source), 0, "sampling"),
-        BARE.play(alone(target), 0, "sampling"),
+        one_episode(replace(BARE, transform=rotate), source, 0, "sampling"),
+        one_episode(BARE, target, 0, "sampling"),
     )
     for field in ("observation", "action", "reward"):
         np.testing.assert_allclose(grounded.rows[field], real.rows[field], atol=1e-5)
@@ -60,29 +64,35 @@ def test_with_the_true_transform_it_is_the_target_and_holds_the_policys_own_acti
     assert grounding_error(source, any_transform(strength=0), real.rows) == 1
 
 
+def test_episodes_side_by_side_are_those_played_alone_even_if_they_end_at_different_steps():
+    layout, seeds = GaussianLayout(4, (8,), 1), [3, 4, 5, 6]
+    player = GroundedPlayer(GaussianActor(layout, layout.initial_parameters(np.random.default_rng(1))))
+    copies = [gym.make("InvertedPendulum-v5", max_episode_steps=limit) for limit in (3, 50, 50, 5)]
+    together = player.play(batch(*copies), seeds, "greedy")
+    assert {bool(each.rows["terminated"][-1]) for each in together} == {True, False}
+    for env, seed, episode in zip(copies, seeds, together, strict=True):
+        alone = one_episode(player, env, seed, "greedy")
+        for field in alone.rows.dtype.names:
+            np.testing.assert_allclose(episode.rows[field], alone.rows[field], atol=1e-4)
+
+
 def test_the_grounding_error_of_a_mujoco_model_with_itself_is_only_rounding():
     env, layout = gym.make("HalfCheetahHard", max_episode_steps=20), GaussianLayout(17, (8,), 6)
-    rows = (
-        GroundedPlayer(GaussianActor(layout, layout.initial_parameters(np.random.default_rng(0))))
-        .play(alone(env), 0, "random")
-        .rows
-    )
+    player = GroundedPlayer(GaussianActor(layout, layout.initial_parameters(np.random.default_rng(0))))
+    rows = one_episode(player, env, 0, "random").rows
     assert grounding_error(env, lambda f, a, rng: (0.9 * a, ()), rows) > 100
 
 
 def test_a_mujoco_model_whose_observations_a_wrapper_extends_has_no_grounding_error():
     env, layout = gym.wrappers.TimeAwareObservation(gym.make("InvertedPendulum-v5")), GaussianLayout(5, (8,), 1)
-    rows = (
-        GroundedPlayer(GaussianActor(layout, layout.initial_parameters(np.random.default_rng(0))))
-        .play(alone(env), 0, "random")
-        .rows
-    )
+    player = GroundedPlayer(GaussianActor(layout, layout.initial_parameters(np.random.default_rng(0))))
+    rows = one_episode(player, env, 0, "random").rows
     assert np.isnan(grounding_error(env, lambda f, a, rng: (a, ()), rows))
 
 
 def test_exploration_is_independent_of_the_envs_own_draws():
     env = gym.make("PointReach")
-    first = np.array([BARE.play(alone(env), seed, "random", 1).rows[0] for seed in range(200)])
+    first = np.array([one_episode(BARE, env, seed, "random", 1).rows[0] for seed in range(200)])
     correlations = np.corrcoef(first["action"].T, first["observation"].T)[:2, 2:]
     assert np.abs(correlations).max() < 4 / np.sqrt(200)
 
@@ -99,7 +109,7 @@ def test_a_preset_decides_what_the_discriminator_sees_and_keeps(preset, kept):
     design = design_of(tiny_config("IDAPT/SAC", dynamics={"preset": preset}), env.observation_space, env.action_space)
     grounding = DynamicsGrounding(design, "cpu", np.random.default_rng(0))
     assert grounding.transform(in_training=False) is None
-    first, second = (BARE.play(alone(env), seed, "sampling") for seed in (0, 1))
+    first, second = (one_episode(BARE, env, seed, "sampling") for seed in (0, 1))
     for played in (first, second):
         grounding.take_target_data(played.rows, played.features)
     seen, state = first.rows["observation"], state_of(grounding)

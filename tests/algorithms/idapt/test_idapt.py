@@ -114,6 +114,17 @@ def test_a_mode_has_only_the_stages_that_it_has_the_parts_for(build, settings, e
     assert " | ".join(map(" ".join, filter(None, rounds))) == expected
 
 
+@pytest.mark.parametrize(
+    ("settings", "copies"), [({}, 3), ({"num_envs_per_env_runner": 2}, 2), ({"baseline": "action_noise"}, 3)]
+)
+def test_only_episodes_that_can_end_within_the_budget_play_side_by_side(build, settings, copies):
+    algorithm = build("IDAPT/PPO", max_episode_steps=10, **settings)
+    weights, runner = learner_of(algorithm).acting_weights(), algorithm.env_runner
+    episodes = runner.gather(weights, "source", "sampling", 34, 0, once=False)
+    assert [each.summary.length for each in episodes] == [10, 10, 10, 4]
+    assert len({id(env.unwrapped) for env in runner._source_copies}) == copies
+
+
 def test_the_policy_meets_the_target_bare_and_loads_as_it_was_scored(build, tmp_path):
     algorithm = build(SAC, **PIXELS, rounds=1)
     *_, last = stages(algorithm)
