@@ -65,7 +65,7 @@ def rllib_sac(task: str, seed: int, stack: ExitStack) -> Training:
     import torch
     from ray.rllib.algorithms.sac import SACConfig
 
-    from rllib_evo.experiment.connection import quiet_ray
+    from rllib_evo.experiment.execution.connection import quiet_ray
 
     stack.enter_context(quiet_ray())
     replay = {"type": "PrioritizedEpisodeReplayBuffer", "capacity": 100_000, "alpha": 0.6, "beta": 0.4}
@@ -98,7 +98,7 @@ def rllib_sac(task: str, seed: int, stack: ExitStack) -> Training:
 
 def ours(name: str, task: str, seed: int, stack: ExitStack) -> Training:
     """On its defaults."""
-    from rllib_evo.experiment.connection import quiet_ray
+    from rllib_evo.experiment.execution.connection import quiet_ray
     from rllib_evo.registry import ALGORITHMS
 
     stack.enter_context(quiet_ray())

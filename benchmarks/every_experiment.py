@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rllib_evo.cli.main import main as rllib
 from rllib_evo.cli.terminal import print_table
-from rllib_evo.experiment.connection import quiet_ray
+from rllib_evo.experiment.execution.connection import quiet_ray
 
 SHIPPED = Path(__file__).parents[1] / "experiments"
 

@@ -15,7 +15,7 @@ import rllib_evo
 from rllib_evo.algorithms.maml.maml import MAML
 from rllib_evo.algorithms.maml.runner import MAMLRunner
 from rllib_evo.cli.terminal import print_table
-from rllib_evo.experiment.connection import quiet_ray
+from rllib_evo.experiment.execution.connection import quiet_ray
 from rllib_evo.updates.advantages import discounted_sums, linear_baseline
 from rllib_evo.updates.ppo import clipped_policy_loss
 

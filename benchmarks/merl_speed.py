@@ -10,7 +10,7 @@ from torch import nn
 import rllib_evo
 from rllib_evo.algorithms.merl.merl import MERL
 from rllib_evo.cli.terminal import print_table
-from rllib_evo.experiment.connection import quiet_ray
+from rllib_evo.experiment.execution.connection import quiet_ray
 
 POPULATIONS, SEEDS = (10, 100), list(range(10))
 

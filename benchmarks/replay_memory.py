@@ -6,7 +6,7 @@ from measuring import MIB, peak_bytes_of
 
 from rllib_evo import ACEMRLConfig
 from rllib_evo.cli.terminal import print_table
-from rllib_evo.experiment.connection import quiet_ray
+from rllib_evo.experiment.execution.connection import quiet_ray
 
 ENV, ROW_BYTES = "HalfCheetah-v5", 4 * (17 + 6 + 2 + 17)
 

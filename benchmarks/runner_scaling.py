@@ -12,7 +12,7 @@ import numpy as np
 from measuring import machine
 
 from rllib_evo.cli.terminal import print_table
-from rllib_evo.experiment.connection import quiet_ray
+from rllib_evo.experiment.execution.connection import quiet_ray
 from rllib_evo.registry import ALGORITHMS
 
 STEP_SECONDS, SHORTEST, LONGEST = 0.001, 50, 1000

@@ -4,7 +4,7 @@ from measuring import MIB, peak_bytes_of
 
 from rllib_evo import SCMConfig
 from rllib_evo.cli.terminal import print_table
-from rllib_evo.experiment.connection import quiet_ray
+from rllib_evo.experiment.execution.connection import quiet_ray
 
 
 def train(batch: int) -> None:

@@ -9,7 +9,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rllib_evo import BaselineModule, MOAConfig, SCMConfig, SocialBaselineConfig
 from rllib_evo.cli.terminal import print_table
-from rllib_evo.experiment.connection import quiet_ray
+from rllib_evo.experiment.execution.connection import quiet_ray
 
 AGENTS, BATCH, OUR_ENVS = 5, 8192, 64
 CONFIGS = {kind.algorithm_name: kind for kind in (SocialBaselineConfig, MOAConfig, SCMConfig)}

@@ -10,7 +10,7 @@ from measuring import machine, median_seconds
 
 from rllib_evo import TD3Config
 from rllib_evo.cli.terminal import print_table
-from rllib_evo.experiment.connection import quiet_ray
+from rllib_evo.experiment.execution.connection import quiet_ray
 from rllib_evo.networks.hardware import Precision, has_native_bfloat16
 
 ENV, OBSERVATION_SIZE, ACTION_SIZE = "HalfCheetah-v5", 17, 6

@@ -19,8 +19,8 @@ from rllib_evo.checkpoint import files as checkpoint
 from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.envs.agent_spaces import LONE_AGENT
 from rllib_evo.envs.multi_agent import as_agents
-from rllib_evo.experiment import journal
-from rllib_evo.experiment.connection import quiet_ray
+from rllib_evo.experiment.execution.connection import quiet_ray
+from rllib_evo.experiment.storing import journal
 from rllib_evo.results.runs import find_checkpoint
 
 DATA = Path(__file__).parent / "data"

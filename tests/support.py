@@ -15,7 +15,7 @@ from ray import tune
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
 import rllib_evo
-from rllib_evo.experiment import files
+from rllib_evo.experiment.reading import files
 from rllib_evo.registry import ALGORITHMS
 from rllib_evo.updates.adam import Adam
 

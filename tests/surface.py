@@ -21,8 +21,8 @@ from rllib_evo.envs.rover import options as rover
 from rllib_evo.envs.social.options import WORLDS
 from rllib_evo.envs.social.outcomes import SOCIAL_METRICS, switch_metrics
 from rllib_evo.envs.transfer import looks, physics, point_reach, variant
-from rllib_evo.experiment import loggers, schedulers, spec
-from rllib_evo.experiment.running import Outcome
+from rllib_evo.experiment.execution.running import Outcome
+from rllib_evo.experiment.reading import loggers, schedulers, spec
 from rllib_evo.models.meta_modules import MAML_MLP
 from rllib_evo.models.social_modules import MODELS
 from rllib_evo.policy.policy import Adaptation

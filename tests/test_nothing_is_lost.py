@@ -174,8 +174,8 @@ def test_debug_saves_by_the_clock_and_when_it_is_interrupted(ray_address, tmp_pa
         rllib_evo.run(experiment, debug=True, storage_path=tmp_path)
     assert [path.name for path in tmp_path.glob("ARS/debug/checkpoint_*")] == ["checkpoint_000000"]
 
-    monkeypatch.setattr("rllib_evo.experiment.saving.SECONDS_BETWEEN_CHECKPOINTS", 0)
-    monkeypatch.setattr("rllib_evo.experiment.saving.MOST_TIME_SAVING", 1e9)
+    monkeypatch.setattr("rllib_evo.experiment.storing.saving.SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr("rllib_evo.experiment.storing.saving.MOST_TIME_SAVING", 1e9)
     rllib_evo.run({"run": "ARS", "config": QUICK}, stop={"training_iteration": 4}, debug=True, storage_path=tmp_path)
     assert sorted(path.name[-1] for path in tmp_path.glob("ARS-2/debug/checkpoint_*")) == list("123")
 
@@ -193,8 +193,8 @@ def small_disk(tmp_path):
 def test_a_full_disk_is_named_and_costs_no_earlier_result(start, small_disk, tmp_path):
     experiment = {"run": "ARS", "config": QUICK, "checkpoint_freq": 1, "storage_path": str(small_disk)}
     (tmp_path / "mine.yaml").write_text(yaml.safe_dump({"mine": experiment}))
-    program = "from rllib_evo.cli.main import main\nimport rllib_evo.experiment.supervisor as s\ns.STORE_PATIENCE_S = 3"
-    (tmp_path / "impatient.py").write_text(f"{program}\nmain()")
+    program = "from rllib_evo.cli.main import main\nfrom rllib_evo.experiment.execution import supervisor"
+    (tmp_path / "impatient.py").write_text(f"{program}\nsupervisor.STORE_PATIENCE_S = 3\nmain()")
     command, trial = start("impatient", "train", "-f", "mine.yaml", cwd=tmp_path), small_disk / "mine/0"
     command.wait_until(lambda: list(trial.glob("checkpoint_00001*/trial.pkl")))
     with (small_disk / "filler").open("ab", buffering=0) as filler:

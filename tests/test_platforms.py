@@ -20,7 +20,8 @@ from support import TINY, learner_of, needs_cuda, run_python
 from rllib_evo import cluster
 from rllib_evo.algorithms.social.learner import PolicyGradientLearner
 from rllib_evo.envs import camera
-from rllib_evo.experiment import spec, storage
+from rllib_evo.experiment.reading import spec
+from rllib_evo.experiment.storing import storage
 
 
 @pytest.mark.slow
@@ -214,7 +215,7 @@ def test_a_submitted_jobs_runtime_env_is_merged_with_ours(ray_address, tmp_path)
     job = {"runtime_env": {"env_vars": variables, "py_modules": [str(tmp_path / "jobs/of_job.py")]}}
     program = f"""
         import os, ray, of_user
-        from rllib_evo.experiment.connection import quiet_ray
+        from rllib_evo.experiment.execution.connection import quiet_ray
 
         def look():
             import of_job, of_user

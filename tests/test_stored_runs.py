@@ -19,7 +19,7 @@ from support import files_holding, results_in, run_python, weights
 import rllib_evo
 from rllib_evo.checkpoint import files as checkpoint
 from rllib_evo.envs.agent_spaces import PerAgent
-from rllib_evo.experiment import journal
+from rllib_evo.experiment.storing import journal
 from rllib_evo.policy.graph import PolicyGraph
 from rllib_evo.registry import ALGORITHMS
 from rllib_evo.results.evaluation import evaluate

@@ -17,7 +17,7 @@ from rllib_evo.cli.options import Latest
 from rllib_evo.cli.outputs import check_output, write_output
 from rllib_evo.cli.terminal import note, number, print_table, table_text
 from rllib_evo.envs.social.outcomes import CLEANED_BY, OUTCOMES
-from rllib_evo.experiment.yaml_text import mapping
+from rllib_evo.experiment.reading.yaml_text import mapping
 from rllib_evo.policy.video import FORMATS
 from rllib_evo.results.evaluation import Terms, evaluate_all
 from rllib_evo.results.schelling import KINDS, Row, diagram, schelling

@@ -7,7 +7,7 @@ from typer import Argument
 
 from rllib_evo.cli.outputs import check_folder, write_output
 from rllib_evo.cli.terminal import note, out
-from rllib_evo.experiment import files
+from rllib_evo.experiment.reading import files
 
 
 def experiments(

@@ -15,13 +15,15 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from rllib_evo import cluster, overriding, registry
 from rllib_evo.cli.progress import show_progress
 from rllib_evo.cli.terminal import err, note, number, out
-from rllib_evo.experiment import connection, debugging, files, preparation, resuming, running, signals, storage
-from rllib_evo.experiment.preparation import Prepared
-from rllib_evo.experiment.running import Outcome
-from rllib_evo.experiment.signals import Interruption
-from rllib_evo.experiment.spec import Experiment
-from rllib_evo.experiment.storage import Location
-from rllib_evo.experiment.supervisor import Supervisor
+from rllib_evo.experiment.execution import connection, debugging, preparation, running, signals
+from rllib_evo.experiment.execution.preparation import Prepared
+from rllib_evo.experiment.execution.running import Outcome
+from rllib_evo.experiment.execution.signals import Interruption
+from rllib_evo.experiment.execution.supervisor import Supervisor
+from rllib_evo.experiment.reading import files
+from rllib_evo.experiment.reading.spec import Experiment
+from rllib_evo.experiment.storing import resuming, storage
+from rllib_evo.experiment.storing.storage import Location
 from rllib_evo.runtime import resources
 from rllib_evo.settings import ConfigError, notify
 

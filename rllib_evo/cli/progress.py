@@ -8,7 +8,7 @@ from typing import Any
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
 from rllib_evo.cli.terminal import number, out
-from rllib_evo.experiment.supervisor import OnResult
+from rllib_evo.experiment.execution.supervisor import OnResult
 from rllib_evo.registry import ALGORITHMS
 
 _COUNTER_ENDINGS = ("_steps", "_lifetime", "_total", "_total_s", "_iteration", "_updates", "individuals")

@@ -9,9 +9,10 @@ from typer import Option
 
 from rllib_evo import nested
 from rllib_evo.cli.launch import Options, TrainingError, launch
-from rllib_evo.experiment import files, resuming, spec, yaml_text
-from rllib_evo.experiment.spec import Experiment
-from rllib_evo.experiment.storage import Location
+from rllib_evo.experiment.reading import files, spec, yaml_text
+from rllib_evo.experiment.reading.spec import Experiment
+from rllib_evo.experiment.storing import resuming
+from rllib_evo.experiment.storing.storage import Location
 from rllib_evo.settings import ConfigError, notify
 
 FAILED = 1

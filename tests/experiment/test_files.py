@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rllib_evo.experiment import checks, files, trials
+from rllib_evo.experiment.reading import checks, files, trials
 from rllib_evo.settings import ConfigError
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"

@@ -12,8 +12,8 @@ from ray.tune.experiment import Trial
 from support import TINY, Witness, results_in
 
 import rllib_evo
-from rllib_evo.experiment import schedulers
 from rllib_evo.experiment.distributions import domain_of, draw, perturb
+from rllib_evo.experiment.reading import schedulers
 from rllib_evo.registry import algorithm_named
 from rllib_evo.settings import ConfigError, ConfigNotice
 

@@ -11,7 +11,8 @@ import pytest
 from servers import SECRET, Store, free_port
 
 from rllib_evo.checkpoint.folders import Folder
-from rllib_evo.experiment import provenance, spec, storage
+from rllib_evo.experiment.reading import spec
+from rllib_evo.experiment.storing import provenance, storage
 from rllib_evo.redaction import redact
 
 

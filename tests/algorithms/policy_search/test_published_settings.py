@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from rllib_evo.algorithms.policy_search.authors import to_experiment
-from rllib_evo.experiment import files
+from rllib_evo.experiment.reading import files
 from rllib_evo.registry import ALGORITHMS
 
 PAPER = Path(__file__).parents[3] / "experiments" / "paper"

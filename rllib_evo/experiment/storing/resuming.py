@@ -8,11 +8,12 @@ from ray.tune.utils import flatten_dict
 
 from rllib_evo import nested
 from rllib_evo.checkpoint.files import CheckpointError
-from rllib_evo.experiment import files, journal, storage, trials
-from rllib_evo.experiment.journal import History, Record
-from rllib_evo.experiment.spec import Experiment
-from rllib_evo.experiment.storage import Location
-from rllib_evo.experiment.trials import PlannedTrial
+from rllib_evo.experiment.reading import files, trials
+from rllib_evo.experiment.reading.spec import Experiment
+from rllib_evo.experiment.reading.trials import PlannedTrial
+from rllib_evo.experiment.storing import journal, storage
+from rllib_evo.experiment.storing.journal import History, Record
+from rllib_evo.experiment.storing.storage import Location
 from rllib_evo.redaction import plain, redacted
 from rllib_evo.settings import ConfigError, notify
 

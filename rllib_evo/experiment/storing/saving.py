@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from rllib_evo.experiment.spec import CheckpointSettings
+from rllib_evo.experiment.reading.spec import CheckpointSettings
 
 SECONDS_BETWEEN_CHECKPOINTS = 60
 MOST_TIME_SAVING = 0.05

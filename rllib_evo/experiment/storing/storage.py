@@ -14,8 +14,8 @@ from pathlib import Path
 import pytz
 
 from rllib_evo.checkpoint.folders import Folder, absolute, refuse_credentials
-from rllib_evo.experiment import s3
-from rllib_evo.experiment.spec import Experiment
+from rllib_evo.experiment.reading.spec import Experiment
+from rllib_evo.experiment.storing import s3
 from rllib_evo.settings import ConfigError, suggestion
 
 DATE = "{date}"

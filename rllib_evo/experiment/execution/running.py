@@ -13,12 +13,13 @@ from ray.tune.utils import flatten_dict
 
 from rllib_evo import overriding, ray_compat
 from rllib_evo.checkpoint.folders import Folder
-from rllib_evo.experiment import journal, loggers, schedulers, trials
+from rllib_evo.experiment.execution.supervisor import Supervisor, error_of
 from rllib_evo.experiment.pbt import SCHEDULE
-from rllib_evo.experiment.resuming import Standing
-from rllib_evo.experiment.spec import Experiment
-from rllib_evo.experiment.storage import Location
-from rllib_evo.experiment.supervisor import Supervisor, error_of
+from rllib_evo.experiment.reading import loggers, schedulers, trials
+from rllib_evo.experiment.reading.spec import Experiment
+from rllib_evo.experiment.storing import journal
+from rllib_evo.experiment.storing.resuming import Standing
+from rllib_evo.experiment.storing.storage import Location
 from rllib_evo.registry import tune_name
 from rllib_evo.results.runs import find_checkpoint
 

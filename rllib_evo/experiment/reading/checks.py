@@ -8,10 +8,10 @@ from ray.tune import PlacementGroupFactory
 
 from rllib_evo.algorithms.stock.config import StockConfig
 from rllib_evo.config.base import Config
-from rllib_evo.experiment import loggers, schedulers, trials
 from rllib_evo.experiment.pbt import Population
-from rllib_evo.experiment.spec import Experiment
-from rllib_evo.experiment.trials import PlannedTrial
+from rllib_evo.experiment.reading import loggers, schedulers, trials
+from rllib_evo.experiment.reading.spec import Experiment
+from rllib_evo.experiment.reading.trials import PlannedTrial
 from rllib_evo.runtime.env_runner import EVALUATION_KEYS
 from rllib_evo.settings import ConfigError, notify, suggestion
 

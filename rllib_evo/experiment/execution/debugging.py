@@ -11,14 +11,14 @@ from ray.tune.utils.util import SafeFallbackEncoder
 
 from rllib_evo.checkpoint import files as checkpoint
 from rllib_evo.checkpoint.folders import Folder
-from rllib_evo.experiment import checks, trials
-from rllib_evo.experiment.resuming import Standing, meets
-from rllib_evo.experiment.running import Outcome
-from rllib_evo.experiment.saving import SaveTimer
-from rllib_evo.experiment.signals import Interruption
-from rllib_evo.experiment.spec import Experiment
-from rllib_evo.experiment.storage import Location
-from rllib_evo.experiment.supervisor import OnResult
+from rllib_evo.experiment.execution.running import Outcome
+from rllib_evo.experiment.execution.signals import Interruption
+from rllib_evo.experiment.execution.supervisor import OnResult
+from rllib_evo.experiment.reading import checks, trials
+from rllib_evo.experiment.reading.spec import Experiment
+from rllib_evo.experiment.storing.resuming import Standing, meets
+from rllib_evo.experiment.storing.saving import SaveTimer
+from rllib_evo.experiment.storing.storage import Location
 from rllib_evo.redaction import redacted
 from rllib_evo.results.runs import find_checkpoint
 

@@ -15,14 +15,15 @@ from ray.tune.utils import flatten_dict
 from rllib_evo import cluster, ray_compat
 from rllib_evo.checkpoint.files import TRIAL_RECORD, checkpoint_number
 from rllib_evo.checkpoint.folders import Folder
-from rllib_evo.experiment import checks, journal, trials
-from rllib_evo.experiment.journal import Record
+from rllib_evo.experiment.execution.signals import Interruption
 from rllib_evo.experiment.pbt import SCHEDULE
-from rllib_evo.experiment.resuming import meets
-from rllib_evo.experiment.saving import SaveTimer
-from rllib_evo.experiment.signals import Interruption
-from rllib_evo.experiment.spec import Experiment
-from rllib_evo.experiment.storage import Location
+from rllib_evo.experiment.reading import checks, trials
+from rllib_evo.experiment.reading.spec import Experiment
+from rllib_evo.experiment.storing import journal
+from rllib_evo.experiment.storing.journal import Record
+from rllib_evo.experiment.storing.resuming import meets
+from rllib_evo.experiment.storing.saving import SaveTimer
+from rllib_evo.experiment.storing.storage import Location
 from rllib_evo.redaction import redact
 from rllib_evo.runtime import resources
 from rllib_evo.settings import ConfigError

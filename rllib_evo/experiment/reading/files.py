@@ -14,9 +14,9 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from rllib_evo import nested, overriding, ray_compat
 from rllib_evo.algorithms.policy_search import authors
 from rllib_evo.config.translation import recording_renames, same
-from rllib_evo.experiment import spec, yaml_text
-from rllib_evo.experiment.origin import Origin
-from rllib_evo.experiment.spec import Experiment
+from rllib_evo.experiment.reading import spec, yaml_text
+from rllib_evo.experiment.reading.origin import Origin
+from rllib_evo.experiment.reading.spec import Experiment
 from rllib_evo.settings import ConfigError
 
 MOST_BYTES = 2**20
@@ -32,7 +32,7 @@ def look_for_modules_in(folder: str) -> None:
 
 def shipped() -> dict[Path, Path]:
     """Return the shipped experiment files, by their paths within `experiments/`."""
-    package = Path(__file__).parents[1]
+    package = Path(__file__).parents[2]
     folder = package / "shipped" if (package / "shipped").is_dir() else package.parent / "experiments"  # in a clone
     return {path.relative_to(folder): path for path in sorted(folder.rglob("*.yaml"))}
 

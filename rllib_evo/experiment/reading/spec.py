@@ -12,8 +12,8 @@ from rllib_evo import nested, ray_compat
 from rllib_evo.config import credentials
 from rllib_evo.config.translation import recording_renames
 from rllib_evo.envs.retired import current_id
-from rllib_evo.experiment import loggers, old_keys, schedulers
-from rllib_evo.experiment.origin import Origin
+from rllib_evo.experiment.reading import loggers, old_keys, schedulers
+from rllib_evo.experiment.reading.origin import Origin
 from rllib_evo.registry import Trainable, algorithm_named
 from rllib_evo.runtime.ranking import Goal
 from rllib_evo.settings import ConfigError, Count, Number, PositiveCount, checked, notify

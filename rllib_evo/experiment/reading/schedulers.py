@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, TypeAdapter
 from ray.tune import schedulers
 
-from rllib_evo.experiment.old_keys import result_key
 from rllib_evo.experiment.pbt import pbt
+from rllib_evo.experiment.reading.old_keys import result_key
 from rllib_evo.runtime.episode_metrics import FLAT_RETURN
 from rllib_evo.settings import ConfigError, Count, Fraction, NonNegative, Positive, checked, suggestion
 

@@ -18,7 +18,7 @@ import psutil
 import ray
 
 from rllib_evo import cluster, overriding, ray_compat
-from rllib_evo.experiment.storage import Location
+from rllib_evo.experiment.storing.storage import Location
 from rllib_evo.settings import ConfigError, ConfigNotice, notify
 
 _QUIET_RAY = {

@@ -24,8 +24,8 @@ from rllib_evo.checkpoint.files import (
 )
 from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.config import credentials
-from rllib_evo.experiment.spec import Experiment
-from rllib_evo.experiment.trials import PlannedTrial
+from rllib_evo.experiment.reading.spec import Experiment
+from rllib_evo.experiment.reading.trials import PlannedTrial
 
 FORMAT = 1
 EXPERIMENT = "experiment.pkl"

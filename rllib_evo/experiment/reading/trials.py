@@ -15,7 +15,7 @@ from rllib_evo import nested
 from rllib_evo.config.base import Config
 from rllib_evo.config.translation import same
 from rllib_evo.experiment.distributions import domain_of, draw
-from rllib_evo.experiment.spec import Experiment
+from rllib_evo.experiment.reading.spec import Experiment
 from rllib_evo.runtime.seeding import stream
 from rllib_evo.settings import ConfigError, checked
 

@@ -16,12 +16,13 @@ from rllib_evo import nested
 from rllib_evo.algorithms.stock.trainable import STOCK
 from rllib_evo.checkpoint.files import MANIFEST, verify
 from rllib_evo.config import credentials
-from rllib_evo.experiment import journal, provenance, resuming, storage, trials
-from rllib_evo.experiment.checks import Variant, check
-from rllib_evo.experiment.journal import History
-from rllib_evo.experiment.resuming import Standing
-from rllib_evo.experiment.spec import Experiment
-from rllib_evo.experiment.storage import Location
+from rllib_evo.experiment.reading import trials
+from rllib_evo.experiment.reading.checks import Variant, check
+from rllib_evo.experiment.reading.spec import Experiment
+from rllib_evo.experiment.storing import journal, provenance, resuming, storage
+from rllib_evo.experiment.storing.journal import History
+from rllib_evo.experiment.storing.resuming import Standing
+from rllib_evo.experiment.storing.storage import Location
 from rllib_evo.redaction import redacted
 from rllib_evo.results.runs import find_checkpoint
 from rllib_evo.runtime import resources

@@ -1,0 +1,1 @@
+"""Starting an experiment, and watching over it until it ends."""
