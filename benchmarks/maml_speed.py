@@ -16,7 +16,7 @@ from rllib_evo.algorithms.maml.maml import MAML
 from rllib_evo.algorithms.maml.runner import MAMLRunner
 from rllib_evo.cli.terminal import print_table
 from rllib_evo.experiment.execution.connection import quiet_ray
-from rllib_evo.updates.advantages import discounted_sums, linear_baseline
+from rllib_evo.updates.advantages import discounted_sums, linear_values
 from rllib_evo.updates.ppo import clipped_policy_loss
 
 SIZES = [(20, 1), (200, 1), (20, 3), (20, 9)]
@@ -56,7 +56,7 @@ class PlainMAML:
                 observation, time = next_observation, time + 1
         observations, actions, rewards, times, ends = map(np.array, zip(*steps, strict=True))
         returns = discounted_sums(rewards, 0.99 * ~ends)
-        advantages = torch.tensor(returns - linear_baseline(observations, times, returns), dtype=torch.float32)
+        advantages = torch.tensor(returns - linear_values(observations, times, returns), dtype=torch.float32)
         observations, actions = torch.from_numpy(observations), torch.from_numpy(actions)
         return (
             observations,

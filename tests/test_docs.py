@@ -59,7 +59,9 @@ def climber(tmp_path, monkeypatch, ray_address):
 
 def test_the_example_algorithm_learns(climber, build):
     settings = {"env": "InvertedPendulum-v5", "max_episode_steps": 100, "min_sample_timesteps_per_iteration": 5000}
-    result = build("Climber", **settings, population_size=8, model_config={"fcnet_hiddens": [96, 96]}).train()
+    algorithm = build("Climber", **settings, population_size=8, model_config={"fcnet_hiddens": [96, 96]})
+    result = algorithm.train()
+    assert result["search"]["individual_steps"] == result["timesteps_total"] == algorithm._moments.count
     assert result["episode_reward_mean"] > 50  # untrained, the pole falls within 30 steps
 
 

@@ -137,6 +137,11 @@ def _is_as_written(folder: Folder, name: str, manifest: Mapping[str, Any]) -> bo
     return content[:1] != b"\0" and (content.endswith(pickle.STOP) or not name.endswith(".pkl"))
 
 
+def shape_in(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Return what must be the same for a checkpoint's weights to mean the same."""
+    return format_1.converted_shape(manifest) if manifest["format"] == 1 else dict(manifest["shape"])
+
+
 def has_part(folder: Folder, part: str) -> bool:
     return any(name.partition(".")[0] == part for name in read_manifest(folder)["files"])
 

@@ -48,7 +48,7 @@ def evaluate(
     ] = None,
     latest: Latest = False,
     as_json: Annotated[bool, Option("--json", help="Print only a JSON list.")] = False,
-    save: Annotated[bool, Option(help="Keep the table and every episode's figures in RUN/evaluation.")] = True,
+    save: Annotated[bool, Option(help="Keep the table and every episode's scores in RUN/evaluation.")] = True,
 ) -> None:
     """Score trained policies on fresh episodes. Needs no Ray cluster."""
     env_names: list[str | None] = [*dict.fromkeys(envs)] if envs else [None]

@@ -156,8 +156,8 @@ def _train(
     for outcome in outcomes:
         subject, result = f"Trial {outcome.label}" if len(standings) > 1 else "Training", outcome.result
         if outcome.is_finished:
-            figures = f"a return of {number(result['episode_reward_mean'])} after {result['timesteps_total']:,} steps"
-            out.print(f"{subject} ended with {figures}.", style="bold")
+            summary = f"a return of {number(result['episode_reward_mean'])} after {result['timesteps_total']:,} steps"
+            out.print(f"{subject} ended with {summary}.", style="bold")
         elif outcome.error is not None and failure is None:
             err.print(f"{subject} failed:", style="red")
             err.print(outcome.error)

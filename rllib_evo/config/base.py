@@ -14,6 +14,7 @@ from ray.rllib.models import MODEL_DEFAULTS
 from ray.rllib.utils import force_list
 
 from rllib_evo import nested, ray_compat
+from rllib_evo.checkpoint.files import shape_in
 from rllib_evo.config import credentials, gpu_shares, memory, rllib_keys
 from rllib_evo.config.translation import Vocabulary, same
 from rllib_evo.networks.hardware import Precision
@@ -256,16 +257,20 @@ class Config(AlgorithmConfig):
         """Return the settings that cannot change across a restore."""
         raise NotImplementedError
 
-    def shape_left_open(self, stored: dict[str, Any], given: Any) -> dict[str, Any]:
-        """Return the settings of a `stored` shape that differ from ours where `given`, which made us, is silent."""
-        own, default = (nested.by_name(plain(each.network_shape())) for each in (self, type(self)()))
-        # A config object does not remember what was given, so there a default counts as silence.
-        named = {*self.never_restored, *nested.by_name(self.translate(given) if isinstance(given, dict) else {})}
-        return {
-            name: value
-            for name, value in nested.by_name(stored).items()
-            if name in own.keys() - named and value != own[name] == default[name]
-        }
+    def stored_shape(self, manifest: dict[str, Any]) -> dict[str, Any]:
+        """Return the `network_shape` that a checkpoint was made with."""
+        stored = shape_in(manifest)
+        return {name: stored[name] for name in self.network_shape()}
+
+    @classmethod
+    def named_in(cls, given: Any) -> set[str]:
+        """Return the dotted settings that a restore must take from this dict or config object."""
+        if isinstance(given, dict) and not cls._vocabulary().is_full(given):
+            return {*cls.never_restored, *nested.by_name(cls.translate(given))}
+        # An object, or Tune's dict of one, does not remember what was given. There a default counts as silence.
+        config = cls().update_from_dict(given) if isinstance(given, dict) else given
+        own, default = (nested.by_name(plain(each.network_shape())) for each in (config, cls()))
+        return {*cls.never_restored, *(name for name in own if own[name] != default.get(name))}
 
     def settings_unused(self) -> dict[str, str]:
         """Return the settings that others have switched off, each with the reason."""

@@ -47,7 +47,7 @@ class Vocabulary:
     def translate(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Return `given` with current names only. Notify of keys without effect; refuse the unknown."""
         # A full `to_dict()` has every name at its default, so there a default yields to another name.
-        is_full = len(given) > len(self.defaults)
+        is_full = self.is_full(given)
         values: dict[str, Any] = {}
         given_as: dict[str, str] = {}
         for key, value in self._leaves(given, is_full=is_full):
@@ -70,6 +70,9 @@ class Vocabulary:
             outer, _, inner = name.partition(".")
             nested[outer] = {**nested.get(outer, {}), inner: value} if inner else value
         return nested
+
+    def is_full(self, given: Mapping[str, Any]) -> bool:
+        return len(given) > len(self.defaults)
 
     def _leaves(self, given: Mapping[str, Any], *, is_full: bool) -> Iterator[tuple[str, Any]]:
         sections = {key.partition(".")[0] for key in (*self.defaults, *self.aliases, *self.fixed) if "." in key}

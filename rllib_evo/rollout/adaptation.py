@@ -16,7 +16,7 @@ from rllib_evo.networks.distributions import action_distribution
 from rllib_evo.networks.hardware import threads_for, to_numpy
 from rllib_evo.networks.meta import MetaArchitecture
 from rllib_evo.rollout.tasks import TaskEpisode, play_tasks
-from rllib_evo.updates.advantages import discounted_sums, generalised_advantages, linear_baseline, standardised
+from rllib_evo.updates.advantages import discounted_sums, generalised_advantages, linear_values, standardised
 from rllib_evo.updates.meta_gradient import Metrics, inner_steps
 from rllib_evo.updates.ppo import PPO, Term
 
@@ -117,16 +117,16 @@ class Adapter:
         # A learned value is in units of the batch's returns, so that the reward's scale does not set the step.
         unit = np.sqrt(returns @ returns / count) + 1e-8
         is_learned = self.architecture.value != "none"
-        baseline = unit * to_numpy(values[0]) if is_learned else linear_baseline(observations, times, returns)
+        predicted = unit * to_numpy(values[0]) if is_learned else linear_values(observations, times, returns)
         advantages, targets = generalised_advantages(
-            rewards, baseline, np.roll(baseline, -1) * continues, continues, gamma=rule.gamma, lambda_=rule.lambda_
+            rewards, predicted, np.roll(predicted, -1) * continues, continues, gamma=rule.gamma, lambda_=rule.lambda_
         )
         if rule.standardize_advantages and len(times):
             advantages = standardised(advantages)
         columns = {"advantages": advantages, "weight": np.full(len(times), 1 / count)}
         if is_learned:
             clip = np.full(len(times), rule.vf_clip_param / unit)
-            columns |= {"old_values": baseline / unit, "value_targets": targets / unit, "value_clip": clip}
+            columns |= {"old_values": predicted / unit, "value_targets": targets / unit, "value_clip": clip}
         return {name: column.astype(parameters.dtype) for name, column in columns.items()} | {
             "observations": observations,
             "actions": draws,

@@ -115,7 +115,7 @@ def rollout(envs: Envs, actor: Actor, seeds: Iterable[int], steps: int | None = 
     )
 
 
-def waves(copies: int, episodes: int, capacity: int) -> Iterator[tuple[slice, slice]]:
+def episode_batches(copies: int, episodes: int, capacity: int) -> Iterator[tuple[slice, slice]]:
     """Divide `episodes` for each of a network's `copies` into batches. Yield which copies play which of theirs."""
     width = min(episodes, capacity)
     for first in range(0, copies, at_once := capacity // width):

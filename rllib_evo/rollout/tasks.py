@@ -10,7 +10,7 @@ from rllib_evo.envs.meta.tasks import Task
 from rllib_evo.envs.pool import EnvPool
 from rllib_evo.envs.summaries import EpisodeSummary
 from rllib_evo.networks.meta import MetaArchitecture
-from rllib_evo.rollout.loop import Actor, Decisions, rollout, waves
+from rllib_evo.rollout.loop import Actor, Decisions, episode_batches, rollout
 
 _NOISE_BLOCK = 50
 """Steps for which a task's noise is drawn at once."""
@@ -37,16 +37,16 @@ def play_tasks(
 ) -> list[list[TaskEpisode]]:
     """Return each task's episodes. They depend on its row of `parameters` and its generator, not on the other tasks."""
     played: list[list[TaskEpisode]] = [[] for _ in tasks]
-    for group, own in waves(len(tasks), episodes, pool.capacity(looped=64, native=2048)):
+    for group, own in episode_batches(len(tasks), episodes, pool.capacity(looped=64, native=2048)):
         count = own.stop - own.start
         owners = np.repeat(np.arange(len(tasks))[group], count).tolist()
         envs = pool.batch(len(owners))
         for index, owner in enumerate(owners):
             envs.set_task(index, tasks[owner])
         seeds = [seed for rng in rngs[group] for seed in rng.integers(2**31, size=count).tolist()]
-        wave = rollout(envs, _actor(architecture, parameters[group], rngs[group], count), seeds)
-        columns = wave.observations[0], wave.decisions[0]["actions"], wave.rewards
-        for index, (owner, summary) in enumerate(zip(owners, wave.episodes, strict=True)):
+        trajectories = rollout(envs, _actor(architecture, parameters[group], rngs[group], count), seeds)
+        columns = trajectories.observations[0], trajectories.decisions[0]["actions"], trajectories.rewards
+        for index, (owner, summary) in enumerate(zip(owners, trajectories.episodes, strict=True)):
             steps = (column[: summary.length * summary.is_valid, index, 0] for column in columns)
             played[owner].append(TaskEpisode(summary, *steps))
     return played

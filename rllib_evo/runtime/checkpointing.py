@@ -15,12 +15,11 @@ from ray import cloudpickle
 from ray.rllib.algorithms.algorithm import Algorithm as RLlibAlgorithm
 from ray.tune import Checkpoint
 
-from rllib_evo import nested, ray_compat
+from rllib_evo import ray_compat
 from rllib_evo.checkpoint import files as checkpoint
-from rllib_evo.checkpoint import format_1
 from rllib_evo.checkpoint.files import REPLAY, CheckpointError
 from rllib_evo.checkpoint.folders import Folder
-from rllib_evo.config import credentials, gpu_shares
+from rllib_evo.config import credentials, gpu_shares, shapes
 from rllib_evo.config.base import Config
 from rllib_evo.envs.agent_spaces import by_agent
 from rllib_evo.envs.normaliser import Normaliser
@@ -49,7 +48,7 @@ class Checkpointing(Stateful, KeepsBest, RLlibAlgorithm):
     """The numbers of the last result, which describe the published policy."""
 
     def __init__(self, config: Any = None, *args: Any, **kwargs: Any) -> None:
-        self._given = config
+        self._given = {} if config is None else config
         super().__init__(config, *args, **kwargs)
 
     def get_state(self, components: Any = None, *, not_components: Any = None, **kwargs: Any) -> dict[str, Any]:
@@ -117,9 +116,7 @@ class Checkpointing(Stateful, KeepsBest, RLlibAlgorithm):
         manifest = checkpoint.verify(folder)
         if manifest["algorithm"] != self.config.algorithm_name:
             raise CheckpointError(f"{folder.path} is a checkpoint of {manifest['algorithm']}, not of {self}.")
-        self._take_networks(
-            folder, format_1.converted_shape(manifest) if manifest["format"] == 1 else manifest["shape"]
-        )
+        self._take_networks(folder, manifest)
         super().restore_from_path(folder.path, filesystem=folder.filesystem, **kw)
         if other := other_env(folder, manifest, self._env_identities()):
             notify(f"The checkpoint is of {other}. Any replay, task pool or other data of that env is left behind.")
@@ -153,20 +150,14 @@ class Checkpointing(Stateful, KeepsBest, RLlibAlgorithm):
         """As the config has them, whatever a curriculum has made of them since."""
         return [identity(self.env_creator.factory)]
 
-    def _take_networks(self, folder: Folder, stored: dict[str, Any]) -> None:
-        """Build the stored networks where the config leaves them open, so that defaults can change. Refuse others."""
-        config = self.config
-        if taken := config.shape_left_open(stored, self._given):
-            changes = nested.tree_of({tuple(name.split(".")): value for name, value in taken.items()})
-            config = config.copy(copy_frozen=False).update_from_dict(changes)
-        for name, value in self._shape(config).items():
-            if stored[name] != value:
-                raise CheckpointError(
-                    f"{folder.path} was saved with `{name}` = {stored[name]}, but here it is {value}."
-                )
-        if taken:
+    def _take_networks(self, folder: Folder, manifest: dict[str, Any]) -> None:
+        """Build the stored networks where the config leaves them open. Refuse others before anything has changed."""
+        changes = shapes.left_open(self.config, self._given, manifest)
+        config = self.config.copy(copy_frozen=False).update_from_dict(changes) if changes else self.config
+        shapes.check_same(checkpoint.shape_in(manifest), self._shape(config), folder.path)
+        if changes:
             config.validate()
-            notify(f"The networks are those of the checkpoint: {', '.join(f'`{n}` = {v}' for n, v in taken.items())}.")
+            shapes.announce(changes)
             self.cleanup()
             self.set_up_again(config)
 

@@ -62,7 +62,7 @@ def standardised(advantages: np.ndarray) -> np.ndarray:
     return (advantages - advantages.mean()) / (advantages.std() + 1e-8)
 
 
-def linear_baseline(observations: np.ndarray, times: np.ndarray, returns: np.ndarray) -> np.ndarray:
+def linear_values(observations: np.ndarray, times: np.ndarray, returns: np.ndarray) -> np.ndarray:
     """Return values fitted to `returns` by ridge regression (Duan et al. 2016, arXiv 1604.06778).
 
     `observations` is [T, O], and `times` counts the steps of each episode.

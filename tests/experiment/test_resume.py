@@ -19,6 +19,7 @@ from support import TINY, TINY_IDAPT, results_in
 import rllib_evo
 from rllib_evo.checkpoint import files as checkpoint
 from rllib_evo.checkpoint.folders import Folder
+from rllib_evo.registry import algorithm_named
 from rllib_evo.settings import ConfigNotice
 
 pytestmark = pytest.mark.slow
@@ -71,6 +72,37 @@ def test_a_checkpoint_that_cannot_be_restored_is_refused_before_training(tmp_pat
         rllib_evo.run(
             {"run": name, "env": "Pendulum-v1", "restore": str(tmp_path)}, stop={"timesteps_total": 1}, dry_run=True
         )
+
+
+@pytest.mark.parametrize(
+    ("name", "config"),
+    [
+        ("ARS", {"population_size": 4, "min_sample_timesteps_per_iteration": 1}),
+        ("PPO", {"num_env_runners": 0, "train_batch_size": 64, "minibatch_size": 32, "num_epochs": 1}),
+    ],
+)
+def test_a_restore_takes_and_records_the_checkpoints_networks(ray_address, tmp_path, name, config):
+    model = {"fcnet_hiddens": [5], "fcnet_activation": "elu"}
+    experiment = {"run": name, "env": "CartPole-v1", "config": config, "stop": {"training_iteration": 2}}
+    first = experiment | {"config": config | {"model_config": model}, "stop": {"training_iteration": 1}}
+    (outcome,) = rllib_evo.run(first, storage_path=tmp_path / "first")
+    experiment["restore"] = str(max(Path(outcome.path).glob("checkpoint_*")))
+    with pytest.warns(ConfigNotice, match="The networks are those of the checkpoint"):
+        (outcome,) = rllib_evo.run(experiment, storage_path=tmp_path / "second")
+    assert outcome.result["training_iteration"] == 2
+    assert json.loads(Path(outcome.path, "params.json").read_text())["model_config"].items() >= model.items()
+
+    # Plain Tune has no such preparation, so there the trial sees to it.
+    trainable = algorithm_named(name)(config | {"env": "CartPole-v1"})
+    with pytest.warns(ConfigNotice, match="`model_config.fcnet_activation` = elu"):
+        trainable.load_checkpoint(experiment["restore"])
+    assert trainable.train()["timesteps_total"] > 0
+    trainable.stop()
+
+    if name == "ARS":
+        other = experiment | {"config": config | {"model_config": {"fcnet_hiddens": [6]}}}
+        with pytest.raises(checkpoint.CheckpointError, match="was saved with `model_config`"):
+            rllib_evo.run(other, dry_run=True)
 
 
 def test_one_of_rllibs_own_algorithms_resumes_with_its_replay(ray_address, tmp_path):

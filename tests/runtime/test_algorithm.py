@@ -197,15 +197,17 @@ def test_a_restore_into_other_networks_is_refused_by_name(saved, build, change, 
         build("AES-RL", **change).restore_from_path(saved[1])
 
 
-@pytest.mark.parametrize("as_object", [False, True])
-def test_a_restore_takes_the_networks_that_the_config_leaves_open(build, tmp_path, as_object):
+@pytest.mark.parametrize("form", ["dict", "object", "Tune's dict of an object"])
+def test_a_restore_takes_the_networks_that_the_config_leaves_open(build, tmp_path, form):
     first = build("TD3", model_config={"fcnet_hiddens": [5], "fcnet_activation": "tanh"}, critic_layer_norm=False)
     first.train()
-    first.save_to_path(tmp_path)
+    folder = first.save_to_path(tmp_path / "first")
     given = {"env": first.config.env, "lr": 0.125, "min_sample_timesteps_per_iteration": 50}
-    second = type(first)(first.config_class.resolved(given) if as_object else given)
+    config = first.config_class.resolved(given)
+    second = type(first)({"dict": given, "object": config}.get(form, config.to_dict()))
+    second.restore_from_path(build("TD3", model_config={"fcnet_hiddens": [7]}).save_to_path(tmp_path / "other"))
     with pytest.warns(ConfigNotice, match=r"those of the checkpoint.*`model_config.fcnet_hiddens` = \[5\]"):
-        second.restore_from_path(tmp_path)
+        second.restore_from_path(folder)
     np.testing.assert_array_equal(weights(second), weights(first))
     assert (second.config.lr, second.config.critic_layer_norm) == (0.125, False)
     assert second.train()["training_iteration"] == 2

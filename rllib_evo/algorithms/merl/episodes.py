@@ -12,7 +12,7 @@ from rllib_evo.envs.batches import Envs
 from rllib_evo.envs.pool import EnvPool
 from rllib_evo.envs.summaries import EpisodeSummary
 from rllib_evo.rollout.late_rewards import credit_to_last_steps
-from rllib_evo.rollout.loop import Trajectories, play, rollout, waves
+from rllib_evo.rollout.loop import Trajectories, episode_batches, play, rollout
 from rllib_evo.rollout.replay import transitions
 
 MOST_ENVS = 256
@@ -36,7 +36,7 @@ def play_teams(
 ) -> Rollouts:
     """Each team plays an episode for every seed."""
     rollouts = Rollouts([[] for _ in genomes[0]], [])
-    for group, own in waves(len(genomes[0]), len(seeds), MOST_ENVS):
+    for group, own in episode_batches(len(genomes[0]), len(seeds), MOST_ENVS):
         noise = exploration and replace(exploration, seed=exploration.seed + own.start)
         actor, count = TeamActor(team, [each[group] for each in genomes], noise), own.stop - own.start
         envs = pool.batch(len(repeated := list(seeds[own]) * (group.stop - group.start)))

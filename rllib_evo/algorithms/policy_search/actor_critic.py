@@ -8,8 +8,6 @@ import numpy as np
 from rllib_evo.algorithms.policy_search.base import Counts, PolicySearch
 from rllib_evo.algorithms.policy_search.config import ActorCriticConfig
 from rllib_evo.algorithms.policy_search.learners import TwinCriticLearner
-from rllib_evo.networks.moments import Moments
-from rllib_evo.updates.transitions import columns
 
 
 @dataclass
@@ -41,7 +39,7 @@ class ActorCritic(PolicySearch):
         self.counts.replay_size, self.replay_began = 0, self.counts.individual_steps
 
     def remember(self, transitions: np.ndarray) -> None:
-        self.observe(Moments.of(columns(transitions, self.layout.sizes[0]).observation))
+        self.observe_transitions(transitions)
         self.counts.replay_size = self.learner.call(TwinCriticLearner.remember, transitions, self.scaling)
 
     def own_metrics(self, result: dict[str, Any]) -> dict[str, float]:

@@ -18,6 +18,7 @@ from rllib_evo.policy.policy import Policy
 from rllib_evo.runtime.algorithm import Algorithm
 from rllib_evo.runtime.dispatcher import Job
 from rllib_evo.runtime.seeding import draw_seeds, stream
+from rllib_evo.updates.transitions import columns
 
 _GENOME = "actor.genome"
 
@@ -79,6 +80,13 @@ class PolicySearch(Algorithm):
         if self.config.normalize_observations and not self._scaling_is_fixed:
             self._moments += moments
             self.scaling = self._moments.scaling()
+
+    def observe_transitions(self, transitions: np.ndarray) -> None:
+        self.observe(Moments.of(columns(transitions, self.layout.sizes[0]).observation))
+
+    def count_episodes(self, episodes: Sequence[EpisodeSummary]) -> None:
+        super().count_episodes(episodes)
+        self.counts.individual_steps += sum(episode.length for episode in episodes)
 
     def count_individual_steps(self, steps: int) -> None:
         self.counts.individual_steps += steps

@@ -99,7 +99,6 @@ class MirroredSearch(PolicySearch):
             pairs = [pair for share in shares for pair in share]
             for seed, (episodes, moments) in zip(drawn, pairs, strict=True):
                 self.count_episodes(episodes)
-                self.counts.individual_steps += sum(episode.length for episode in episodes)
                 if all(episode.is_valid for episode in episodes):
                     self.observe(moments)
                     self.record(plain_fitness=mean_fitness(episodes))

@@ -125,9 +125,9 @@ class PolicySearchRunner(EnvRunner):
 
     def _record(self, genomes: list[np.ndarray], seeds: list[int], *, with_noise: bool = True) -> list[Played]:
         played, size = list[Played](), self.config.envs_at_once
-        for wave in (slice(first, first + size) for first in range(0, len(seeds), size)):
-            actor = self._actor(genomes[wave], self._noise(seeds[wave]) if with_noise else None)
-            trajectories = rollout(self._pool.batch(len(seeds[wave])), actor, seeds[wave])
+        for batch in (slice(first, first + size) for first in range(0, len(seeds), size)):
+            actor = self._actor(genomes[batch], self._noise(seeds[batch]) if with_noise else None)
+            trajectories = rollout(self._pool.batch(len(seeds[batch])), actor, seeds[batch])
             for env, episode in enumerate(trajectories.episodes):
                 played.append((episode, consecutive_transitions(trajectories, env, episode.length * episode.is_valid)))
         return played

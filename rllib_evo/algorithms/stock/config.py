@@ -10,9 +10,10 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.registry import ALGORITHMS
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.connectors.env_to_module import MeanStdFilter
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.models.utils import get_activation_fn
 
-from rllib_evo import ray_compat
+from rllib_evo import nested, ray_compat
 from rllib_evo.algorithms.stock import keys
 from rllib_evo.config import credentials, gpu_shares
 from rllib_evo.config.base import Config
@@ -51,6 +52,7 @@ _AS_IN_OURS = (
     *("num_cpus_for_main_process", "num_cpus_per_env_runner", "num_gpus_per_trial", *gpu_shares.SHARES),
     *("num_env_runners", "evaluation_num_env_runners", "num_ranking_episodes"),
 )
+_SHAPE = ("model_config", "observation_filter", "twin_q", "dueling", "num_atoms")
 _SAC_RATES = {"actor_lr", "critic_lr", "alpha_lr"}
 
 
@@ -108,8 +110,20 @@ class StockConfig:
         return unused
 
     def network_shape(self) -> dict[str, Any]:
-        names = ("model_config", "observation_filter", "twin_q", "dueling", "num_atoms")
-        return {name: self._given.get(name) for name in names}
+        return {name: self._given.get(name) for name in _SHAPE}
+
+    def stored_shape(self, manifest: dict[str, Any]) -> dict[str, Any]:
+        """As far as it was given. An initialiser may be a function, and stored weights need none."""
+        settings = manifest.get("settings", {})
+        stored = {name: settings[name] for name in _SHAPE if settings.get(name) is not None}
+        given, known = stored.pop("model_config", {}), vars(DefaultModelConfig())
+        return stored | {
+            f"model_config.{key}": given[key] for key in given if key in known and "initializer" not in key
+        }
+
+    @classmethod
+    def named_in(cls, given: Mapping[str, Any]) -> set[str]:
+        return set(nested.by_name(cls.translate(given)))
 
     @property
     def flattens(self) -> bool:

@@ -9,14 +9,14 @@ from typing import Any, ClassVar
 from ray import tune
 from ray.rllib.algorithms.registry import ALGORITHMS
 
-from rllib_evo import cluster, ray_compat
+from rllib_evo import cluster, nested, ray_compat
 from rllib_evo.algorithms.stock.config import StockConfig
 from rllib_evo.algorithms.stock.policy import RLlibPolicy, policy_of
 from rllib_evo.algorithms.stock.upkeep import EnvUpkeep, factory_of, with_env
 from rllib_evo.checkpoint import files as checkpoint
 from rllib_evo.checkpoint.files import STOCK_REPLAY, CheckpointError
 from rllib_evo.checkpoint.folders import Folder
-from rllib_evo.config import gpu_shares
+from rllib_evo.config import gpu_shares, shapes
 from rllib_evo.envs.guard import Care
 from rllib_evo.envs.multi_agent import as_agents
 from rllib_evo.envs.normaliser import Normaliser
@@ -138,8 +138,12 @@ class StockTrainable(KeepsBest, tune.Trainable):
             checkpoint.finish(Folder.at(path), about, parts)
 
     def load_checkpoint(self, checkpoint_dir: str) -> None:
-        folder, learners = Folder.at(checkpoint_dir), self.algorithm.learner_group
+        folder = Folder.at(checkpoint_dir)
         manifest = checkpoint.verify(folder) if folder.has(checkpoint.MANIFEST) else {}
+        if changes := shapes.left_open(self._stock, given := self._stock.settings(), manifest):
+            shapes.announce(changes)
+            self.reset_config(nested.merged(given, changes))
+        learners = self.algorithm.learner_group
         rates = next(iter(learners.foreach_learner(_learning_rates))).get()
         self.algorithm.load_checkpoint(checkpoint_dir)
         learners.foreach_learner(partial(_set_learning_rates, rates=rates))  # the optimisers' state holds the old ones

@@ -15,7 +15,7 @@ from ray import cloudpickle
 from rllib_evo import nested
 from rllib_evo.algorithms.stock.trainable import STOCK
 from rllib_evo.checkpoint.files import MANIFEST, verify
-from rllib_evo.config import credentials
+from rllib_evo.config import credentials, shapes
 from rllib_evo.experiment.reading import trials
 from rllib_evo.experiment.reading.checks import Variant, check
 from rllib_evo.experiment.reading.spec import Experiment
@@ -96,7 +96,8 @@ def prepare(experiment: Experiment, *, resume: bool | Location) -> Prepared:
         experiment = replace(experiment, restore=None)
     if experiment.restore is not None:
         experiment = replace(experiment, restore=str(Location.of(experiment.restore)))
-        _check_start(experiment.run, str(experiment.restore))
+        if manifest := _check_start(experiment.run, str(experiment.restore)):
+            standings, variants = _with_stored_networks(experiment, standings, variants, manifest)
     envs = [env for variant in variants for key in ("env", "target_env") if (env := getattr(variant.config, key, None))]
     folders = (
         *experiment.module_folders,
@@ -121,15 +122,35 @@ def exclusive(location: Location) -> Iterator[None]:
         yield
 
 
-def _check_start(algorithm: str, run: str) -> None:
-    """A trial would find the same, but only after Ray has started, and again at each retry."""
+def _check_start(algorithm: str, run: str) -> dict[str, Any] | None:
+    """Return any manifest. A trial would find the same faults, but only after Ray has started, and at each retry."""
     if algorithm in STOCK and not Location.of(run).folder.has(Algorithm.CLASS_AND_CTOR_ARGS_FILE_NAME):
         raise ConfigError(f"{run} is not a checkpoint. For {algorithm}, `restore` takes a folder TRIAL/checkpoint_N.")
     folder, reason = find_checkpoint(run, latest=True)
     if reason:
         notify(reason)
-    if (algorithm not in STOCK or folder.has(MANIFEST)) and (saved := verify(folder)["algorithm"]) != algorithm:
-        raise ConfigError(f"{folder.path} is a checkpoint of {saved}, not of {algorithm}.")
+    manifest = verify(folder) if algorithm not in STOCK or folder.has(MANIFEST) else None
+    if manifest and manifest["algorithm"] != algorithm:
+        raise ConfigError(f"{folder.path} is a checkpoint of {manifest['algorithm']}, not of {algorithm}.")
+    return manifest
+
+
+def _with_stored_networks(
+    experiment: Experiment, standings: list[Standing], variants: list[Variant], manifest: dict[str, Any]
+) -> tuple[list[Standing], list[Variant]]:
+    """Plan each trial with the networks that it will have, so that the run's records are true."""
+    completed, has_changed = [], False
+    for standing in standings:
+        given = trials.config_of(experiment, standing.planned.own)
+        if changes := shapes.left_open(experiment.algorithm.config_class.resolved(given), given, manifest):
+            shapes.announce(changes)
+            has_changed = True
+        planned = replace(standing.planned, own=nested.merged(standing.planned.own, changes))
+        completed.append(replace(standing, planned=planned))
+    variants = check(experiment, [each.planned for each in completed]) if has_changed else variants
+    for config in (variant.config for variant in variants if experiment.run not in STOCK):
+        shapes.check_same(config.stored_shape(manifest), config.network_shape(), str(experiment.restore))
+    return completed, variants
 
 
 def _across(values: list[Any]) -> Any:

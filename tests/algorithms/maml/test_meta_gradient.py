@@ -17,7 +17,7 @@ from rllib_evo.models.meta_modules import architecture_of
 from rllib_evo.networks.distributions import action_distribution
 from rllib_evo.rollout.adaptation import Adapter
 from rllib_evo.rollout.tasks import TaskEpisode
-from rllib_evo.updates.advantages import linear_baseline
+from rllib_evo.updates.advantages import linear_values
 from rllib_evo.updates.meta_gradient import clipped, inner_steps
 
 
@@ -211,8 +211,8 @@ def test_the_network_is_a_plain_mlp_in_torch_and_in_numpy(activation):
     torch.testing.assert_close(torch.tensor(draws), plain(seen) + parameters[0, -2:].exp())
 
 
-def test_the_linear_baseline_fits_what_its_features_span_even_if_some_repeat():
+def test_the_linear_values_fit_what_their_features_span_even_if_some_repeat():
     rng, times = np.random.default_rng(0), np.arange(300) % 100
     observations = rng.normal(size=(300, 1)).repeat(2, axis=1)
     returns = 3 * observations[:, 0] ** 2 - (times / 100) ** 3 + 7
-    np.testing.assert_allclose(linear_baseline(observations, times, returns), returns, atol=1e-3)
+    np.testing.assert_allclose(linear_values(observations, times, returns), returns, atol=1e-3)
