@@ -58,10 +58,10 @@ def has_setting(config, path):
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
-def test_a_familys_own_aliases_lead_to_its_settings(name):
+def test_a_familys_own_aliases_lead_to_its_settings_or_fixed_keys(name):
     config = ALGORITHMS[name].get_default_config()
     own = config.aliases.items() - rllib_keys.ALIASES.items()
-    assert [target for _, target in own if not has_setting(config, target)] == []
+    assert [target for _, target in own if not has_setting(config, target) and target not in config.fixed] == []
 
 
 def test_a_shared_alias_leads_to_some_algorithms_setting_and_the_others_refuse_it():

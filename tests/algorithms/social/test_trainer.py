@@ -124,9 +124,9 @@ def test_agents_have_their_own_networks_or_share_one(build, tmp_path):
     assert (list(apart.get_weights()), list(shared.get_weights())) == (["a", "b"], ["default_policy"])
     assert not torch.equal(*(apart.get_module(agent).network.policy.weight for agent in "ab"))
     assert shared.train()["timesteps_total"] == apart.train()["timesteps_total"] == 36
-    shared.save(tmp_path)
-    with pytest.raises(CheckpointError, match="`share_parameters` = True"):
-        apart.restore(str(tmp_path))
+    apart.save(tmp_path)
+    with pytest.raises(CheckpointError, match="`share_parameters` = False"):
+        shared.restore(str(tmp_path))
 
 
 @pytest.mark.parametrize("choices", [(3, 3), (3, 4)])
@@ -144,9 +144,12 @@ def test_each_agent_acts_and_learns_with_the_network_of_its_name(choices, build)
 def test_a_model_of_others_without_a_memory_trains_and_is_not_mistaken_for_one_with(build, tmp_path):
     algorithm = build("SCM/PPO", moa_use_lstm=False)
     assert algorithm.train()["social"]["influence"] > 0
-    algorithm.save(tmp_path)
-    with pytest.raises(CheckpointError, match="`moa_use_lstm` = False"):
-        build("SCM/PPO").restore(str(tmp_path))
+    default = build("SCM/PPO")
+    with pytest.raises(CheckpointError, match="`moa_use_lstm` = True"):
+        algorithm.restore_from_path(default.save_to_path(tmp_path / "with"))
+    default.restore_from_path(algorithm.save_to_path(tmp_path / "without"))
+    assert default.config.moa_use_lstm is False
+    assert default.train()["social"]["influence"] > 0
 
 
 @pytest.mark.parametrize("env", ["toy_teams.Meeting", "toy_teams.RLlibMeeting"])
