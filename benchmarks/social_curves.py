@@ -18,25 +18,26 @@ METRICS = {
     "Influence, nats a step": lambda result: result["social"].get("influence", np.nan),
 }
 LAST_SHARE = 0.1
-"""A trial's figure is the mean of its results over this last share of the steps."""
+"""A trial's value is the mean of its results over this last share of the steps."""
 Trials = dict[Any, list[list[dict[str, Any]]]]
 
 
-def read(runs: list[Path], steps: float, by_share: bool) -> Trials:
-    """Return each trial's results up to `steps`, in order of seed, by its experiment or by its share."""
+def read(runs: list[Path], steps: float | None, by_share: bool) -> tuple[Trials, float]:
+    """Return each trial's results up to `steps`, in order of seed, by its experiment or by its share, and `steps`."""
     trials: Trials = defaultdict(list)
     logs = [
         (run, json.loads(log.with_name("params.json").read_text()), log)
         for run in runs
         for log in run.rglob("result.json")
     ]
+    steps = steps or min(json.loads(log.read_text().splitlines()[-1])["timesteps_total"] for *_, log in logs)
     for run, settings, log in sorted(logs, key=lambda each: each[1]["seed"]):
         results = [json.loads(line) for line in log.read_text().splitlines()]
         if results[-1]["timesteps_total"] < steps:
             raise SystemExit(f"{log.parent} has only {results[-1]['timesteps_total']:,} steps.")
         name = settings["env_config"].get("own_reward_share", 1.0) if by_share else run.name
         trials[name].append([each for each in results if each["timesteps_total"] <= steps])
-    return dict(sorted(trials.items()))
+    return dict(sorted(trials.items())), steps
 
 
 def final(results: list[dict[str, Any]], metric: str, steps: float) -> float:
@@ -72,11 +73,11 @@ def against_share(trials: Trials, steps: float) -> Figure:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", type=Path, nargs="+", help="Experiment folders.")
-    parser.add_argument("--steps", type=float, required=True)
+    parser.add_argument("--steps", type=float, help="By default, those of the shortest trial.")
     parser.add_argument("--by-share", action="store_true")
     parser.add_argument("--out", required=True, help="An image file.")
     arguments = parser.parse_args()
-    trials, steps = read(arguments.runs, arguments.steps, arguments.by_share), arguments.steps
+    trials, steps = read(arguments.runs, arguments.steps, arguments.by_share)
     (against_share(trials, steps) if arguments.by_share else curves(trials)).savefig(arguments.out, dpi=90)
     rows = [
         [str(name), *(", ".join(number(final(results, title, steps)) for results in own) for title in METRICS)]

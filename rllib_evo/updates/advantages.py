@@ -1,6 +1,6 @@
 """Advantages and value targets.
 
-Every array is [T]: stretches of episodes, laid end to end. `continues[t]` tells whether step t + 1 follows step t in
+Every array is [T]: segments of episodes, laid end to end. `continues[t]` tells whether step t + 1 follows step t in
 its episode. `next_values[t]` is the value of the state after step t: 0 at a termination, but not at a time limit.
 """
 
