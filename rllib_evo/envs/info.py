@@ -14,20 +14,26 @@ UNTRANSFORMED_REWARD = "untransformed_reward"
 
 class InfoLog:
     def __init__(self) -> None:
-        self._values: dict[str, list[Any]] = {}
+        self._tallies: dict[str, tuple[float, int, float]] = {}
+        """Each key's sum, count and last value."""
 
     def add(self, info: Mapping[str, Any]) -> None:
+        tallies = self._tallies
         for key, value in info.items():
             if isinstance(value, NUMBERS):
-                self._values.setdefault(key, []).append(value)
+                last = float(value)
             elif key in SUCCESS_KEYS and (value is None or isinstance(value, np.ndarray)):
-                self._values.setdefault(key, []).append(value is not None and value.all())
+                last = float(value is not None and value.all())
+            else:
+                continue
+            total, count, _ = tallies.get(key, (0.0, 0, 0.0))
+            tallies[key] = total + last, count + 1, last
 
     def means(self) -> dict[str, float]:
-        return {str(key): sum(map(float, values)) / len(values) for key, values in self._values.items()}
+        return {str(key): total / count for key, (total, count, _) in self._tallies.items()}
 
     def finals(self) -> dict[str, float]:
-        return {str(key): float(values[-1]) for key, values in self._values.items()}
+        return {str(key): last for key, (_, _, last) in self._tallies.items()}
 
 
 def mean_by_key(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:

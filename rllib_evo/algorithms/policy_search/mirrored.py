@@ -44,7 +44,7 @@ class MirroredConfig(PolicySearchConfig):
     survival_bonus: Number = 0
     """Taken off each step's reward in the fitness, so that standing still is no optimum. Try 1 for Hopper."""
     num_envs_per_env_runner: PositiveCount | Literal["auto"] = "auto"
-    """Individuals that play side by side, in one pass of their networks. `auto` is 8 in Gymnasium's envs and ours,
+    """Individuals that play side by side, in one pass of their networks. `auto` is 16 in Gymnasium's envs and ours,
     and 1 in any other, whose copies might share a global generator or a simulator.
     """
     min_sample_timesteps_per_iteration: Count = 50_000
@@ -53,7 +53,7 @@ class MirroredConfig(PolicySearchConfig):
     def envs_at_once(self) -> int:
         if self.num_envs_per_env_runner != "auto":
             return self.num_envs_per_env_runner
-        return 8 if has_independent_copies(self.env) else 1
+        return 16 if has_independent_copies(self.env) else 1
 
     def bytes_each(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> dict[str, float]:
         return {"population_size": 500}  # an individual is only a seed and a summary

@@ -1,6 +1,6 @@
 """The jobs that the family's runners do: play episodes, train an individual, explore."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,16 +17,17 @@ from rllib_evo.networks.mlp import Layout
 from rllib_evo.networks.moments import Moments, Scaling
 from rllib_evo.networks.numpy_mlp import StackedMLP
 from rllib_evo.rollout.action_noise import Explore, gaussian_noise, random_actions
-from rllib_evo.rollout.loop import Actor, Decisions, play, rollout
+from rllib_evo.rollout.loop import Actor, Decisions, Trajectories, play, rollout
 from rllib_evo.rollout.replay import consecutive_transitions
 from rllib_evo.runtime.env_runner import EnvRunner
 from rllib_evo.runtime.seeding import draw_seeds, stream
 from rllib_evo.search.finite_differences import direction
 from rllib_evo.updates.actor_critic import ActorTrainer
-from rllib_evo.updates.transitions import columns
 
 Played = tuple[EpisodeSummary, np.ndarray]
-"""An episode, and its rows for the replay. One that met a NaN has none."""
+"""An episode, and a row for each step. One that met a NaN has none."""
+Rows = Callable[[Trajectories, int, int], np.ndarray]
+"""Picks what is kept of an env's first steps."""
 
 
 @dataclass(frozen=True)
@@ -93,13 +94,14 @@ class PolicySearchRunner(EnvRunner):
         offsets = (self.config.weight_noise * direction(seed, len(genome)) for seed in seeds)
         genomes = [scaling.fold(self._layout, genome + sign * offset) for offset in offsets for sign in (1, -1)]
         # An env would make the direction's generator of the seed itself.
-        played = self._record(genomes, [start for seed in seeds for start in 2 * draw_seeds(stream(seed, "start"), 1)])
+        starts = [start for seed in seeds for start in 2 * draw_seeds(stream(seed, "start"), 1)]
+        played = self._record(genomes, starts, _observations)
         pairs = zip(played[::2], played[1::2], strict=True)
-        return [([episode for episode, _ in pair], self._moments(pair)) for pair in pairs]
+        return [([episode for episode, _ in pair], _moments(pair)) for pair in pairs]
 
     def survey(self, genome: np.ndarray, seeds: list[int]) -> Moments:
         """Return the statistics of what a policy sees."""
-        return self._moments(self._record([genome] * len(seeds), seeds, with_noise=False))
+        return _moments(self._record([genome] * len(seeds), seeds, _observations, with_noise=False))
 
     def score(self, genome: np.ndarray, seeds: list[int]) -> list[EpisodeSummary]:
         """Play episodes whose transitions are not kept."""
@@ -123,13 +125,20 @@ class PolicySearchRunner(EnvRunner):
     def play_module(self, seeds: list[int]) -> list[EpisodeSummary]:
         return self.score(to_numpy(self.module.actor.genome), seeds)
 
-    def _record(self, genomes: list[np.ndarray], seeds: list[int], *, with_noise: bool = True) -> list[Played]:
+    def _record(
+        self,
+        genomes: list[np.ndarray],
+        seeds: list[int],
+        rows: Rows = consecutive_transitions,
+        *,
+        with_noise: bool = True,
+    ) -> list[Played]:
         played, size = list[Played](), self.config.envs_at_once
         for batch in (slice(first, first + size) for first in range(0, len(seeds), size)):
             actor = self._actor(genomes[batch], self._noise(seeds[batch]) if with_noise else None)
             trajectories = rollout(self._pool.batch(len(seeds[batch])), actor, seeds[batch])
             for env, episode in enumerate(trajectories.episodes):
-                played.append((episode, consecutive_transitions(trajectories, env, episode.length * episode.is_valid)))
+                played.append((episode, rows(trajectories, env, episode.length * episode.is_valid)))
         return played
 
     def _actor(self, genomes: list[np.ndarray], noise: Explore | None = None) -> Actor:
@@ -151,9 +160,6 @@ class PolicySearchRunner(EnvRunner):
         rngs = [stream(seed, "noise") for seed in seeds]
         return gaussian_noise(rngs, self._layout.sizes[-1], std, self.config.exploration_correlation, bound)
 
-    def _moments(self, played: Sequence[Played]) -> Moments:
-        return Moments.of(columns(np.concatenate([rows for _, rows in played]), self._layout.sizes[0]).observation)
-
     @cached_property
     def _pool(self) -> EnvPool:
         return EnvPool(self.env, self.build_env, form="flat")
@@ -170,3 +176,11 @@ class PolicySearchRunner(EnvRunner):
     @property
     def _is_discrete(self) -> bool:
         return isinstance(self.action_space, gym.spaces.Discrete)
+
+
+def _observations(trajectories: Trajectories, env: int, length: int) -> np.ndarray:
+    return trajectories.observations[0][:length, env, 0]
+
+
+def _moments(played: Sequence[Played]) -> Moments:
+    return Moments.of(np.concatenate([observations for _, observations in played]))

@@ -144,7 +144,7 @@ def test_how_many_individuals_play_side_by_side_changes_no_return(build):
 
 
 def test_a_users_env_gets_no_copies_unless_asked():
-    assert [tiny_config("ARS", env=env).envs_at_once for env in ("Pendulum-v1", "toy_envs.Toy", Toy)] == [8, 1, 1]
+    assert [tiny_config("ARS", env=env).envs_at_once for env in ("Pendulum-v1", "toy_envs.Toy", Toy)] == [16, 1, 1]
 
 
 @pytest.mark.parametrize(("flag", "success"), [(np.array([True]), True), (0.5, True), (None, False), (0, False)])
