@@ -2,7 +2,8 @@
 
     python benchmarks/families.py OTHER_CHECKOUT [--only ES MERL] [--seeds 3]
 
-It uses only the public surface, so the other checkout may be of any release. The two take turns, on one thread.
+It uses only the public surface, so the other checkout may be of any release. The two take turns at each iteration,
+on one thread, since a shared machine's speed can change by a third within seconds.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -21,7 +23,7 @@ TASKS: dict[str, tuple[str, dict[str, Any], int]] = {
     "TD3": ("TD3", CHEETAH | {"min_sample_timesteps_per_iteration": 5000}, 4),
     "AES-RL": ("AES-RL", PENDULUM | {"num_steps_sampled_before_learning_starts": 2000}, 5),
     "ES": ("ES", {"env": "CartPole-v1", "min_sample_timesteps_per_iteration": 20_000}, 4),
-    "ARS": ("ARS", {"env": "Swimmer-v5", "min_sample_timesteps_per_iteration": 16_000}, 4),
+    "ARS": ("ARS", {"env": "Swimmer-v5", "min_sample_timesteps_per_iteration": 16_000}, 16),
     "MAML": ("MAML", {"env": "PointEnv"}, 16),
     "MERL": ("MERL", {"env": "rover_env", "env_config": {"num_agents": 4, "coupling": 2}}, 5),
     "IDAPT": ("IDAPT", {"source_env": "PointReach", "target_env": "PointReachRotated", "rl_algorithm": "PPO"}, 4),
@@ -30,32 +32,47 @@ TASKS: dict[str, tuple[str, dict[str, Any], int]] = {
 """The algorithm, its settings and its iterations. The first iteration compiles, and is not timed."""
 
 
-def measure(name: str, seed: int) -> dict[str, float]:
+def iterations(name: str, seed: int) -> Iterator[dict[str, float]]:
     from ray.tune.registry import get_trainable_cls
 
-    run, settings, iterations = TASKS[name]
-    algorithm = get_trainable_cls(run)(config=settings | {"seed": seed})
-    first, start = algorithm.train(), time.perf_counter()
-    last = [algorithm.train() for _ in range(iterations - 1)][-1]
-    speed = (last["timesteps_total"] - first["timesteps_total"]) / (time.perf_counter() - start)
+    run, settings, count = TASKS[name]
+    algorithm, steps = get_trainable_cls(run)(config=settings | {"seed": seed}), 0
+    for _ in range(count):
+        start, result = time.perf_counter(), algorithm.train()
+        speed, steps = (result["timesteps_total"] - steps) / (time.perf_counter() - start), result["timesteps_total"]
+        yield {"speed": speed, "return": result["episode_reward_mean"]}
     algorithm.stop()
-    return {"speed": speed, "return": last["episode_reward_mean"]}
 
 
 def serve() -> None:
-    """Answer each line of input with a measurement."""
+    """Answer each line of input with the next iteration of that task and seed."""
     import ray
 
     import rllib_evo  # noqa: F401  it registers the algorithms
 
     ray.init(num_cpus=1, include_dashboard=False, log_to_driver=False)
+    runs: dict[str, Iterator[dict[str, float]]] = {}
     for line in sys.stdin:
-        print("measured", json.dumps(measure(*json.loads(line))), flush=True)
+        print("measured", json.dumps(next(runs.setdefault(line, iterations(*json.loads(line))), None)), flush=True)
 
 
-def ask(process: Any, name: str, seed: int) -> dict[str, float]:
+def ask(process: Any, name: str, seed: int) -> dict[str, float] | None:
     print(json.dumps([name, seed]), file=process.stdin, flush=True)
     return json.loads(next(line for line in process.stdout if line.startswith("measured")).removeprefix("measured"))
+
+
+def compare(processes: list[Any], name: str, seeds: int) -> list[str]:
+    runs = [
+        list(iter(lambda seed=seed: [ask(process, name, seed) for process in processes], [None, None]))
+        for seed in range(seeds)
+    ]
+    timed = [pair for run in runs for pair in run[1:]]
+    return [
+        name,
+        *(f"{median(pair[side]['speed'] for pair in timed):,.0f}" for side in (0, 1)),
+        f"{median(ours['speed'] / other['speed'] for other, ours in timed):.2f}",
+        *(f"{median(run[-1][side]['return'] for run in runs):.4g}" for side in (0, 1)),
+    ]
 
 
 def main() -> None:
@@ -65,17 +82,13 @@ def main() -> None:
     parser.add_argument("other", type=Path)
     parser.add_argument("--only", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--seeds", type=int, default=3)
-    options, rows = parser.parse_args(), []
+    options = parser.parse_args()
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     processes = [
         subprocess.Popen([sys.executable, __file__], env=os.environ | {"PYTHONPATH": str(root.resolve())}, **pipes)
         for root in (options.other, Path(__file__).parents[1])
     ]
-    for name in options.only:
-        pairs = [[ask(process, name, seed) for process in processes] for seed in range(options.seeds)]
-        speeds, returns = ([median(pair[side][key] for pair in pairs) for side in (0, 1)] for key in pairs[0][0])
-        ratio = median(ours["speed"] / other["speed"] for other, ours in pairs)
-        rows.append([name, *(f"{each:,.0f}" for each in speeds), f"{ratio:.2f}", *(f"{each:.4g}" for each in returns)])
+    rows = [compare(processes, name, options.seeds) for name in options.only]
     for process in processes:
         process.communicate()
     print_table(["medians", "other's steps/s", "ours", "ratio", "other's return", "ours"], rows)
