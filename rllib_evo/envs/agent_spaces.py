@@ -153,13 +153,15 @@ def action_writer(space: gym.Space[Any]) -> Callable[[np.ndarray], np.ndarray]:
         start = int(space.start)
         return lambda choices: (choices + start).astype(object)
     assert isinstance(space, Box)
-    centre, half_width = map(np.ravel, centre_and_half_width(space))
-    low, high, dtype, shape = space.low.ravel(), space.high.ravel(), space.dtype, space.shape
+    # Where the dimensions agree, one number serves for all, which numpy applies faster than a row.
+    rows = map(np.ravel, (*centre_and_half_width(space), space.low, space.high))
+    centre, half_width, low, high = (row[0, ...] if len(set(row)) == 1 else row for row in rows)
+    dtype, shape = space.dtype, space.shape
     is_unit = not centre.any() and (half_width == 1).all()
 
     def write(draws: np.ndarray) -> np.ndarray:
         actions = np.maximum(draws if is_unit else centre + half_width * draws, low, dtype=dtype)
-        np.minimum(actions, high, out=actions)  # `clip` takes longer
+        actions = np.minimum(actions, high)  # `clip` takes longer
         return actions if len(shape) == 1 else actions.reshape(*draws.shape[:-1], *shape)
 
     return write

@@ -67,15 +67,15 @@ class Envs(ABC):
             if self.present[index].any():
                 self._invalidate(index)
         acted = self.present.copy()
-        self.lengths += np.logical_or.reduce(acted, 1)
+        self.lengths += acted[:, 0] if len(self.agents) == 1 else acted.any(1)
         rewards, raw_rewards, terminated = self._step(actions)
         for index in _not_finite([rewards, *self.observations]):
             self._invalidate(index)
             acted[index] = rewards[index] = 0
         for transform in self.transforms:
             rewards = transform(rewards, acted)
-        self.returns += raw_rewards
-        self.payoffs += rewards
+        # For arrays of one entry, `+=` takes three times as long.
+        self.returns, self.payoffs = self.returns + raw_rewards, self.payoffs + rewards
         self.is_new = self.present > acted
         self.last_step = Step(acted, rewards, raw_rewards, terminated)
         return self.last_step

@@ -7,8 +7,9 @@ import numpy as np
 from rllib_evo.networks.layers import ActivationName
 from rllib_evo.networks.mlp import LEAKY_SLOPE, Layout
 
+_ZERO = np.zeros((), np.float32)  # a Python number would be converted at each call
 _ACTIVATIONS: dict[ActivationName, Callable[[np.ndarray], object]] = {
-    "relu": lambda x: np.maximum(x, 0, out=x),
+    "relu": lambda x: np.maximum(x, _ZERO, out=x),
     "leaky_relu": lambda x: np.maximum(x, LEAKY_SLOPE * x, out=x),
     "elu": lambda x: np.expm1(x, out=x, where=x < 0),
     "tanh": lambda x: np.tanh(x, x),
@@ -31,6 +32,5 @@ class StackedMLP:
         for index, (weight, bias) in enumerate(self._layers):
             if index:
                 self._activate(x)
-            x = x @ weight
-            x += bias
+            x = x @ weight + bias
         return x

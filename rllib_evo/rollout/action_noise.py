@@ -16,6 +16,9 @@ def gaussian_noise(
 ) -> Explore:
     """Each step's noise has this `std`, and this `correlation` with that of the step before. Each env has a `rng`."""
 
+    # Python's numbers would be converted at each step.
+    kept, low, high = (np.array(each, np.float32) for each in (correlation, -bound, bound))
+
     def drawn(steps: int) -> np.ndarray:
         return std * np.stack([rng.standard_normal((steps, 1, size), np.float32) for rng in rngs], axis=1)
 
@@ -24,10 +27,10 @@ def gaussian_noise(
         while True:
             for fresh in math.sqrt(1 - correlation**2) * drawn(STEPS_AT_ONCE):
                 yield offset
-                offset = correlation * offset + fresh
+                offset = kept * offset + fresh
 
     coming = offsets()
-    return lambda actions: np.minimum(np.maximum(actions + next(coming), -bound), bound)  # `clip` takes longer
+    return lambda actions: np.minimum(np.maximum(actions + next(coming), low), high)  # `clip` takes longer
 
 
 def random_actions(rng: np.random.Generator) -> Explore:

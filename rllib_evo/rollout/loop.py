@@ -98,7 +98,7 @@ def rollout(envs: Envs, actor: Actor, seeds: Iterable[int], steps: int | None = 
     loop = _Loop(envs, act, seeds)
     loop.before_reset = keep_closing_observations
     for decisions, step in islice(loop, steps):
-        after.add(step.acted, step.rewards, step.terminated, *(each for own in decisions for each in own.values()))
+        after.add(step.acted, step.rewards, step.terminated, *[each for own in decisions for each in own.values()])
 
     for _ in range(1 + max(map(len, closings))):
         seen.add(*envs.observations)
@@ -137,8 +137,8 @@ class _Table:
         if (length := self._length) == self._room:
             self._columns = self._columns or [np.empty((0, *each.shape), each.dtype) for each in row]
             self._resize(_FIRST_ROWS + length * 5 // 4)
-        for column, each in zip(self._columns, row, strict=True):
-            column[length] = each
+        for index, column in enumerate(self._columns):
+            column[length] = row[index]
         self._length += 1
 
     def columns(self) -> list[np.ndarray]:

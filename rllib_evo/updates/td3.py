@@ -70,5 +70,6 @@ class TD3:
     def target_action(self, agent: TD3Agent, observation: Tensor, rng: np.random.Generator) -> Tensor:
         """Return clip(pi'(s) + clip(N(0, target_noise^2), -c, c), -1, 1)."""
         action, clip = agent.target_policy.forward(observation).tanh_(), self.target_noise_clip
-        offset = (self.target_noise * rng.standard_normal(action.shape, np.float32)).clip(-clip, clip)
+        noise = self.target_noise * rng.standard_normal(action.shape, np.float32)
+        offset = np.minimum(np.maximum(noise, -clip), clip)  # `clip` takes longer
         return action.add_(torch.from_numpy(offset).to(action.device)).clamp_(-1, 1)[:, agent.head]

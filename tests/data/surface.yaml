@@ -25,9 +25,11 @@ config key:
     restart_failed_env_runners, sample_timeout_s, seed]
   (1+1)-ES A3C ACEM-RL AES-RL ARS CEM-RL ES IDAPT MERL MOA P-CEM-RL SCM SocialBaseline TD3: [precision, precision=auto,
     precision=bfloat16, precision=float32]
+  (1+1)-ES A3C ACEM-RL AES-RL ARS CEM-RL ES IDAPT MOA P-CEM-RL SCM SocialBaseline TD3: [num_envs_per_env_runner]
   (1+1)-ES A3C ACEM-RL AES-RL CEM-RL IDAPT MAML MERL MOA P-CEM-RL SCM SocialBaseline TD3: [gamma]
   (1+1)-ES ACEM-RL AES-RL: [population_control_gain]
   (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES IDAPT MERL MOA P-CEM-RL SCM SocialBaseline TD3: [train_batch_size]
+  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES IDAPT P-CEM-RL TD3: [num_envs_per_env_runner=auto]
   (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES MERL P-CEM-RL TD3: [exploration_noise]
   (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES P-CEM-RL TD3: [exploration_correlation, normalize_observations]
   (1+1)-ES ACEM-RL AES-RL CEM-RL IDAPT MERL P-CEM-RL TD3: [critic_update_ratio, replay_buffer_config.capacity, tau]
@@ -39,7 +41,6 @@ config key:
     max_critic_lag]
   (1+1)-ES ACEM-RL AES-RL CEM-RL P-CEM-RL TD3: [critic_hiddens, n_step, normalize_rewards]
   (1+1)-ES AES-RL: [num_mean_episodes, pair_mean_episodes, replay_mean_episodes, variance_floor]
-  A3C ARS ES IDAPT MOA SCM SocialBaseline: [num_envs_per_env_runner]
   A3C IDAPT MAML MOA SCM SocialBaseline: [entropy_coeff, lambda_]
   A3C MAML MOA SCM SocialBaseline: [grad_clip, model_config.vf_share_layers, rollout_fragment_length=auto, vf_loss_coeff]
   A3C MAML MOA SCM SocialBaseline TD3: [rollout_fragment_length]
@@ -53,7 +54,6 @@ config key:
     negative_step_ratio, return_baseline, return_scale, variance_rule, variance_rule=adaptive, variance_rule=fixed,
     variance_window]
   ARS ES: [survival_bonus, weight_noise]
-  ARS ES IDAPT: [num_envs_per_env_runner=auto]
   ARS MERL: [num_elites]
   CEM-RL P-CEM-RL: [importance_mixing, mirrored_sampling]
   ES: [weight_decay]
@@ -175,7 +175,6 @@ older config key:
   (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES P-CEM-RL TD3: [actor_hidden_activation, actor_hiddens]
   (1+1)-ES ACEM-RL AES-RL CEM-RL IDAPT MERL P-CEM-RL TD3: [buffer_size]
   (1+1)-ES ACEM-RL AES-RL CEM-RL IDAPT P-CEM-RL TD3: [learning_starts]
-  (1+1)-ES ACEM-RL AES-RL CEM-RL MAML MERL P-CEM-RL TD3: [num_envs_per_env_runner]
   (1+1)-ES ACEM-RL AES-RL CEM-RL P-CEM-RL TD3: [critic_hidden_activation, num_actor_worker, replay_buffer_config.learning_starts,
     replay_buffer_config.min_size_for_sampling, replay_buffer_config.num_steps_sampled_before_learning_starts]
   A3C: [rl_algorithm]
@@ -195,6 +194,7 @@ older config key:
   IDAPT MAML MOA SCM SocialBaseline: [num_sgd_iter, sgd_minibatch_size]
   MAML: [baseline, lr_schedule, minibatch_size, model.free_log_std, model_config.custom_model, num_inner_updates,
     outer_lr, precision, random_seed]
+  MAML MERL: [num_envs_per_env_runner]
   MERL: [action_dim, action_loss, algo, alz, ccea_reduction, cmd_vel, evals, filter_c, gradperstep, hidden_size,
     init_w, mut_distribution, n_agents, n_envs, num_test, policy_noise, policy_noise_clip, policy_ups_freq, popsize,
     pr, ps, rollsize, savetag, state_dim, test_gap, use_gpu]

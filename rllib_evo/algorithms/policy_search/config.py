@@ -10,6 +10,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from rllib_evo.config.base import Config
 from rllib_evo.config.critics import CriticConfig
 from rllib_evo.config.sections import MLPSettings
+from rllib_evo.envs.pool import has_independent_copies
 from rllib_evo.envs.spaces import check_continuous_control
 from rllib_evo.models.actor import ActorModule
 from rllib_evo.networks.mlp import Layout
@@ -36,6 +37,10 @@ class PolicySearchConfig(Config):
     """The standard deviation of action noise in training, in half-widths of the box, or of discrete actions' scores."""
     exploration_correlation: Fraction = 0
     """Of one step's action noise with the next. Noise that lasts gets a hopper out of standing still."""
+    num_envs_per_env_runner: PositiveCount | Literal["auto"] = "auto"
+    """The most episodes that play side by side: those of the mean, and the individuals' in ES and ARS. `auto` is 16
+    in Gymnasium's envs and ours, and 1 in any other, whose copies might share a global generator or a simulator.
+    """
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class)
@@ -56,7 +61,9 @@ class PolicySearchConfig(Config):
 
     @property
     def envs_at_once(self) -> int:
-        return 1
+        if self.num_envs_per_env_runner != "auto":
+            return self.num_envs_per_env_runner
+        return 16 if has_independent_copies(self.env) else 1
 
 
 class ActorCriticConfig(PolicySearchConfig, CriticConfig):

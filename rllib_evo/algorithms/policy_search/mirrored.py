@@ -1,7 +1,7 @@
 """What ES and ARS share: generations of pairs on opposite sides of the mean, and no critic."""
 
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -10,7 +10,6 @@ from rllib_evo.algorithms.policy_search.base import PolicySearch
 from rllib_evo.algorithms.policy_search.config import PolicySearchConfig
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner
 from rllib_evo.envs.agent_spaces import check_stochastic_control
-from rllib_evo.envs.pool import has_independent_copies
 from rllib_evo.envs.spaces import check_continuous_control, check_lone_agent
 from rllib_evo.envs.summaries import mean_fitness
 from rllib_evo.runtime.seeding import draw_seeds
@@ -43,17 +42,7 @@ class MirroredConfig(PolicySearchConfig):
     """The standard deviation of an individual's weights about the mean's."""
     survival_bonus: Number = 0
     """Taken off each step's reward in the fitness, so that standing still is no optimum. Try 1 for Hopper."""
-    num_envs_per_env_runner: PositiveCount | Literal["auto"] = "auto"
-    """Individuals that play side by side, in one pass of their networks. `auto` is 16 in Gymnasium's envs and ours,
-    and 1 in any other, whose copies might share a global generator or a simulator.
-    """
     min_sample_timesteps_per_iteration: Count = 50_000
-
-    @property
-    def envs_at_once(self) -> int:
-        if self.num_envs_per_env_runner != "auto":
-            return self.num_envs_per_env_runner
-        return 16 if has_independent_copies(self.env) else 1
 
     def bytes_each(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> dict[str, float]:
         return {"population_size": 500}  # an individual is only a seed and a summary

@@ -147,7 +147,7 @@ class PolicySearchRunner(EnvRunner):
 
         def act(envs: Envs) -> Decisions:
             outputs = network(envs.observations[0])
-            outputs = outputs if is_discrete else np.tanh(outputs, outputs)
+            outputs = outputs if is_discrete else np.tanh(outputs)
             outputs = outputs if noise is None else noise(outputs)
             return [{"actions": outputs.argmax(-1) if is_discrete else outputs}]
 
