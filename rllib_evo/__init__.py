@@ -11,6 +11,7 @@ from rllib_evo.algorithms.policy_search.acemrl import ACEMRLConfig
 from rllib_evo.algorithms.policy_search.aesrl import AESRLConfig
 from rllib_evo.algorithms.policy_search.ars import ARSConfig
 from rllib_evo.algorithms.policy_search.cemrl import CEMRLConfig, PCEMRLConfig
+from rllib_evo.algorithms.policy_search.erl import ERLConfig
 from rllib_evo.algorithms.policy_search.es import ESConfig
 from rllib_evo.algorithms.policy_search.one_plus_one import OnePlusOneESConfig
 from rllib_evo.algorithms.policy_search.td3 import TD3Config
@@ -34,6 +35,7 @@ __all__ = [
     "ARSConfig",
     "BaselineModule",
     "CEMRLConfig",
+    "ERLConfig",
     "ESConfig",
     "IDAPTConfig",
     "MAMLConfig",

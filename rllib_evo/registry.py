@@ -12,6 +12,7 @@ from rllib_evo.algorithms.policy_search.acemrl import ACEMRL
 from rllib_evo.algorithms.policy_search.aesrl import AESRL
 from rllib_evo.algorithms.policy_search.ars import ARS
 from rllib_evo.algorithms.policy_search.cemrl import CEMRL, PCEMRL
+from rllib_evo.algorithms.policy_search.erl import ERL
 from rllib_evo.algorithms.policy_search.es import ES
 from rllib_evo.algorithms.policy_search.one_plus_one import OnePlusOneES
 from rllib_evo.algorithms.policy_search.td3 import TD3
@@ -32,7 +33,7 @@ from rllib_evo.settings import ConfigError, suggestion
 ALGORITHMS: dict[str, type[Algorithm]] = {
     algorithm.config_class.algorithm_name: algorithm
     for algorithm in (
-        *(AESRL, CEMRL, PCEMRL, ACEMRL, OnePlusOneES, TD3, ES, ARS),
+        *(AESRL, CEMRL, ERL, PCEMRL, ACEMRL, OnePlusOneES, TD3, ES, ARS),
         *(SocialBaseline, MOA, SCM, A3C),
         *(MAML, MERL, IDAPT),
     )

@@ -9,6 +9,8 @@ halfcheetah-cemrl-paper:
     num_env_runners: 0
     model_config: {fcnet_hiddens: [400, 300], fcnet_activation: tanh}
     critic_activation: leaky_relu
+    persistent_learner: false
+    replay_recency: 1
     critic_layer_norm: false
     normalize_observations: false
     normalize_rewards: false

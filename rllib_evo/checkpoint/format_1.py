@@ -86,7 +86,8 @@ def converted_policy(stored: dict[str, Any]) -> dict[str, Any]:
 def converted_shape(manifest: dict[str, Any]) -> dict[str, Any]:
     """Give its `shape` today's names, and the settings that had only one value then."""
     renamed = {"baseline": "value_function"} if manifest["algorithm"] == "MAML" else {}
-    return {"moa_use_lstm": True} | {renamed.get(name, name): value for name, value in manifest["shape"].items()}
+    implied = {"moa_use_lstm": True, "persistent_learner": False, "critic_batch_norm": True}
+    return implied | {renamed.get(name, name): value for name, value in manifest["shape"].items()}
 
 
 class _Gone:

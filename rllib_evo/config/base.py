@@ -230,8 +230,12 @@ class Config(AlgorithmConfig):
         """Return the least memory that one more of a setting takes, for those that scale with the spaces."""
         inputs = gym.spaces.flatdim(observation_space)
         steps = dict.fromkeys(("train_batch_size", "rollout_fragment_length"), inputs)
-        widths = self.model_config.get("fcnet_hiddens") or []
+        widths = self.fitted_to(observation_space, action_space).model_config.get("fcnet_hiddens") or []
         return steps | {"population_size": 4 * memory.count_weights(inputs, widths)}
+
+    def fitted_to(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> Self:
+        """Return the config with numbers for the networks' settings that follow from the spaces."""
+        return self
 
     def replay_capacity(self, row_bytes: int) -> int:
         """For a family that has a replay."""

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from rllib_evo.compiling import kernel
+from rllib_evo.networks.compiled_product import COLUMNS, product
 from rllib_evo.networks.hardware import Hardware
-from rllib_evo.networks.mlp import LAYER_NORM_EPSILON, LEAKY_SLOPE, MLP, Layout
+from rllib_evo.networks.mlp import LEAKY_SLOPE, MLP, NORM_EPSILON, Layout
 
 SLOPES = {"relu": 0.0, "leaky_relu": LEAKY_SLOPE}
 """The activations that it has, by their slope below zero."""
@@ -22,23 +23,36 @@ WIDEST = 192
 # Sums may be reordered, so that they vectorise. NaN must still get through.
 _kernel = kernel(fastmath={"reassoc", "contract"}, error_model="numpy")
 _NO_GRADIENT = np.empty((0, 0), np.float32)
+_NONE, _LAYER, _BATCH_GIVEN, _BATCH_MEASURED = range(4)
+"""The kinds of normalisation."""
 
 
-def fastest_mlp(layout: Layout, parameters: Tensor, gradient: Tensor | None = None, *, hardware: Hardware) -> MLP:
+def fastest_mlp(
+    layout: Layout,
+    parameters: Tensor,
+    gradient: Tensor | None = None,
+    *,
+    statistics: Tensor | None = None,
+    hardware: Hardware,
+) -> MLP:
     """A small network is about twice as fast compiled as in bfloat16."""
     fits = max(layout.sizes[1:]) <= WIDEST and layout.activation in SLOPES
     if fits and parameters.is_cpu and (hardware.dtype == torch.float32 or hardware.allows_float32):
-        return CompiledMLP(layout, parameters, gradient)
-    return MLP(layout, parameters, gradient, dtype=hardware.dtype)
+        return CompiledMLP(layout, parameters, gradient, statistics)
+    return MLP(layout, parameters, gradient, statistics=statistics, dtype=hardware.dtype)
 
 
 class CompiledMLP(MLP):
-    def __init__(self, layout: Layout, parameters: Tensor, gradient: Tensor | None = None) -> None:
+    def __init__(self, layout: Layout, parameters: Tensor, gradient: Tensor | None, statistics: Tensor | None) -> None:
         self._is_one = parameters.ndim == 1
         self._parameters = np.atleast_2d(parameters.numpy())  # [E, P]
         self._gradient = _NO_GRADIENT if gradient is None else np.atleast_2d(gradient.numpy())
-        self._shape = np.array(layout.sizes), np.float32(SLOPES[layout.activation]), layout.layer_norm
-        self._width = sum(layout.sizes) + layout.sizes[1] + 1
+        count, norm = len(self._parameters), _LAYER if layout.layer_norm else _NONE
+        if statistics is not None:
+            norm = _BATCH_GIVEN if gradient is None else _BATCH_MEASURED
+        known = np.empty((count, 2, 0), np.float32) if statistics is None else self._with_networks(statistics)
+        self._shape = np.array(layout.sizes), np.float32(SLOPES[layout.activation]), norm, known
+        self._width = 2 * sum(layout.sizes)
         self._record = np.empty((0, 0), np.float32)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -48,14 +62,16 @@ class CompiledMLP(MLP):
         return self._as_given(_forward(self._parameters, inputs, self._record, *self._shape))
 
     def backward_to_parameters(self, grad: Tensor) -> None:
-        _backward(self._parameters, self._with_networks(grad), self._record, self._gradient, *self._shape)
+        _backward(self._parameters, self._with_networks(grad), self._record, self._gradient, 0, *self._shape)
 
     def backward_to_input(self, grad: Tensor, columns: slice) -> Tensor:
-        by_input = _backward(self._parameters, self._with_networks(grad), self._record, _NO_GRADIENT, *self._shape)
-        return self._as_given(by_input[..., columns])
+        start, stop, _ = columns.indices(self._shape[0][0])
+        passed = self._parameters, self._with_networks(grad), self._record, _NO_GRADIENT, start
+        return self._as_given(_backward(*passed, *self._shape)[..., : stop - start])
 
     def _with_networks(self, tensor: Tensor) -> np.ndarray:
-        return np.ascontiguousarray(tensor.numpy()[None] if self._is_one else tensor.numpy())
+        array = np.ascontiguousarray(tensor.numpy())
+        return array if array.ndim == 3 else array[None]
 
     def _as_given(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array[0] if self._is_one else array)
@@ -72,35 +88,52 @@ def _layer(flat: np.ndarray, sizes: np.ndarray, depth: int) -> tuple[np.ndarray,
 
 
 @_kernel
-def _recorded(record: np.ndarray, sizes: np.ndarray, batch: int, place: int) -> np.ndarray:
-    """A record holds each layer's values, then the normalised layer's, then its inverse standard deviations."""
-    start = 0
-    for earlier in range(place):
-        start += batch * sizes[earlier if earlier < len(sizes) else 1]
-    width = sizes[place] if place < len(sizes) else sizes[1] if place == len(sizes) else 1
-    return record[start : start + batch * width].reshape(batch, width)
+def _recorded(record: np.ndarray, sizes: np.ndarray, rows: int, place: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the first rows of a layer's values and normalised values. The input's hold `layer_norm`'s factors."""
+    batch = len(record) // (2 * sizes.sum())
+    start, length = 2 * batch * sizes[:place].sum(), batch * sizes[place]
+    values, normalised = record[start : start + length], record[start + length : start + 2 * length]
+    return values.reshape(batch, sizes[place])[:rows], normalised.reshape(batch, sizes[place])[:rows]
+
+
+@_kernel
+def _statistics(known: np.ndarray, sizes: np.ndarray, place: int) -> tuple[np.ndarray, np.ndarray]:
+    start = sizes[1:place].sum()
+    return known[0][start : start + sizes[place]], known[1][start : start + sizes[place]]
 
 
 @_kernel
 def _forward(
-    parameters: np.ndarray, inputs: np.ndarray, records: np.ndarray, sizes: np.ndarray, slope: Any, layer_norm: bool
+    parameters: np.ndarray,
+    inputs: np.ndarray,
+    records: np.ndarray,
+    sizes: np.ndarray,
+    slope: Any,
+    norm: int,
+    known: np.ndarray,
 ) -> np.ndarray:
     batch, last = inputs.shape[1], len(sizes) - 1
     outputs = np.empty((len(parameters), batch, sizes[last]), np.float32)
     for network in range(len(parameters)):
-        record = records[network]
-        x = _recorded(record, sizes, batch, 0)
-        _copy(inputs[network], x)
-        for depth in range(last):
-            weight, bias = _layer(parameters[network], sizes, depth)
-            y = _recorded(record, sizes, batch, depth + 1) if depth + 1 < last else outputs[network]
-            np.dot(x, weight.T, y)
-            if depth == 0 and layer_norm and last > 1:
-                normalised = _recorded(record, sizes, batch, last + 1)
-                _normalise_and_activate(y, bias, slope, normalised, _recorded(record, sizes, batch, last + 2))
+        x, factors = _recorded(records[network], sizes, batch, 0)
+        _copy(inputs[network % len(inputs)], x)
+        for place in range(1, last):
+            weight, bias = _layer(parameters[network], sizes, place - 1)
+            y, normalised = _recorded(records[network], sizes, batch, place)
+            product(x, _transposed(weight), y)
+            if norm >= _BATCH_GIVEN:
+                mean, inverse_std = _statistics(known[network], sizes, place)
+                if norm == _BATCH_MEASURED:
+                    _measure(y, mean, inverse_std)
+                _standardise_and_activate(y, bias, slope, mean, inverse_std, normalised)
+            elif norm == _LAYER and place == 1:
+                _normalise_and_activate(y, bias, slope, normalised, factors)
             else:
-                _activate(y, bias, slope if depth + 1 < last else np.float32(1))
+                _activate(y, bias, slope)
             x = y
+        weight, bias = _layer(parameters[network], sizes, last - 1)
+        np.dot(x, weight.T, outputs[network])
+        _activate(outputs[network], bias, np.float32(1))
     return outputs
 
 
@@ -110,30 +143,59 @@ def _backward(
     by_output: np.ndarray,
     records: np.ndarray,
     gradient: np.ndarray,
+    first_input: int,
     sizes: np.ndarray,
     slope: Any,
-    layer_norm: bool,
+    norm: int,
+    known: np.ndarray,
 ) -> np.ndarray:
-    """Fill `gradient`, or if that is empty return dL/d(input)."""
+    """Fill `gradient`, or if that is empty return dL/d(input[first_input:])."""
     batch, last = by_output.shape[1], len(sizes) - 1
-    by_input = np.empty((len(parameters), batch, sizes[0]), np.float32)
+    by_input = np.empty((len(parameters), batch, 0 if len(gradient) else sizes[0] - first_input), np.float32)
     for network in range(len(parameters)):
         record, grad = records[network], by_output[network]
-        for depth in range(last - 1, -1, -1):
-            x, weight = _recorded(record, sizes, batch, depth), _layer(parameters[network], sizes, depth)[0]
+        for place in range(last, 0, -1):
+            x, factors = _recorded(record, sizes, batch, place - 1)
+            y, normalised = _recorded(record, sizes, batch, place)
+            weight, bias = _layer(parameters[network], sizes, place - 1)
+            by_weight, by_bias = _layer(gradient[network], sizes, place - 1) if len(gradient) else (weight, bias.copy())
+            if place < last:
+                _through_activation(grad, y, slope)
+                if norm == _LAYER and place == 1:
+                    _through_normalisation(grad, normalised, factors)
+            _sum_rows(grad, by_bias)
+            if place < last and norm >= _BATCH_GIVEN:
+                inverse_std = _statistics(known[network], sizes, place)[1]
+                _through_standardisation(grad, by_bias, normalised, inverse_std, norm == _BATCH_MEASURED)
             if len(gradient):
-                by_weight, by_bias = _layer(gradient[network], sizes, depth)
-                np.dot(grad.T, x, by_weight)
-                _sum_rows(grad, by_bias)
-            if depth > 0:
-                grad = np.dot(grad, weight)
-                _through_activation(grad, x, slope)
+                _outer_sum(grad, x, by_weight)
+            if place > 1:
+                earlier = np.empty_like(x)
+                product(grad, weight, earlier)
+                grad = earlier
             elif not len(gradient):
-                np.dot(grad, weight, by_input[network])
-            if depth == 1 and layer_norm:
-                normalised = _recorded(record, sizes, batch, last + 1)
-                _through_normalisation(grad, normalised, _recorded(record, sizes, batch, last + 2))
+                np.dot(grad, weight[:, first_input:].copy(), by_input[network])
     return by_input
+
+
+@_kernel
+def _outer_sum(grad: np.ndarray, x: np.ndarray, total: np.ndarray) -> None:
+    """Write grad.T @ x. With few inputs, its transpose has rows long enough for `product`."""
+    if x.shape[1] < 2 * COLUMNS <= grad.shape[1]:
+        transposed = np.empty((x.shape[1], grad.shape[1]), np.float32)
+        product(x.T, grad, transposed)
+        _copy(_transposed(transposed), total)
+    else:
+        product(grad.T, x, total)
+
+
+@_kernel
+def _transposed(x: np.ndarray) -> np.ndarray:
+    out = np.empty((x.shape[1], x.shape[0]), np.float32)
+    for row in range(x.shape[1]):
+        for column in range(x.shape[0]):
+            out[row, column] = x[column, row]
+    return out
 
 
 @_kernel
@@ -177,7 +239,7 @@ def _normalise_and_activate(
             mean += share * (x[row, column] + bias[column])
         for column in range(x.shape[1]):
             variance += share * (x[row, column] + bias[column] - mean) ** 2
-        inverse_std[row, 0] = factor = np.float32(1) / np.sqrt(variance + np.float32(LAYER_NORM_EPSILON))
+        inverse_std[row, 0] = factor = np.float32(1) / np.sqrt(variance + np.float32(NORM_EPSILON))
         for column in range(x.shape[1]):
             normalised[row, column] = value = factor * (x[row, column] + bias[column] - mean)
             x[row, column] = value if value > 0 else slope * value
@@ -194,3 +256,42 @@ def _through_normalisation(grad: np.ndarray, normalised: np.ndarray, inverse_std
         factor = inverse_std[row, 0]
         for column in range(grad.shape[1]):
             grad[row, column] = factor * (grad[row, column] - mean - along * normalised[row, column])
+
+
+@_kernel
+def _measure(x: np.ndarray, mean: np.ndarray, inverse_std: np.ndarray) -> None:
+    _sum_rows(x, mean)
+    mean /= np.float32(len(x))
+    inverse_std[:] = 0
+    for row in range(x.shape[0]):
+        for column in range(x.shape[1]):
+            deviation = x[row, column] - mean[column]
+            inverse_std[column] += deviation * deviation
+    for column in range(x.shape[1]):
+        inverse_std[column] = 1 / np.sqrt(inverse_std[column] / len(x) + NORM_EPSILON)
+
+
+@_kernel
+def _standardise_and_activate(
+    x: np.ndarray, bias: np.ndarray, slope: Any, mean: np.ndarray, inverse_std: np.ndarray, normalised: np.ndarray
+) -> None:
+    for row in range(x.shape[0]):
+        for column in range(x.shape[1]):
+            normalised[row, column] = value = (x[row, column] - mean[column]) * inverse_std[column]
+            value += bias[column]
+            x[row, column] = value if value > 0 else slope * value
+
+
+@_kernel
+def _through_standardisation(
+    grad: np.ndarray, total: np.ndarray, normalised: np.ndarray, inverse_std: np.ndarray, was_measured: bool
+) -> None:
+    """`total` is the sum of the rows of `grad`."""
+    share, along = np.float32(was_measured / len(grad)), np.zeros_like(total)
+    for row in range(grad.shape[0] * was_measured):
+        for column in range(grad.shape[1]):
+            along[column] += grad[row, column] * normalised[row, column]
+    for row in range(grad.shape[0]):
+        for column in range(grad.shape[1]):
+            shared = share * (total[column] + along[column] * normalised[row, column])
+            grad[row, column] = inverse_std[column] * (grad[row, column] - shared)

@@ -5,7 +5,7 @@ Without autograd nothing is computed that the caller did not ask for.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
@@ -16,7 +16,7 @@ from torch import Tensor
 from rllib_evo.networks.layers import ActivationName
 
 LEAKY_SLOPE = 0.01
-LAYER_NORM_EPSILON = 1e-5
+NORM_EPSILON = 1e-5
 
 Vector = TypeVar("Vector", np.ndarray, Tensor)
 aten = torch.ops.aten
@@ -58,6 +58,8 @@ class Layout:
     activation: ActivationName
     layer_norm: bool = False
     """Normalise the first hidden layer before its activation. Adds no parameters."""
+    batch_norm: bool = False
+    """Instead, normalise each hidden unit over the batch, before its bias is added. Adds none either."""
 
     @property
     def num_parameters(self) -> int:
@@ -80,6 +82,16 @@ class Layout:
         *hidden, (weight, bias) = self.split(np.arange(self.num_parameters))
         return np.concatenate([part.ravel() for layer in (*hidden, (weight[outputs], bias[outputs])) for part in layer])
 
+    def with_spreads(self) -> "Layout":
+        """Return the same with as many outputs again, for the log deviations of a Gaussian."""
+        return replace(self, sizes=(*self.sizes[:-1], 2 * self.sizes[-1]))
+
+    def silenced(self, flat: np.ndarray) -> np.ndarray:
+        """Return the same network with an output layer of zeros."""
+        silent = flat.copy()
+        silent[-(self.sizes[-2] + 1) * self.sizes[-1] :] = 0
+        return silent
+
     def initial_parameters(self, rng: np.random.Generator) -> np.ndarray:
         """Draw parameters as `torch.nn.Linear` does: uniform within 1 / sqrt(fan-in)."""
         layers = [
@@ -92,10 +104,13 @@ class MLP:
     """Computes with float32 parameters that the caller owns and may change between passes.
 
     Parameters [P] are one network. Parameters [E, P] are E networks that run as one batched
-    product, on [E, B, in]: at these sizes a torch call costs as much as its arithmetic.
+    product, on [E, B, in] or all on one [B, in]: at these sizes a torch call costs as much as its arithmetic.
 
     Hidden layers run in `dtype`. The output layer stays in float32: bfloat16 has 8 bits of
     precision, so it would round a value of 500 to the nearest 2.
+
+    With `batch_norm`, `statistics` [..., 2, hidden units] holds each unit's mean and inverse standard deviation.
+    A network that has a `gradient` measures them at each pass. One that has none takes them as constants.
     """
 
     def __init__(
@@ -104,52 +119,78 @@ class MLP:
         parameters: Tensor,
         gradient: Tensor | None = None,
         *,
+        statistics: Tensor | None = None,
         dtype: torch.dtype = torch.float32,
     ) -> None:
         self._layers = [(weight.mT, bias.unsqueeze(-2)) for weight, bias in layout.split(parameters)]
         self._gradients = [] if gradient is None else layout.split(gradient)
         self._activation = ACTIVATIONS[layout.activation]
         self._layer_norm = layout.layer_norm
+        self._statistics = () if statistics is None else statistics.split(list(layout.sizes[1:-1]), dim=-1)
         self._dtypes = [dtype] * (len(self._layers) - 1) + [torch.float32]
         self._is_mixed = dtype != torch.float32
         self._product = torch.mm if parameters.ndim == 1 else torch.bmm
         self._tape: list[tuple[Tensor, Tensor]] = []  # each layer's input and transposed weight
         self._norm_tape: tuple[Tensor, ...] = ()
+        self._standardised: dict[int, Tensor] = {}  # by depth
 
     def forward(self, x: Tensor) -> Tensor:
         """Map [..., B, in] to [..., B, out], remembering what a backward pass needs."""
-        self._tape = []
+        self._tape, x = [], x.expand(*self._layers[0][0].shape[:-2], -1, -1)
         for depth, (weight, bias) in enumerate(self._layers):
             if depth > 0:
                 x = self._activation.forward(self._normalise(x) if depth == 1 and self._layer_norm else x)
             if self._is_mixed:
                 x, weight, bias = (tensor.to(self._dtypes[depth]) for tensor in (x, weight, bias))
             self._tape.append((x, weight))
-            x = self._product(x, weight).add_(bias)
+            x = self._product(x, weight)
+            x = self._standardise(depth, x) + bias if depth < len(self._statistics) else x.add_(bias)
         return x
 
     def backward_to_parameters(self, grad: Tensor) -> None:
-        """Overwrite the gradient vector, given dL/d(output) of the last forward pass."""
+        """Overwrite the gradient vector, given dL/d(output) of the last forward pass.
+
+        With `batch_norm`, that may be for its first rows only. Their own moments then stand for the batch's.
+        """
+        if self._statistics:
+            self._tape = [(x[..., : grad.shape[-2], :], weight) for x, weight in self._tape]
         for depth in reversed(range(len(self._layers))):
             x, _ = self._tape[depth]
             weight_grad, bias_grad = self._gradients[depth]
+            bias_grad.copy_(grad.sum(-2))
+            grad = self._through_standardisation(depth, grad)
             if self._is_mixed:
                 weight_grad.copy_(self._product(grad.mT, x))
             else:
                 self._product(grad.mT, x, out=weight_grad)
-            bias_grad.copy_(grad.sum(-2))
             if depth > 0:
                 grad = self._through_layer(depth, grad)
 
     def backward_to_input(self, grad: Tensor, columns: slice) -> Tensor:
         """Return dL/d(input[..., columns]), given dL/d(output) of the last forward pass."""
         for depth in reversed(range(1, len(self._layers))):
-            grad = self._through_layer(depth, grad)
+            grad = self._through_standardisation(depth - 1, self._through_layer(depth, grad))
         _, weight = self._tape[0]
         return self._product(grad, weight.mT[..., columns]).float()
 
+    def _standardise(self, depth: int, x: Tensor) -> Tensor:
+        mean, inverse_std = self._statistics[depth].chunk(2, dim=-2)
+        if self._gradients:
+            mean.copy_(x.float().mean(-2, keepdim=True))
+            inverse_std.copy_(((x - mean).square().mean(-2, keepdim=True) + NORM_EPSILON).rsqrt())
+        self._standardised[depth] = ((x - mean) * inverse_std).to(x.dtype)
+        return self._standardised[depth]
+
+    def _through_standardisation(self, depth: int, grad: Tensor) -> Tensor:
+        if depth >= len(self._statistics):
+            return grad
+        if self._gradients:
+            y = self._standardised[depth][..., : grad.shape[-2], :]
+            grad = grad - grad.mean(-2, keepdim=True) - y * (grad * y).mean(-2, keepdim=True)
+        return grad * self._statistics[depth][..., 1:, :].to(grad.dtype)
+
     def _normalise(self, x: Tensor) -> Tensor:
-        normalised, mean, inverse_std = torch.native_layer_norm(x, x.shape[-1:], None, None, LAYER_NORM_EPSILON)
+        normalised, mean, inverse_std = torch.native_layer_norm(x, x.shape[-1:], None, None, NORM_EPSILON)
         self._norm_tape = (x, mean, inverse_std)
         return normalised
 

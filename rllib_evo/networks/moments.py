@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from rllib_evo.compiling import kernel
 from rllib_evo.networks.mlp import Layout
 
 LARGEST_SCALED = 10
@@ -22,6 +23,10 @@ class Scaling(NamedTuple):
     def apply(self, observations: np.ndarray) -> np.ndarray:
         return (observations - self.shift) * self.factor
 
+    def apply_in_place(self, rows: np.ndarray, start: int) -> None:
+        """To the observations that begin at this column."""
+        _scale(rows, start, self.shift, self.factor)
+
     def fold(self, layout: Layout, parameters: np.ndarray) -> np.ndarray:
         """Given a network for scaled observations, return the one that does the same on raw ones."""
         folded = parameters.astype(np.float32)
@@ -32,6 +37,14 @@ class Scaling(NamedTuple):
 
     def unfold(self, layout: Layout, parameters: np.ndarray) -> np.ndarray:
         return Scaling(-self.shift * self.factor, 1 / self.factor).fold(layout, parameters)
+
+
+@kernel()
+def _scale(rows: np.ndarray, start: int, shift: np.ndarray, factor: np.ndarray) -> None:
+    for row in rows:
+        own = row[start:]
+        for feature in range(len(shift)):
+            own[feature] = (own[feature] - shift[feature]) * factor[feature]
 
 
 @dataclass(frozen=True)

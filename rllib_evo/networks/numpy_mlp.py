@@ -34,3 +34,10 @@ class StackedMLP:
                 self._activate(x)
             x = x @ weight + bias
         return x
+
+
+def last_features(layout: Layout, parameters: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Return what one network's output layer gets for the inputs `x` [B, in]."""
+    for weight, bias in layout.split(parameters)[:-1]:
+        _ACTIVATIONS[layout.activation](x := x @ weight.T + bias)
+    return x

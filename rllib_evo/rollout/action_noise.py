@@ -11,25 +11,26 @@ Explore = Callable[[np.ndarray], np.ndarray]
 STEPS_AT_ONCE = 100
 
 
-def gaussian_noise(
-    rngs: Sequence[np.random.Generator], size: int, std: float, correlation: float, bound: float = 1
-) -> Explore:
+def lasting_noise(
+    rngs: Sequence[np.random.Generator], size: int, std: float, correlation: float
+) -> Iterator[np.ndarray]:
     """Each step's noise has this `std`, and this `correlation` with that of the step before. Each env has a `rng`."""
-
-    # Python's numbers would be converted at each step.
-    kept, low, high = (np.array(each, np.float32) for each in (correlation, -bound, bound))
 
     def drawn(steps: int) -> np.ndarray:
         return std * np.stack([rng.standard_normal((steps, 1, size), np.float32) for rng in rngs], axis=1)
 
-    def offsets() -> Iterator[np.ndarray]:
-        (offset,) = drawn(1)
-        while True:
-            for fresh in math.sqrt(1 - correlation**2) * drawn(STEPS_AT_ONCE):
-                yield offset
-                offset = kept * offset + fresh
+    kept, (offset,) = np.array(correlation, np.float32), drawn(1)  # a Python number would be converted at each step
+    while True:
+        for fresh in math.sqrt(1 - correlation**2) * drawn(STEPS_AT_ONCE):
+            yield offset
+            offset = kept * offset + fresh
 
-    coming = offsets()
+
+def gaussian_noise(
+    rngs: Sequence[np.random.Generator], size: int, std: float, correlation: float, bound: float = 1
+) -> Explore:
+    coming = lasting_noise(rngs, size, std, correlation)
+    low, high = (np.array(each, np.float32) for each in (-bound, bound))
     return lambda actions: np.minimum(np.maximum(actions + next(coming), low), high)  # `clip` takes longer
 
 

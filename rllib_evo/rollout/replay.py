@@ -1,4 +1,4 @@
-"""A first-in, first-out replay of transitions, sampled uniformly with replacement."""
+"""A first-in, first-out replay of transitions, sampled with replacement."""
 
 from typing import Any
 
@@ -79,13 +79,18 @@ class Replay(Ring):
         super().__init__(capacity, 2 * observation_size + action_size + 2)
         self.observation_size = observation_size
 
-    def sample(self, count: int, rng: np.random.Generator, *, steps: int = 1, gamma: float = 1) -> np.ndarray:
+    def sample(
+        self, count: int, rng: np.random.Generator, *, steps: int = 1, gamma: float = 1, recency: float = 1
+    ) -> np.ndarray:
         """Return rows that each span up to `steps` transitions, as far as they were packed together.
 
         Over k of them, `reward` is the discounted sum, and `terminated` is such that
-        gamma * (1 - terminated) is gamma^k, or 0 after a terminal state.
+        gamma * (1 - terminated) is gamma^k, or 0 after a terminal state. The newest share x of the replay
+        gives the share x^(1 / recency) of the rows, so 1 is uniform.
         """
         firsts = rng.integers(len(self), size=count)
+        if recency != 1:
+            firsts = len(self) - 1 - (len(self) * (firsts / len(self)) ** recency).astype(int)
         runs = self._rows.take(self._places(firsts[:, None] + np.arange(steps)), axis=0)
         return _spans(runs, np.minimum(steps, len(self) - firsts), self.observation_size, float(gamma))
 

@@ -221,6 +221,7 @@ class Algorithm(ray_compat.AlgorithmHooks, Checkpointing):
     def setup(self, config: Config) -> None:
         cluster.check_own_version()
         check_training_and_evaluation_envs(config)
+        self.config = self.config.fitted_to(self.env_creator.observation_space, self.env_creator.action_space)
         if not ray.is_initialized():
             ray.init()
         if ray.util.get_current_placement_group() is None:

@@ -1,4 +1,4 @@
-"""One generation of MERL's genetic algorithm (Khadka et al. 2020, arXiv 1906.07315). Higher is fitter."""
+"""One generation of the genetic algorithm of ERL and MERL (Khadka et al. 2020, arXiv 1906.07315). Higher is fitter."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -30,15 +30,15 @@ class Evolution:
     shapes: Shapes
     new_genome: Callable[[np.random.Generator], np.ndarray]
     num_elites: int
-    num_anchors: int
-    num_blends: int
-    lineage_depth: int
     crossover_prob: float
     mutation_prob: float
-    mutation_noise: Noise
-    weight_clamp: float
-    extinction_prob: float
-    extinction_magnitude: float
+    num_anchors: int = 0
+    num_blends: int = 0
+    lineage_depth: int = 1
+    mutation_noise: Noise = "gaussian"
+    weight_clamp: float = 1e6
+    extinction_prob: float = 0
+    extinction_magnitude: float = 0
 
 
 class Generation(NamedTuple):

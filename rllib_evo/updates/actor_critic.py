@@ -4,6 +4,7 @@ Actions are in [-1, 1] here. Mapping them to an environment's box is the policy'
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -45,16 +46,20 @@ class Critics(Stateful):
 
     saved = ("parameters", "target_parameters", "_adam", "reward_unit")
 
-    def __init__(self, layout: Layout, parameters: np.ndarray, hardware: Hardware) -> None:
+    def __init__(self, layout: Layout, parameters: np.ndarray, hardware: Hardware, *, beta1: float = 0.9) -> None:
         """`parameters` has a row for each network."""
         self._layout = layout
         self.parameters = hardware.tensor(parameters)
         self.target_parameters = self.parameters.clone()
-        self._adam = Adam(self.parameters)
-        self.networks = fastest_mlp(layout, self.parameters, self._adam.gradient, hardware=hardware)
-        self._targets = fastest_mlp(layout, self.target_parameters, hardware=hardware)
-        self.first = fastest_mlp(layout, self.parameters[0], hardware=hardware)
-        """The critic from which actors learn."""
+        self._adam = Adam(self.parameters, beta1=beta1)
+        self.has_targets = not layout.batch_norm
+        statistics = None if self.has_targets else hardware.tensor(np.ones((2, 2, sum(layout.sizes[1:-1]))))
+        mlp = partial(fastest_mlp, layout, hardware=hardware)
+        self.networks = mlp(self.parameters, self._adam.gradient, statistics=statistics)
+        self._targets, self.first = mlp(self.target_parameters), mlp(self.parameters[0])
+        """`first` is the critic from which TD3's actors learn."""
+        self.frozen = mlp(self.parameters, statistics=statistics)
+        """All of them, for SAC's actors. With batch normalisation, they have the last update's statistics."""
         self.reward_unit = 1.0
         """The networks give values in multiples of this much reward."""
 
@@ -66,16 +71,30 @@ class Critics(Stateful):
         inputs = others.around(batch.observation_action) if others.inputs else batch.observation_action
         return self.regress(inputs, y, lr=lr)
 
+    def update_without_targets(self, inputs: Tensor, reward: Tensor, discount: Tensor, *, lr: float) -> Tensor:
+        """Do the same with the networks' own lowest value of the next state, and a `reward` in their own unit.
+
+        `inputs` [2 B, in] are the steps and then their successors, so that both are normalised alike.
+        """
+        outputs = self.networks.forward(inputs)
+        values, next_values = outputs.chunk(2, dim=1)
+        errors = values.sub_(torch.addcmul(reward, discount, next_values.amin(0)))
+        self._descend(errors * (2 / reward.shape[0]), lr)
+        return errors
+
     def target_value(self, inputs: Tensor) -> Tensor:
         """Return the lowest of the targets' values [B, 1]."""
-        return self._targets.forward(inputs.expand(len(self.parameters), -1, -1)).amin(0)
+        return self._targets.forward(inputs).amin(0)
 
     def regress(self, inputs: Tensor, y: Tensor, *, lr: float) -> Tensor:
         """Take one step on each network's mean squared error, and return the errors [networks, B, 1]."""
-        errors = self.networks.forward(inputs.expand(len(self.parameters), -1, -1)).sub_(y)
-        self.networks.backward_to_parameters(errors * (2 / y.shape[0]))
-        self._adam.step(lr)
+        errors = self.networks.forward(inputs).sub_(y)
+        self._descend(errors * (2 / y.shape[0]), lr)
         return errors
+
+    def _descend(self, output_gradient: Tensor, lr: float) -> None:
+        self.networks.backward_to_parameters(output_gradient)
+        self._adam.step(lr)
 
     def move_targets(self, tau: float) -> None:
         self.target_parameters.lerp_(self.parameters, tau)
@@ -97,9 +116,9 @@ class ActorTrainer(Stateful):
 
     saved = ("parameters", "_adam")
 
-    def __init__(self, layout: Layout, genome: np.ndarray, hardware: Hardware) -> None:
+    def __init__(self, layout: Layout, genome: np.ndarray, hardware: Hardware, *, beta1: float = 0.9) -> None:
         self.parameters = hardware.tensor(genome)
-        self._adam = Adam(self.parameters)
+        self._adam = Adam(self.parameters, beta1=beta1)
         self.network = fastest_mlp(layout, self.parameters, self._adam.gradient, hardware=hardware)
 
     @torch.inference_mode()
@@ -124,7 +143,7 @@ class ActorTrainer(Stateful):
         if bonus:
             by_action = by_action + bonus[0] * _value_gradient(bonus[1], observation, action, others)
         gradient[:, head] = by_action * (1 - action * action)
-        gradient[:, head].add_(softshrink(outputs[:, head], SATURATED), alpha=2 * saturation_penalty / len(outputs))
+        gradient[:, head].add_(softshrink(outputs[:, head], SATURATED), alpha=2 * saturation_penalty / outputs.shape[0])
         self.step(gradient, lr=lr)
 
     def step(self, output_gradient: Tensor, *, lr: float) -> None:

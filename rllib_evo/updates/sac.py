@@ -70,7 +70,7 @@ class SAC:
         after it. The actor's gradient flows on into the former.
         """
         see = features or (batch.observation, batch.next_observation).__getitem__
-        alpha = math.exp(agent.temperature.parameters) if agent.temperature else self.alpha
+        alpha = self._alpha(agent)
         if agent.state_value:
             next_value = agent.state_value.target_value(batch.next_observation)
         else:
@@ -84,12 +84,36 @@ class SAC:
             (agent.state_value or agent.critics).move_targets(self.tau)
         return errors
 
+    @torch.inference_mode()
+    def update_without_targets(
+        self, agent: SACAgent, batches: Columns[Tensor], numbers: range, rng: np.random.Generator
+    ) -> Tensor:
+        """Make the updates with these `numbers` as in CrossQ (Bhatt et al. 2024, arXiv 1902.05605).
+
+        Each takes an equal part of `batches`. The next actions are drawn for all at once, since on small networks
+        torch's calls cost as much as the arithmetic. Return the last errors.
+        """
+        alpha, (*_, draw) = self._alpha(agent), self._draw(agent, batches.next_observation, rng)
+        discount = self.gamma * (1 - batches.terminated)
+        reward = batches.reward / agent.critics.reward_unit - alpha * discount * draw.log_probability
+        successors = torch.cat([batches.next_observation, draw.action], dim=1)
+        columns = batches.observation_action, successors, batches.observation, reward, discount
+        steps, successors, *others = (each.unflatten(0, (len(numbers), -1)) for each in columns)
+        for number, inputs, state, *backup in zip(numbers, torch.cat([steps, successors], 1), *others, strict=True):
+            errors = agent.critics.update_without_targets(inputs, *backup, lr=self.critic_lr)
+            if number % self.policy_delay == 0:
+                self._update_actor(agent, state, state, alpha, rng)
+        return errors
+
+    def _alpha(self, agent: SACAgent) -> float:
+        return math.exp(agent.temperature.parameters) if agent.temperature else self.alpha
+
     def _update_actor(
         self, agent: SACAgent, state: Tensor, features: Tensor, alpha: float, rng: np.random.Generator
     ) -> None:
         """The state's value and the temperature learn from the same draw."""
         outputs, mean, log_std, draw = self._draw(agent, features, rng)
-        value, slope = lower_value(agent.critics.networks, state, draw.action)
+        value, slope = lower_value(agent.critics.frozen, state, draw.action)
         by_mean, by_log_std = actor_gradients(
             mean, log_std, draw, slope, alpha=alpha, regularisation=self.regularisation
         )
@@ -127,7 +151,7 @@ def squashed_draw(mean: Tensor, log_std: Tensor, noise: Tensor) -> Draw:
 
 def lower_value(critics: MLP, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
     """Return min_i Q_i(s, a) [B, 1], and its derivative by the action [B, A]."""
-    values = critics.forward(torch.cat([observation, action], dim=1).expand(2, -1, -1))
+    values = critics.forward(torch.cat([observation, action], dim=1))
     first_is_lower = values[0] <= values[1]
     chosen = torch.stack([first_is_lower, ~first_is_lower]).float()
     return values.amin(0), critics.backward_to_input(chosen, slice(observation.shape[1], None)).sum(0)

@@ -1,5 +1,6 @@
-"""What the algorithms with critics share: the replay's upkeep and the warm-up."""
+"""What the algorithms with critics share: the replay's upkeep, the warm-up and the pace of updates."""
 
+import time
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
@@ -8,6 +9,7 @@ import numpy as np
 from rllib_evo.algorithms.policy_search.base import Counts, PolicySearch
 from rllib_evo.algorithms.policy_search.config import ActorCriticConfig
 from rllib_evo.algorithms.policy_search.learners import TwinCriticLearner
+from rllib_evo.algorithms.policy_search.pace import Pace
 
 
 @dataclass
@@ -33,6 +35,27 @@ class ActorCritic(PolicySearch):
         """Is the warm-up over, so that gradient updates may be made?"""
         steps = self.counts.individual_steps - self.replay_began
         return steps >= self.config.num_steps_sampled_before_learning_starts and self.counts.replay_size > 0
+
+    @property
+    def update_ratio(self) -> float:
+        """Timings never repeat, so a run that must repeat exactly does not go by them."""
+        config = self.config
+        repeats = config.seed is not None and not config.num_env_runners
+        return (config.critic_update_ratio == "auto" and not repeats and self.pace.ratio) or config.fixed_update_ratio
+
+    def train_learner(self, updates: int, policy_delay: int) -> None:
+        """Train the critics and the Learner's own actor."""
+        start, counts = time.perf_counter(), self.counts
+        self.record(critic_loss=self.learner.call(TwinCriticLearner.train, updates))
+        self.pace.update_seconds.append((time.perf_counter() - start) / updates)
+        counts.actor_updates += (
+            counts.critic_updates + updates
+        ) // policy_delay - counts.critic_updates // policy_delay
+        counts.critic_updates += updates
+
+    def start(self) -> None:
+        self.pace = Pace()
+        super().start()
 
     def forget_replay(self) -> None:
         super().forget_replay()

@@ -1,23 +1,43 @@
-"""AES-RL (Lee, Lee, Shin & Kweon 2020, arXiv 2012.05417). Its loop is in `asynchronous.py`."""
+"""AES-RL (Lee, Lee, Shin & Kweon 2020, arXiv 2012.05417). The paper's loop is in `asynchronous.py`.
 
+By default it runs beside a persistent learner, in the loop of `hybrid.py`.
+"""
+
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
 from rllib_evo.algorithms.policy_search.asynchronous import AsynchronousSearch, MeanComparisonConfig
+from rllib_evo.algorithms.policy_search.config import OptionalLearnerConfig
+from rllib_evo.algorithms.policy_search.hybrid import Hybrid
+from rllib_evo.runtime.seeding import draw_seeds
 from rllib_evo.search.aes import AES, AESState, MeanRule, VarianceRule
-from rllib_evo.settings import Fraction, NonNegative, Number, Positive, unused_when
+from rllib_evo.search.finite_differences import top_weights
+from rllib_evo.settings import Fraction, NonNegative, Number, Positive, PositiveCount, unused_when
 
 
-class AESRLConfig(MeanComparisonConfig):
+class AESRLConfig(OptionalLearnerConfig, MeanComparisonConfig):
     """Settings for `AES-RL`."""
 
     algorithm_name = "AES-RL"
+    usual_gradient_share = 0.8
+    published_settings = (
+        *("initial_variance", "variance_floor", "variance_rule", "variance_window"),
+        *("mean_rule", "return_scale", "return_baseline", "negative_step_ratio"),
+        *("num_mean_episodes", "pair_mean_episodes", "replay_mean_episodes"),
+        *("actor_update_ratio", "critic_updates_per_snapshot", "population_control_gain"),
+    )
+    hybrid_settings = (*OptionalLearnerConfig.hybrid_settings, "num_pairs", "output_noise", "mean_lr")
 
-    gradient_share: Fraction = 0.8
     exploration_noise: NonNegative = 0.2
-    exploration_correlation: Fraction = 0.7
+    num_pairs: PositiveCount = 8
+    """Of plain individuals on opposite sides of the mean, for each of its steps."""
+    output_noise: Positive = 0.4
+    """The standard deviation of their outputs about the mean's, before the tanh."""
+    mean_lr: NonNegative = 0.5
+    """The size of the mean's step, in units of that noise."""
     pair_mean_episodes: bool = True
     mean_rule: MeanRule = "baseline-relative"
     """How an individual's fitness, against the mean's, sets the mean's step towards it."""
@@ -34,19 +54,26 @@ class AESRLConfig(MeanComparisonConfig):
 
     def settings_unused(self) -> dict[str, str]:
         is_absolute = self.mean_rule == "baseline-absolute"
-        return super().settings_unused() | unused_when(
+        by_rule = unused_when(
             (not is_absolute, ["return_baseline"], "`mean_rule` is not baseline-absolute"),
             (is_absolute and self.return_baseline is not None, ["return_scale"], "`return_baseline` replaces it"),
             (self.mean_rule != "fixed-linear", ["negative_step_ratio"], "`mean_rule` is not fixed-linear"),
             (self.variance_rule != "fixed", ["variance_window"], "`variance_rule` is not fixed"),
         )
+        return by_rule | super().settings_unused()
 
 
-class AESRL(AsynchronousSearch[AESState]):
+class AESRL(Hybrid, AsynchronousSearch[AESState]):
     """The mean moves towards each individual, by more the more that one beats it."""
 
     config_class = AESRLConfig
-    metric_names = (*AsynchronousSearch.metric_names, "mean_fitness", "step_size", "return_scale")
+    metric_names = (
+        *AsynchronousSearch.metric_names,
+        *Hybrid.own_metric_names,
+        "mean_fitness",
+        "step_size",
+        "return_scale",
+    )
 
     config: AESRLConfig
 
@@ -70,3 +97,22 @@ class AESRL(AsynchronousSearch[AESState]):
             return_scale=rule.scale((*self.search.recent_fitness, fitness, mean_fitness)),
         )
         return rule.tell(self.search, genome, fitness, mean_fitness)
+
+    # Beside a persistent learner, each individual is compared with its mirror image, and the mean steps as in ARS.
+
+    def ask(self) -> tuple[np.ndarray, list[int]]:
+        """A pair plays from one start, so that its luck cancels."""
+        offsets = self.config.output_noise * self.linear_steps(self.genome, self.config.num_pairs)
+        genomes = self.genome + np.stack([offsets, -offsets], axis=1).reshape(2 * len(offsets), -1)
+        return genomes.astype(np.float32), np.repeat(draw_seeds(self.rng, len(offsets)), 2).tolist()
+
+    def tell_brood(self, genomes: np.ndarray, fitness: np.ndarray) -> None:
+        offsets, pairs = (genomes[::2] - genomes[1::2]) / 2, fitness.reshape(-1, 2)
+        if (is_valid := np.isfinite(pairs).all(1)).any():
+            step = top_weights(pairs[is_valid], (is_valid.sum() + 1) // 2) @ offsets[is_valid]
+            self.search = AESState(self.genome + self.config.mean_lr * step, np.square(offsets, dtype=float).mean(0))
+
+    def admit(self, genome: np.ndarray, *, is_far_ahead: bool) -> None:
+        if is_far_ahead:
+            self.search = replace(self.search, mean=genome.astype(np.float64))
+            self.disown_broods()

@@ -8,15 +8,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from rllib_evo.algorithms.policy_search.config import PopulationConfig
 from rllib_evo.algorithms.policy_search.population import PopulationSearch, State
 from rllib_evo.algorithms.policy_search.runner import Played, PolicySearchRunner, Rollout
-from rllib_evo.envs.summaries import EpisodeSummary, mean_fitness
-from rllib_evo.runtime.dispatcher import Job
+from rllib_evo.envs.summaries import mean_fitness
+from rllib_evo.runtime.dispatcher import Job, Result
 from rllib_evo.runtime.seeding import draw_seeds
 from rllib_evo.search.population_control import PopulationControl
 from rllib_evo.settings import ConfigError, Count, NonNegative, Positive, PositiveCount
@@ -38,6 +38,8 @@ class AsynchronousConfig(PopulationConfig):
 class MeanComparisonConfig(AsynchronousConfig):
     """For the rules that compare each individual with the mean."""
 
+    usual_update_ratio = 1.0
+
     num_mean_episodes: PositiveCount = 1
     """Episodes that estimate the mean's fitness, for each individual."""
     pair_mean_episodes: bool = False
@@ -46,7 +48,7 @@ class MeanComparisonConfig(AsynchronousConfig):
     """Let the critics learn from the mean's episodes too."""
     variance_floor: Positive = 1e-5
     """No weight's variance falls below this."""
-    critic_update_ratio: Positive = 1.0
+    critic_update_ratio: Positive | Literal["auto"] = 1.0
     min_sample_timesteps_per_iteration: Count = 20_000
 
     @property
@@ -110,7 +112,7 @@ class AsynchronousSearch(PopulationSearch[State]):
 
     def _new_individual(self) -> Individual:
         (genome,) = self.search.sample(1, self.rng)
-        share, gain = self.config.gradient_share, self.config.population_control_gain
+        share, gain = self.config.fixed_gradient_share, self.config.population_control_gain
         is_gradient = self.uses_gradients and self._control.draw(self.rng, share=share, gain=gain)
         return Individual(genome, is_gradient, *draw_seeds(self.rng, 1))
 
@@ -131,7 +133,7 @@ class AsynchronousSearch(PopulationSearch[State]):
         self.dispatcher.submit(job, individual)
 
     def _after_own_episode(self, individual: Individual, rollout: Rollout) -> None:
-        self.take_in(rollout)
+        self.take_in_rollout(rollout)
         self.counts.actor_updates += individual.actor_updates
         self._recent_lengths = [*self._recent_lengths, rollout.episode.length][-RECENT_EPISODES:]
         fitness = rollout.episode.fitness
@@ -142,14 +144,8 @@ class AsynchronousSearch(PopulationSearch[State]):
             self._conclude(individual, fitness, math.nan)
 
     def _after_mean_episodes(self, individual: Individual, fitness: float, played: list[Played]) -> None:
-        episodes, transitions = zip(*played, strict=True)
-        if self.config.replay_mean_episodes:
-            self.remember(np.concatenate(transitions))
-        steps = sum(episode.length for episode in episodes)
-        self.counts.mean_steps += steps
-        self.count_steps(steps)
-        self.count_invalid(episode.is_valid for episode in episodes)
-        of_mean = mean_fitness(episodes)
+        self.take_in_comparison(played, keep=self.config.replay_mean_episodes)
+        of_mean = mean_fitness([episode for episode, _ in played])
         self._conclude(individual, fitness if math.isfinite(of_mean) else math.nan, of_mean)
 
     def _conclude(self, individual: Individual, fitness: float, mean_fitness: float) -> None:
@@ -158,9 +154,9 @@ class AsynchronousSearch(PopulationSearch[State]):
         self.count_individual(fitness, is_gradient=individual.is_gradient)
         self._has_concluded = True
 
-    def run_report(self, jobs: Sequence[Job[list[EpisodeSummary]]]) -> list[list[EpisodeSummary]]:
+    def run_report(self, jobs: Sequence[Job[Result]]) -> list[Result]:
         """The search goes on meanwhile on the other runners, so a slow one holds nobody up."""
-        self._report_episodes: dict[int, list[EpisodeSummary]] = {}
+        self._report_episodes: dict[int, Any] = {}
         for index, job in enumerate(jobs):
             self.dispatcher.submit(job, index)
         while len(self._report_episodes) < len(jobs):

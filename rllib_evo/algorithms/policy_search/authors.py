@@ -74,8 +74,10 @@ _AS_IN_THEIR_CODE = {
     "normalize_rewards": False,
     "num_mean_episodes": 5,
     "pair_mean_episodes": False,
+    "persistent_learner": False,
     "precision": "float32",
     "replay_mean_episodes": False,
+    "replay_recency": 1,
     "rollout_fragment_length": 1,
     "saturation_penalty": 0,
 }
@@ -96,7 +98,7 @@ def to_experiment(given: Mapping[str, Any]) -> dict[str, Any]:
     is_generational = "mirrored_sampling" in declared
     has_background_critic = theirs["parallel_critic"] if name == "P-CEM-RL" else name not in ("TD3", "CEM-RL")
     unused = {"aesrl_rl_ratio" if is_generational else "cemrl_rl_population"}
-    unused |= set() if name == "TD3" else {"expl_noise"}
+    unused |= set() if name == "TD3" else {"expl_noise", "update_freq"}
     unused.add("cemrl_damp_tau" if "cemrl_tau" in given else "cemrl_tau")
     unused |= set() if has_background_critic else {"aesrl_critic_batch"}
     unused |= set() if theirs["aesrl_var_update"] == "fixed" else {"aesrl_fixed_var_n"}

@@ -16,7 +16,7 @@ from rllib_evo.networks.moments import Moments
 from rllib_evo.networks.network import mlp_settings, mlp_weights
 from rllib_evo.policy.policy import Policy
 from rllib_evo.runtime.algorithm import Algorithm
-from rllib_evo.runtime.dispatcher import Job
+from rllib_evo.runtime.dispatcher import Job, Result
 from rllib_evo.runtime.seeding import draw_seeds, stream
 from rllib_evo.updates.transitions import columns
 
@@ -71,10 +71,10 @@ class PolicySearch(Algorithm):
         """The scaling is fixed from here on, or its next change would spoil the given policy."""
         if self.config.normalize_observations and not self._moments.count:
             seeds = draw_seeds(self.rng, self.config.num_report_episodes)
-            job = partial(PolicySearchRunner.survey, genome=self._published_genome, seeds=seeds)
+            job = partial(PolicySearchRunner.survey, genome=self.published_genome, seeds=seeds)
             self.observe(*self.dispatcher.map([job]))
         self._scaling_is_fixed = True
-        self.start_from(self.scaling.unfold(self.layout, self._published_genome))
+        self.start_from(self.scaling.unfold(self.layout, self.published_genome))
 
     def observe(self, moments: Moments) -> None:
         if self.config.normalize_observations and not self._scaling_is_fixed:
@@ -97,14 +97,17 @@ class PolicySearch(Algorithm):
         return self.scaling.fold(self.layout, self.genome)
 
     def publish_latest(self) -> None:
-        self.publish({DEFAULT_MODULE_ID: {_GENOME: self.folded_genome}})
+        self.publish_genome(self.folded_genome)
+
+    def publish_genome(self, folded: np.ndarray) -> None:
+        self.publish({DEFAULT_MODULE_ID: {_GENOME: folded}})
 
     def published_policy(self) -> Policy:
-        env, weights = self.env_creator, mlp_weights(self.layout, self._published_genome)
+        env, weights = self.env_creator, mlp_weights(self.layout, self.published_genome)
         return Policy(env.observation_space, env.action_space, mlp_settings(self.layout), [weights])
 
     def play_published(self, seeds: list[int]) -> list[EpisodeSummary]:
-        score = partial(PolicySearchRunner.score, genome=self._published_genome)
+        score = partial(PolicySearchRunner.score, genome=self.published_genome)
         shares = self.run_report([partial(score, seeds=each) for each in self.in_jobs(seeds)])
         episodes = [episode for share in shares for episode in share]
         self.counts.report_steps += sum(episode.length for episode in episodes)
@@ -115,7 +118,7 @@ class PolicySearch(Algorithm):
         size = max(1, min(self.config.envs_at_once // episodes_each, len(seeds) // len(self.shares(len(seeds)))))
         return [seeds[first : first + size] for first in range(0, len(seeds), size)]
 
-    def run_report(self, jobs: Sequence[Job[list[EpisodeSummary]]]) -> list[list[EpisodeSummary]]:
+    def run_report(self, jobs: Sequence[Job[Result]]) -> list[Result]:
         return self.dispatcher.map(jobs)
 
     def own_metrics(self, result: dict[str, Any]) -> dict[str, float]:
@@ -125,5 +128,5 @@ class PolicySearch(Algorithm):
         self.scaling = self._moments.scaling()
 
     @property
-    def _published_genome(self) -> np.ndarray:
+    def published_genome(self) -> np.ndarray:
         return to_numpy(self.get_module().actor.genome)

@@ -1,12 +1,17 @@
-"""CEM-RL (Pourchot & Sigaud 2019, arXiv 1810.01222) and its parallel form (Lee et al. 2020)."""
+"""CEM-RL (Pourchot & Sigaud 2019, arXiv 1810.01222) and its parallel form (Lee et al. 2020).
+
+By default CEM-RL runs beside a persistent learner, in the loop of `hybrid.py`.
+"""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
-from rllib_evo.algorithms.policy_search.config import CrossEntropyConfig
+from rllib_evo.algorithms.policy_search.config import CrossEntropyConfig, OptionalLearnerConfig
+from rllib_evo.algorithms.policy_search.hybrid import Hybrid
 from rllib_evo.algorithms.policy_search.learners import CriticLearner
 from rllib_evo.algorithms.policy_search.population import PopulationSearch
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner, Rollout
@@ -17,14 +22,10 @@ from rllib_evo.search.gaussian import Gaussian
 from rllib_evo.search.importance_mixing import mix
 from rllib_evo.settings import ConfigError
 
-_BACKGROUND_CRITIC_SETTINGS = ("critic_updates_per_snapshot", "max_critic_lag")
+_WITH_A_SERIAL_CRITIC = dict.fromkeys(("critic_updates_per_snapshot", "max_critic_lag"), "the critic is serial")
 
 
-class CEMRLConfig(CrossEntropyConfig):
-    """Settings for `CEM-RL`."""
-
-    algorithm_name = "CEM-RL"
-
+class GenerationsConfig(CrossEntropyConfig):
     mirrored_sampling: bool = True
     """Draw individuals in pairs, on opposite sides of the mean. It needs an even population."""
     importance_mixing: bool = False
@@ -33,7 +34,7 @@ class CEMRLConfig(CrossEntropyConfig):
     @property
     def num_gradient_individuals(self) -> int:
         """The nearest whole number, but not none unless none were asked for."""
-        return max(int(self.gradient_share > 0), round(self.gradient_share * self.population_size))
+        return max(int(self.fixed_gradient_share > 0), round(self.fixed_gradient_share * self.population_size))
 
     def validate(self) -> None:
         super().validate()
@@ -44,18 +45,14 @@ class CEMRLConfig(CrossEntropyConfig):
                 "mirrored_sampling",
             )
 
-    def settings_unused(self) -> dict[str, str]:
-        return super().settings_unused() | dict.fromkeys(_BACKGROUND_CRITIC_SETTINGS, "the critic is serial")
 
-
-class CEMRL(PopulationSearch[CEMState]):
+class Generations(PopulationSearch[CEMState]):
     """Generations of the cross-entropy method, in which some individuals are trained by gradient."""
 
-    config_class = CEMRLConfig
     metric_names = (*PopulationSearch.metric_names, "reused_individuals")
     saved: ClassVar[tuple[str, ...]] = ("_last_steps", "_previous", "_reusable")
 
-    config: CEMRLConfig
+    config: GenerationsConfig
     _previous: Gaussian | None  # for importance mixing: the last generation's distribution
     _reusable: list[Rollout]  # and its plain individuals
 
@@ -73,10 +70,10 @@ class CEMRL(PopulationSearch[CEMState]):
             for genome, seed in zip(genomes, seeds, strict=True)
         )
         for rollout in rollouts:
-            self.take_in(rollout)
+            self.take_in_rollout(rollout)
         for rollout in reused:
             self.remember(rollout.transitions)
-        self._refit([*rollouts, *reused], num_trained)
+        self._end_generation([*rollouts, *reused], num_trained)
 
     def _sample(self) -> tuple[list[np.ndarray], list[Rollout]]:
         """Return the genomes to play, gradient slots first, and the rollouts to reuse."""
@@ -102,7 +99,7 @@ class CEMRL(PopulationSearch[CEMState]):
 
     def _train_critic_for(self, genome: np.ndarray, num_trained: int) -> None:
         self.learner.call(CriticLearner.set_target_policy, genome)
-        self.train_critic(max(1, int(self.config.critic_update_ratio * self._last_steps / num_trained)))
+        self.train_critic(max(1, int(self.config.fixed_update_ratio * self._last_steps / num_trained)))
         self.learner.call(CriticLearner.take_snapshot)
 
     def _training_job(self, genome: np.ndarray) -> Job[np.ndarray]:
@@ -113,20 +110,24 @@ class CEMRL(PopulationSearch[CEMState]):
     def _run(self, jobs: Iterator[Job[Result]]) -> list[Result]:
         return self.dispatcher.map(jobs)
 
-    def _refit(self, generation: list[Rollout], num_trained: int) -> None:
+    def _end_generation(self, generation: list[Rollout], num_trained: int) -> None:
         config = self.config
         self._last_steps = sum(rollout.episode.length for rollout in generation)
         if config.importance_mixing:
             plain = generation[config.num_gradient_individuals :]
             self._previous = Gaussian(self.search.mean, self.search.variance)
             self._reusable = [rollout for rollout in plain if rollout.episode.is_valid]
-        if valid := [rollout for rollout in generation if rollout.episode.is_valid]:
-            genomes = np.array([rollout.genome for rollout in valid])
-            fitness = np.array([rollout.episode.fitness for rollout in valid])
-            rule = CEM(config.population_size, config.final_extra_variance, config.extra_variance_decay)
-            self.search = rule.tell(self.search, genomes, fitness)
+        self.refit(
+            np.array([each.genome for each in generation]), np.array([each.episode.fitness for each in generation])
+        )
         for slot, rollout in enumerate(generation):
             self.count_individual(rollout.episode.fitness, is_gradient=slot < num_trained)
+
+    def refit(self, genomes: np.ndarray, fitness: np.ndarray) -> None:
+        config = self.config
+        if (is_valid := np.isfinite(fitness)).any():
+            rule = CEM(config.population_size, config.final_extra_variance, config.extra_variance_decay)
+            self.search = rule.tell(self.search, genomes[is_valid], fitness[is_valid])
 
     def initial_search(self, mean: np.ndarray, variance: np.ndarray) -> CEMState:
         return CEMState(mean, variance, self.config.initial_extra_variance)
@@ -142,7 +143,39 @@ class CEMRL(PopulationSearch[CEMState]):
         self._previous, self._reusable = None, []
 
 
-class PCEMRLConfig(CEMRLConfig):
+class CEMRLConfig(OptionalLearnerConfig, GenerationsConfig):
+    """Settings for `CEM-RL`."""
+
+    algorithm_name = "CEM-RL"
+    published_settings = ("actor_update_ratio", "importance_mixing", "critic_updates_per_snapshot")
+
+    def settings_unused(self) -> dict[str, str]:
+        return super().settings_unused() | ({} if self.persistent_learner else _WITH_A_SERIAL_CRITIC)
+
+
+class CEMRL(Hybrid, Generations):
+    config_class = CEMRLConfig
+    metric_names = (*Generations.metric_names, *Hybrid.own_metric_names)
+
+    config: CEMRLConfig
+
+    def ask(self) -> tuple[np.ndarray, list[int]] | None:
+        """A generation plays from one start, so that luck cancels."""
+        if self.awaits_a_brood:
+            return None
+        genomes = self.search.sample(self.config.population_size, self.rng, mirrored=self.config.mirrored_sampling)
+        return genomes, draw_seeds(self.rng, 1) * len(genomes)
+
+    def tell_brood(self, genomes: np.ndarray, fitness: np.ndarray) -> None:
+        self.refit(genomes, fitness)
+
+    def admit(self, genome: np.ndarray, *, is_far_ahead: bool) -> None:
+        if is_far_ahead:
+            self.search = replace(self.search, mean=genome.astype(np.float64))
+            self.disown_broods()
+
+
+class PCEMRLConfig(GenerationsConfig):
     """Settings for `P-CEM-RL`."""
 
     algorithm_name = "P-CEM-RL"
@@ -151,10 +184,10 @@ class PCEMRLConfig(CEMRLConfig):
     """Train the critic in the background, for the mean, instead of before each generation."""
 
     def settings_unused(self) -> dict[str, str]:
-        return CrossEntropyConfig.settings_unused(self) if self.parallel_critic else super().settings_unused()
+        return super().settings_unused() | ({} if self.parallel_critic else _WITH_A_SERIAL_CRITIC)
 
 
-class PCEMRL(CEMRL):
+class PCEMRL(Generations):
     """CEM-RL in which the gradient individuals train at the same time."""
 
     config_class = PCEMRLConfig

@@ -1,20 +1,32 @@
 """The settings that the family shares. Each algorithm adds its own beside its training step."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import gymnasium as gym
 from pydantic import Field, TypeAdapter
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from typing_extensions import TypedDict
 
 from rllib_evo.config.base import Config
 from rllib_evo.config.critics import CriticConfig
-from rllib_evo.config.sections import MLPSettings
 from rllib_evo.envs.pool import has_independent_copies
 from rllib_evo.envs.spaces import check_continuous_control
 from rllib_evo.models.actor import ActorModule
+from rllib_evo.networks.layers import ActivationName
 from rllib_evo.networks.mlp import Layout
-from rllib_evo.settings import Count, Fraction, NonNegative, Positive, PositiveCount, PositiveFraction, checked
+from rllib_evo.settings import (
+    Count,
+    Fraction,
+    NonNegative,
+    Number,
+    Positive,
+    PositiveCount,
+    PositiveFraction,
+    checked,
+    unused_when,
+)
 
 _ONLY_MLPS = "Its networks are MLPs on one flat vector: shape them with `model_config.fcnet_hiddens`."
 _FILTERS: TypeAdapter[str] = TypeAdapter(Literal["NoFilter", "MeanStdFilter", "ConcurrentMeanStdFilter"])
@@ -30,7 +42,6 @@ class PolicySearchConfig(Config):
     }
     advice = Config.advice | {"model.custom_model": _ONLY_MLPS, "_rl_module_spec": _ONLY_MLPS}
 
-    model_config: MLPSettings = {"fcnet_hiddens": [96, 96], "fcnet_activation": "relu"}
     normalize_observations: bool = True
     """Train on observations scaled by their running mean and spread. Without it, keep them near a scale of 1."""
     exploration_noise: NonNegative = 0
@@ -66,6 +77,15 @@ class PolicySearchConfig(Config):
         return 16 if has_independent_copies(self.env) else 1
 
 
+class ActorSettings(TypedDict):
+    fcnet_hiddens: list[PositiveCount] | Literal["auto"]
+    """The widths of the policy's hidden layers. `auto` is 96-96 for up to 64 observations and actions together, and
+    32 units wider for each fourfold beyond that, up to 192-192.
+    """
+    fcnet_activation: ActivationName
+    """Their activation."""
+
+
 class ActorCriticConfig(PolicySearchConfig, CriticConfig):
     """The twin critics and the replay."""
 
@@ -78,7 +98,9 @@ class ActorCriticConfig(PolicySearchConfig, CriticConfig):
         },
     }
     search_space = {"lr": {"loguniform": [3e-4, 5e-3]}, "tau": {"loguniform": [2e-3, 0.05]}}
+    usual_update_ratio: ClassVar[float] = 0.5
 
+    model_config: ActorSettings = {"fcnet_hiddens": "auto", "fcnet_activation": "relu"}
     critic_hiddens: Annotated[list[PositiveCount], Field(min_length=1)] | None = None
     """By default the actor's widths, or 96-96 if the actor is linear."""
     normalize_rewards: bool = True
@@ -88,14 +110,32 @@ class ActorCriticConfig(PolicySearchConfig, CriticConfig):
     """The discount. At 0.99, Swimmer's critics reward a stroke that gets nowhere."""
     n_step: PositiveCount = 2
     """Rewards in a critic's target before it bootstraps, with no off-policy correction."""
+    replay_recency: Annotated[Number, Field(ge=1)] = 1
+    """How strongly batches favour new steps. 1 is uniform. At 2, half of a batch is from the newest quarter."""
     tau: PositiveFraction = 0.01
     num_steps_sampled_before_learning_starts: Count = 10_000
     """The warm-up without gradient updates, in `individual_steps`."""
-    critic_update_ratio: Positive = 0.5
-    """Critic updates for each of the `individual_steps`. Most of the time goes here. Raise it when steps are dear."""
+    critic_update_ratio: Positive | Literal["auto"] = 0.5
+    """Critic updates for each of the `individual_steps`. Most of the time goes here. With TD3 or a persistent learner,
+    `auto` follows the measured costs of a step and of an update.
+    """
+
+    @property
+    def fixed_update_ratio(self) -> float:
+        """Where nothing is measured."""
+        return self.usual_update_ratio if self.critic_update_ratio == "auto" else self.critic_update_ratio
 
     def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
         check_continuous_control(observation_space, action_space)
+
+    def fitted_to(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> Self:
+        if self.model_config["fcnet_hiddens"] != "auto":
+            return self
+        size = gym.spaces.flatdim(observation_space) + gym.spaces.flatdim(action_space)
+        width = 96 + 32 * sum(size > limit for limit in (64, 256, 1024))
+        fitted = self.copy(copy_frozen=False).training(model_config={"fcnet_hiddens": [width, width]})
+        fitted.freeze()
+        return fitted
 
     def network_shape(self) -> dict[str, Any]:
         names = ("critic_hiddens", "critic_activation", "critic_layer_norm")
@@ -107,7 +147,109 @@ class ActorCriticConfig(PolicySearchConfig, CriticConfig):
         return Layout(sizes, self.critic_activation, self.critic_layer_norm)
 
 
-class PopulationConfig(ActorCriticConfig):
+class IndividualsConfig(ActorCriticConfig):
+    """What every algorithm with a population has."""
+
+    usual_gradient_share: ClassVar[float] = 0.5
+
+    gradient_share: Fraction | Literal["auto"] = 0.5
+    """The share of individuals that are trained by gradient. 0 is pure evolution; 1 trains them all. With a persistent
+    learner, `auto` favours the half that is improving.
+    """
+    max_critic_lag: Count = 10_000
+    """No individual starts while a background critic is more than this many steps behind a fixed update ratio."""
+
+    @property
+    def fixed_gradient_share(self) -> float:
+        """Where there are no contests."""
+        return self.usual_gradient_share if self.gradient_share == "auto" else self.gradient_share
+
+
+class HybridConfig(IndividualsConfig):
+    """A persistent learner beside a population."""
+
+    search_space = {"lr": {"loguniform": [5e-4, 5e-3]}, "replay_recency": {"uniform": [1, 4]}}
+
+    gamma: Fraction = 0.99
+    n_step: PositiveCount = 3
+    lr: NonNegative = 2e-3
+    replay_recency: Annotated[Number, Field(ge=1)] = 2
+    exploration_correlation: Fraction = 0.5
+    critic_update_ratio: Positive | Literal["auto"] = "auto"
+    policy_delay: PositiveCount = 3
+    """Critic updates for each update of the actor, and of TD3's targets."""
+    average_window: PositiveCount = 2000
+    """The persistent learner competes with the average of its actor over about this many critic updates."""
+    gradient_share: Fraction | Literal["auto"] = "auto"
+    critic_batch_norm: bool = True
+    """Give the persistent learner CrossQ's critics, which are normalised over the batch and have no targets."""
+    num_contest_episodes: PositiveCount = 3
+    """New episodes for each contender, when the halves challenge the published policy."""
+    learner_pull: Fraction = 0.2
+    """How far the learner moves towards a policy with which the population has beaten it and set a record."""
+    scout_share: Fraction = 0.5
+    """Of a stalled population's turns, this share goes to random policies, in search of another optimum."""
+    min_sample_timesteps_per_iteration: Count = 20_000
+
+    @property
+    def has_learner(self) -> bool:
+        return True
+
+    @property
+    def fixed_update_ratio(self) -> float:
+        return 0.4 if self.has_learner and self.critic_update_ratio == "auto" else super().fixed_update_ratio
+
+    @property
+    def normalises_batches(self) -> bool:
+        return self.has_learner and self.critic_batch_norm
+
+    def get_default_learner_class(self) -> type:
+        return (
+            self.algorithm_class.persistent_learner_class if self.has_learner else super().get_default_learner_class()
+        )
+
+    def critic_layout(self, actor: Layout) -> Layout:
+        layout = super().critic_layout(actor)
+        return replace(layout, layer_norm=False, batch_norm=True) if self.normalises_batches else layout
+
+    def network_shape(self) -> dict[str, Any]:
+        return super().network_shape() | {"critic_batch_norm": self.critic_batch_norm}
+
+    def settings_unused(self) -> dict[str, str]:
+        of_td3 = ["exploration_noise", "saturation_penalty", "target_noise", "target_noise_clip"]
+        return super().settings_unused() | unused_when(
+            (self.has_learner, of_td3, "the persistent learner finds its own noise, as in SAC"),
+            (self.normalises_batches, ["critic_layer_norm", "tau"], "`critic_batch_norm` is on"),
+        )
+
+
+class OptionalLearnerConfig(HybridConfig):
+    """For the published algorithms to which a persistent learner is our addition."""
+
+    published_settings: ClassVar[tuple[str, ...]]
+    """Those that only the published loop reads."""
+    hybrid_settings: ClassVar[tuple[str, ...]] = (
+        *("critic_batch_norm", "num_contest_episodes", "learner_pull", "scout_share", "policy_delay", "average_window"),
+    )
+
+    persistent_learner: bool = True
+    """Keep one actor in training for the whole run, beside the population. Without it, the loop is the paper's."""
+
+    @property
+    def has_learner(self) -> bool:
+        return self.persistent_learner
+
+    def network_shape(self) -> dict[str, Any]:
+        return super().network_shape() | {"persistent_learner": self.persistent_learner}
+
+    def settings_unused(self) -> dict[str, str]:
+        return super().settings_unused() | unused_when(
+            (self.persistent_learner, self.published_settings, "it needs `persistent_learner: false`"),
+            (not self.persistent_learner, self.hybrid_settings, "`persistent_learner` is off"),
+        )
+
+
+class PopulationConfig(IndividualsConfig):
     """What every algorithm with a search distribution has."""
 
     search_space = ActorCriticConfig.search_space | {
@@ -116,16 +258,12 @@ class PopulationConfig(ActorCriticConfig):
     }
     first_values: ClassVar[tuple[str, ...]] = (*Config.first_values, "initial_variance", "initial_extra_variance")
 
-    gradient_share: Fraction = 0.5
-    """The share of individuals that are trained by gradient. 0 is pure evolution; 1 trains them all."""
     initial_variance: Positive = 1e-3
     """Of each weight in the search distribution."""
     actor_update_ratio: Positive = 0.05
     """A gradient individual's updates for each step of the last 10 episodes, or the last generation."""
     critic_updates_per_snapshot: PositiveCount = 100
     """How often a background critic takes the current mean as its target policy, and publishes."""
-    max_critic_lag: Count = 10_000
-    """No individual starts while a background critic is more than this many steps behind."""
 
 
 class CrossEntropyConfig(PopulationConfig):

@@ -1,7 +1,6 @@
 """The family's Learners: twin critics beside the replay and, for TD3, an actor too."""
 
 import math
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -19,7 +18,7 @@ from rllib_evo.runtime.learner import Learner
 from rllib_evo.runtime.seeding import draw_seeds
 from rllib_evo.updates.actor_critic import ActorTrainer, Critics
 from rllib_evo.updates.td3 import TD3, TD3Agent
-from rllib_evo.updates.transitions import Columns, columns
+from rllib_evo.updates.transitions import columns
 
 if TYPE_CHECKING:
     from rllib_evo.algorithms.policy_search.td3 import TD3Config
@@ -32,9 +31,11 @@ BATCHES_AT_ONCE = 10
 
 
 class TwinCriticLearner(Learner):
-    """The replay, the critics, and the target policy for which they learn values."""
+    """The replay and the critics. A subclass says for which policy they learn values."""
 
-    saved: ClassVar[tuple[str, ...]] = ("critics", "target_genome", "_rewards", "_scaling", "num_updates")
+    saved: ClassVar[tuple[str, ...]] = ("critics", "_rewards", "_scaling", "num_updates")
+    beta1: ClassVar[float] = 0.9
+    """Adam's momentum."""
 
     config: ActorCriticConfig
     replay: Replay
@@ -46,10 +47,8 @@ class TwinCriticLearner(Learner):
         capacity = self.config.replay_capacity(4 * (2 * observation_size + action_size + 2))
         self.replay = Replay(capacity, observation_size, action_size)
         layout = self.config.critic_layout(self.actor_layout)
-        self.critics = Critics(layout, np.stack([layout.initial_parameters(self.rng) for _ in range(2)]), self.hardware)
-        self.target_genome = self.hardware.tensor(np.zeros(self.actor_layout.num_parameters))
-        target_policy = fastest_mlp(self.actor_layout, self.target_genome, hardware=self.hardware)
-        self._agent = TD3Agent(self.critics, target_policy, self.target_genome)
+        twins = np.stack([layout.initial_parameters(self.rng) for _ in range(2)])
+        self.critics = Critics(layout, twins, self.hardware, beta1=self.beta1)
         self._rewards = {"count": 0, "sum_of_squares": 0.0}
         self._scaling = Scaling(np.zeros(observation_size, np.float32), np.ones(observation_size, np.float32))
         self.num_updates = 0
@@ -66,24 +65,27 @@ class TwinCriticLearner(Learner):
             self.critics.change_reward_unit(unit, keep_values=self.num_updates > 0)
         return len(self.replay)
 
-    def set_target_policy(self, genome: np.ndarray) -> None:
-        assign(self.target_genome, genome)
+    def observations(self, count: int) -> np.ndarray:
+        """Draw up to `count` from the replay, scaled."""
+        return self._scaling.apply(self.replay.sample_observations(count, self.rng))
 
-    def _batches(self, count: int) -> Iterator[Columns[Tensor]]:
+    def update(self, batches: Tensor, numbers: range) -> Tensor:
+        """Make the updates with these numbers, each on an equal part of `batches`. Return the last errors."""
+        raise NotImplementedError
+
+    def _batches(self, count: int) -> Tensor:
         config, size = self.config, self.replay.observation_size
-        for start in range(0, count, BATCHES_AT_ONCE):
-            wanted = min(BATCHES_AT_ONCE, count - start) * config.train_batch_size
-            rows = self.replay.sample(wanted, self.rng, steps=config.n_step, gamma=config.gamma)
-            for observations in (rows[:, :size], rows[:, -size:]):
-                observations[:] = self._scaling.apply(observations)
-            for batch in torch.from_numpy(rows).to(self.hardware.device).split(config.train_batch_size):
-                yield columns(batch, size)
+        span = {"steps": config.n_step, "gamma": config.gamma, "recency": config.replay_recency}
+        rows = self.replay.sample(count * config.train_batch_size, self.rng, **span)
+        for start in (0, rows.shape[1] - size):
+            self._scaling.apply_in_place(rows, start)
+        return torch.from_numpy(rows).to(self.hardware.device)
 
-    def _update(self, td3: TD3, updates: int) -> float:
+    def train(self, updates: int) -> float:
         """Make at least one, and return the last loss."""
-        for batch in self._batches(updates):
-            self.num_updates += 1
-            errors = td3.update(self._agent, batch, self.num_updates, self.rng)
+        end = self.num_updates + updates
+        while numbers := range(self.num_updates + 1, min(self.num_updates + BATCHES_AT_ONCE, end) + 1):
+            errors, self.num_updates = self.update(self._batches(len(numbers)), numbers), numbers[-1]
         loss = float(errors.square().sum(0).mean())
         if not math.isfinite(loss):
             raise FloatingPointError(
@@ -93,7 +95,31 @@ class TwinCriticLearner(Learner):
         return loss
 
 
-class CriticLearner(TwinCriticLearner):
+class TargetPolicyLearner(TwinCriticLearner):
+    """Its critics learn by TD3's rule, for a target policy."""
+
+    saved: ClassVar[tuple[str, ...]] = ("target_genome",)
+
+    def build(self) -> None:
+        super().build()
+        self.target_genome = self.hardware.tensor(np.zeros(self.actor_layout.num_parameters))
+        target_policy = fastest_mlp(self.actor_layout, self.target_genome, hardware=self.hardware)
+        self._agent = TD3Agent(self.critics, target_policy, self.target_genome)
+
+    def rule(self) -> TD3:
+        return self.config.td3()
+
+    def set_target_policy(self, genome: np.ndarray) -> None:
+        assign(self.target_genome, genome)
+
+    def update(self, batches: Tensor, numbers: range) -> Tensor:
+        td3, size = self.rule(), self.replay.observation_size
+        for number, batch in zip(numbers, batches.chunk(len(numbers)), strict=True):
+            errors = td3.update(self._agent, columns(batch, size), number, self.rng)
+        return errors
+
+
+class CriticLearner(TargetPolicyLearner):
     """Trains the critics for a frozen policy, and hands out gradient jobs from its latest snapshot."""
 
     saved: ClassVar[tuple[str, ...]] = ("_snapshot",)
@@ -102,20 +128,15 @@ class CriticLearner(TwinCriticLearner):
         super().build()
         self.take_snapshot()
 
-    def train_critics(self, updates: int) -> float:
-        """The targets move after each."""
-        return self._update(self.config.td3(), updates)
-
     def take_snapshot(self) -> None:
         self._snapshot = to_numpy(self.critics.parameters[0])
 
     def gradient_job(self, updates: int) -> GradientJob:
         count = min(updates * self.config.train_batch_size, JOB_BYTES // (4 * self.replay.observation_size))
-        observations = self._scaling.apply(self.replay.sample_observations(count, self.rng))
-        return GradientJob(self._snapshot, observations, updates, *draw_seeds(self.rng, 1))
+        return GradientJob(self._snapshot, self.observations(count), updates, *draw_seeds(self.rng, 1))
 
 
-class TD3Learner(TwinCriticLearner):
+class TD3Learner(TargetPolicyLearner):
     """Its target policy follows an actor that it trains itself."""
 
     saved: ClassVar[tuple[str, ...]] = ("actor",)
@@ -127,12 +148,12 @@ class TD3Learner(TwinCriticLearner):
         self.actor = ActorTrainer(self.actor_layout, to_numpy(self.target_genome), self.hardware)
         self._agent = self._agent._replace(actor=self.actor)
 
+    def rule(self) -> TD3:
+        return self.config.td3(policy_delay=self.config.policy_delay, target_update_interval=self.config.policy_delay)
+
     def set_actor(self, genome: np.ndarray) -> None:
         assign(self.actor.parameters, genome)
         self.set_target_policy(genome)
 
-    def train(self, updates: int) -> tuple[np.ndarray, int, float]:
-        """Make at least one critic update. Return the actor, its number of updates and the last loss."""
-        delay, before = self.config.policy_delay, self.num_updates
-        loss = self._update(self.config.td3(policy_delay=delay, target_update_interval=delay), updates)
-        return to_numpy(self.actor.parameters), self.num_updates // delay - before // delay, loss
+    def acting_genome(self) -> np.ndarray:
+        return to_numpy(self.actor.parameters)

@@ -98,7 +98,4 @@ class MirroredSearch(PolicySearch):
 
     def first_genome(self) -> np.ndarray:
         """The output layer starts at zero, so the first actions are the noise's alone."""
-        genome = super().first_genome()
-        for part in self.layout.split(genome)[-1]:
-            part[:] = 0
-        return genome
+        return self.layout.silenced(super().first_genome())

@@ -1,4 +1,4 @@
-"""What the five algorithms with a search distribution share."""
+"""Counting the individuals of a population, and what the published loops with a search distribution share."""
 
 import math
 from dataclasses import dataclass
@@ -9,8 +9,9 @@ import numpy as np
 from rllib_evo.algorithms.policy_search.actor_critic import ActorCritic, UpdateCounts
 from rllib_evo.algorithms.policy_search.config import PopulationConfig
 from rllib_evo.algorithms.policy_search.learners import CriticLearner
-from rllib_evo.algorithms.policy_search.runner import GradientJob, Rollout
-from rllib_evo.runtime.charts import WithinGroup
+from rllib_evo.algorithms.policy_search.runner import GradientJob, Played, Rollout
+from rllib_evo.envs.summaries import EpisodeSummary
+from rllib_evo.runtime.charts import ChartSpec, WithinGroup
 from rllib_evo.search.gaussian import Gaussian
 
 State = TypeVar("State", bound=Gaussian)
@@ -22,17 +23,14 @@ UPDATES_BETWEEN_POLLS = 10
 @dataclass
 class PopulationCounts(UpdateCounts):
     mean_steps: int = 0
-    """E: steps spent on the mean's fitness."""
+    """E: steps spent on the mean's fitness, or on contests."""
     individuals: int = 0
     """Those told to the search distribution."""
     gradient_individuals: int = 0
     discarded_individuals: int = 0
 
 
-class PopulationSearch(ActorCritic, Generic[State]):
-    """The policy is the mean of `self.search`."""
-
-    learner_class = CriticLearner
+class Individuals(ActorCritic):
     metric_names = (
         *ActorCritic.metric_names,
         "mean_steps",
@@ -41,20 +39,53 @@ class PopulationSearch(ActorCritic, Generic[State]):
         "discarded_individuals",
         "gradient_fitness",
         "plain_fitness",
-        "variance",
     )
-    charts = (
+    charts: ClassVar[tuple[ChartSpec, ...]] = (
         WithinGroup(
             "Gradient against plain individuals",
             "return",
             {"search/gradient_fitness": "gradient", "search/plain_fitness": "plain"},
         ),
     )
+
+    counts_class = PopulationCounts
+    counts: PopulationCounts
+
+    def take_in(self, episode: EpisodeSummary, transitions: np.ndarray) -> None:
+        """Count an individual's episode and keep its transitions."""
+        self.count_individual_steps(episode.length)
+        self.count_invalid([episode.is_valid])
+        self.remember(transitions)  # even without gradients, which a restore may turn on
+
+    def take_in_comparison(self, played: list[Played], *, keep: bool) -> None:
+        """Count episodes that score the mean or a contender."""
+        episodes, transitions = zip(*played, strict=True)
+        if keep:
+            self.remember(np.concatenate(transitions))
+        steps = sum(episode.length for episode in episodes)
+        self.counts.mean_steps += steps
+        self.count_steps(steps)
+        self.count_invalid(episode.is_valid for episode in episodes)
+
+    def count_individual(self, fitness: float, *, is_gradient: bool) -> None:
+        """Count an individual as told, or as discarded if `fitness` is NaN."""
+        usable = math.isfinite(fitness)
+        self.counts.individuals += usable
+        self.counts.gradient_individuals += usable and is_gradient
+        self.counts.discarded_individuals += not usable
+        if usable:
+            self.record(**{"gradient_fitness" if is_gradient else "plain_fitness": fitness})
+        self.note_outcome(usable=usable)
+
+
+class PopulationSearch(Individuals, Generic[State]):
+    """The policy is the mean of `self.search`."""
+
+    learner_class = CriticLearner
+    metric_names = (*Individuals.metric_names, "variance")
     saved: ClassVar[tuple[str, ...]] = ("search", "_critic_backlog", "_left_until_snapshot")
 
     config: PopulationConfig
-    counts_class = PopulationCounts
-    counts: PopulationCounts
     search: State
 
     def initial_search(self, mean: np.ndarray, variance: np.ndarray) -> State:
@@ -66,7 +97,7 @@ class PopulationSearch(ActorCritic, Generic[State]):
 
     @property
     def uses_gradients(self) -> bool:
-        return self.config.gradient_share > 0 and self.is_warm
+        return self.config.fixed_gradient_share > 0 and self.is_warm
 
     def start(self) -> None:
         # Updates earned by the steps so far, less those made. Being a running sum, it keeps a
@@ -88,29 +119,16 @@ class PopulationSearch(ActorCritic, Generic[State]):
         updates = max(1, round(self.config.actor_update_ratio * recent_steps))
         return self.learner.call(CriticLearner.gradient_job, updates)
 
-    def take_in(self, rollout: Rollout) -> None:
-        """Count an individual's episode and keep its transitions."""
-        self.count_individual_steps(rollout.episode.length)
-        self.count_invalid([rollout.episode.is_valid])
-        self.remember(rollout.transitions)  # even without gradients, which a restore may turn on
-        if self.config.gradient_share > 0:
-            self._critic_backlog += self.config.critic_update_ratio * rollout.episode.length
-
-    def count_individual(self, fitness: float, *, is_gradient: bool) -> None:
-        """Count an individual as told, or as discarded if `fitness` is NaN."""
-        usable = math.isfinite(fitness)
-        self.counts.individuals += usable
-        self.counts.gradient_individuals += usable and is_gradient
-        self.counts.discarded_individuals += not usable
-        if usable:
-            self.record(**{"gradient_fitness" if is_gradient else "plain_fitness": fitness})
-        self.note_outcome(usable=usable)
+    def take_in_rollout(self, rollout: Rollout) -> None:
+        self.take_in(rollout.episode, rollout.transitions)
+        if self.config.fixed_gradient_share > 0:
+            self._critic_backlog += self.config.fixed_update_ratio * rollout.episode.length
 
     # The critic
 
     def train_critic(self, updates: int) -> None:
         if updates > 0:
-            self.record(critic_loss=self.learner.call(CriticLearner.train_critics, updates))
+            self.record(critic_loss=self.learner.call(CriticLearner.train, updates))
             self.counts.critic_updates += updates
             self._critic_backlog -= updates
 
@@ -135,7 +153,7 @@ class PopulationSearch(ActorCritic, Generic[State]):
         if not self.uses_gradients:
             return False
         has_snapshot = self.counts.critic_updates >= config.critic_updates_per_snapshot
-        steps_behind = self._critic_backlog / config.critic_update_ratio
+        steps_behind = self._critic_backlog / config.fixed_update_ratio
         steps_covered = self.counts.individual_steps - steps_behind
         is_short = steps_covered < config.num_steps_sampled_before_learning_starts or not has_snapshot
         return (is_short or steps_behind > config.max_critic_lag) and self._critic_has_work

@@ -12,11 +12,12 @@ from rllib_evo.envs.batches import Envs
 from rllib_evo.envs.pool import EnvPool, batch_of
 from rllib_evo.envs.summaries import EpisodeSummary
 from rllib_evo.networks.compiled_mlp import fastest_mlp
+from rllib_evo.networks.distributions import squashed_log_std
 from rllib_evo.networks.hardware import to_numpy
 from rllib_evo.networks.mlp import Layout
 from rllib_evo.networks.moments import Moments, Scaling
 from rllib_evo.networks.numpy_mlp import StackedMLP
-from rllib_evo.rollout.action_noise import Explore, gaussian_noise, random_actions
+from rllib_evo.rollout.action_noise import Explore, gaussian_noise, lasting_noise, random_actions
 from rllib_evo.rollout.loop import Actor, Decisions, Trajectories, play, rollout
 from rllib_evo.rollout.replay import consecutive_transitions
 from rllib_evo.runtime.env_runner import EnvRunner
@@ -80,11 +81,11 @@ class PolicySearchRunner(EnvRunner):
         """Play an individual's episode, after its training if it has any."""
         if training is not None:
             genome = self.train(genome, training)
-        return Rollout(genome, *self._record([scaling.fold(self._layout, genome)], [seed])[0])
+        return Rollout(genome, *self.record([scaling.fold(self._layout, genome)], [seed])[0])
 
     def roll_out_mean(self, genome: np.ndarray, seeds: list[int], *, with_rows: bool) -> list[Played]:
         """It gets the action noise of an individual with the same seed, so that the two can be compared."""
-        played = self._record([genome] * len(seeds), seeds)
+        played = self.record([genome] * len(seeds), seeds)
         return [(episode, rows if with_rows else rows[:0]) for episode, rows in played]
 
     def play_pairs(
@@ -95,13 +96,13 @@ class PolicySearchRunner(EnvRunner):
         genomes = [scaling.fold(self._layout, genome + sign * offset) for offset in offsets for sign in (1, -1)]
         # An env would make the direction's generator of the seed itself.
         starts = [start for seed in seeds for start in 2 * draw_seeds(stream(seed, "start"), 1)]
-        played = self._record(genomes, starts, _observations)
+        played = self.record(genomes, starts, _observations)
         pairs = zip(played[::2], played[1::2], strict=True)
         return [([episode for episode, _ in pair], _moments(pair)) for pair in pairs]
 
     def survey(self, genome: np.ndarray, seeds: list[int]) -> Moments:
         """Return the statistics of what a policy sees."""
-        return _moments(self._record([genome] * len(seeds), seeds, _observations, with_noise=False))
+        return _moments(self.record([genome] * len(seeds), seeds, _observations, with_noise=False))
 
     def score(self, genome: np.ndarray, seeds: list[int]) -> list[EpisodeSummary]:
         """Play episodes whose transitions are not kept."""
@@ -125,17 +126,22 @@ class PolicySearchRunner(EnvRunner):
     def play_module(self, seeds: list[int]) -> list[EpisodeSummary]:
         return self.score(to_numpy(self.module.actor.genome), seeds)
 
-    def _record(
+    def record(
         self,
         genomes: list[np.ndarray],
         seeds: list[int],
         rows: Rows = consecutive_transitions,
         *,
         with_noise: bool = True,
+        with_spreads: bool = False,
     ) -> list[Played]:
+        """Play an episode with each genome. `with_spreads`, those have log deviations, and actions are drawn."""
         played, size = list[Played](), self.config.envs_at_once
         for batch in (slice(first, first + size) for first in range(0, len(seeds), size)):
-            actor = self._actor(genomes[batch], self._noise(seeds[batch]) if with_noise else None)
+            if with_spreads:
+                actor = self._drawing_actor(genomes[batch], seeds[batch])
+            else:
+                actor = self._actor(genomes[batch], self._noise(seeds[batch]) if with_noise else None)
             trajectories = rollout(self._pool.batch(len(seeds[batch])), actor, seeds[batch])
             for env, episode in enumerate(trajectories.episodes):
                 played.append((episode, rows(trajectories, env, episode.length * episode.is_valid)))
@@ -150,6 +156,18 @@ class PolicySearchRunner(EnvRunner):
             outputs = outputs if is_discrete else np.tanh(outputs)
             outputs = outputs if noise is None else noise(outputs)
             return [{"actions": outputs.argmax(-1) if is_discrete else outputs}]
+
+        return act
+
+    def _drawing_actor(self, genomes: list[np.ndarray], seeds: list[int]) -> Actor:
+        """SAC's squashed Gaussian, with noise that may last from step to step."""
+        network, size = StackedMLP(self._layout.with_spreads(), np.array(genomes, np.float32)), self._layout.sizes[-1]
+        noise = lasting_noise([stream(seed, "noise") for seed in seeds], size, 1, self.config.exploration_correlation)
+
+        def act(envs: Envs) -> Decisions:
+            outputs = network(envs.observations[0])
+            spread = np.exp(squashed_log_std(outputs[..., size:]))
+            return [{"actions": np.tanh(outputs[..., :size] + spread * next(noise))}]
 
         return act
 

@@ -1,8 +1,9 @@
 """TD3 (Fujimoto, van Hoof & Meger 2018, arXiv 1802.09477): the family's pure gradient baseline."""
 
+import time
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -13,7 +14,7 @@ from rllib_evo.algorithms.policy_search.learners import TD3Learner
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner, Segment
 from rllib_evo.config.translation import record_rename
 from rllib_evo.runtime.seeding import draw_seeds
-from rllib_evo.settings import Count, Fraction, NonNegative, PositiveCount, checked, notify
+from rllib_evo.settings import Count, Fraction, NonNegative, Positive, PositiveCount, checked, notify
 
 _NOISE = {"type", "stddev"}
 """With these in `exploration_config`, an old file means RLlib's noise, which is new at each step."""
@@ -64,8 +65,9 @@ class TD3Config(ActorCriticConfig):
 
     exploration_noise: NonNegative = 0.2
     exploration_correlation: Fraction = 0.7
+    critic_update_ratio: Positive | Literal["auto"] = "auto"
     policy_delay: PositiveCount = 2
-    """Critic updates for each update of the actor and the targets."""
+    """Critic updates for each update of the actor, and of TD3's targets."""
     rollout_fragment_length: PositiveCount = 50
     """Steps that each runner takes between rounds of updates."""
 
@@ -100,11 +102,13 @@ class TD3(ActorCritic):
     def training_step(self) -> None:
         """Act and learn until an episode ends, so that a checkpoint falls between episodes."""
         while True:
-            segments = self._explore()
+            start, segments = time.perf_counter(), self._explore()
+            steps = sum(segment.steps for segment in segments)
+            self.pace.step_seconds.append((time.perf_counter() - start) / max(1, steps))
             for segment in segments:
                 self.remember(segment.transitions)
                 self.count_individual_steps(segment.steps)
-            self._learn(sum(segment.steps for segment in segments))
+            self._learn(steps)
             if ended := [segment.ended for segment in segments if segment.ended is not None]:
                 break
         self.count_outcomes([episode.is_valid for episode in ended])
@@ -126,13 +130,11 @@ class TD3(ActorCritic):
         config, counts = self.config, self.counts
         if self.is_warm:
             since_warm_up = counts.individual_steps - config.num_steps_sampled_before_learning_starts
-            self._updates_owed += config.critic_update_ratio * min(new_steps, since_warm_up)
+            self._updates_owed += self.update_ratio * min(new_steps, since_warm_up)
         if updates := int(self._updates_owed):
-            self._genome, actor_updates, loss = self.learner.call(TD3Learner.train, updates)
+            self.train_learner(updates, config.policy_delay)
+            self._genome = self.learner.call(TD3Learner.acting_genome)
             self._updates_owed -= updates
-            counts.critic_updates += updates
-            counts.actor_updates += actor_updates
-            self.record(critic_loss=loss)
 
     def start(self) -> None:
         self._updates_owed = 0.0

@@ -1,0 +1,140 @@
+"""The loop of the hybrids: runners play broods of individuals, and a persistent learner trains in between."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from rllib_evo.algorithms.policy_search.config import HybridConfig
+from rllib_evo.algorithms.policy_search.pace import MOST_UPDATES
+from rllib_evo.algorithms.policy_search.population import UPDATES_BETWEEN_POLLS, Individuals
+from rllib_evo.algorithms.policy_search.runner import Played, PolicySearchRunner
+from rllib_evo.runtime.dispatcher import Job, Result
+
+
+@dataclass(eq=False)
+class Brood:
+    """Individuals that are drawn together, and told together once each has played an episode."""
+
+    kind: Literal["learner", "population", "scouts"]
+    genomes: np.ndarray  # [K, D]
+    seeds: list[int]
+    fitness: list[float | None]
+    """None until the episode is back, and NaN if it was not valid."""
+
+
+class BroodLoop(Individuals):
+    """A free runner gets its next job at once, so a slow one holds up no other."""
+
+    saved: ClassVar[tuple[str, ...]] = ("broods", "_updates_owed")
+
+    config: HybridConfig
+    broods: list[Brood] = []
+    """Those not yet told."""
+    _updates_owed = 0.0
+
+    def next_brood(self) -> Brood | None:
+        """Return None if nothing can be drawn before an open one is told."""
+        raise NotImplementedError
+
+    def note_episode(self, brood: Brood, genome: np.ndarray, played: Played) -> None:
+        raise NotImplementedError
+
+    def conclude(self, brood: Brood) -> None:
+        raise NotImplementedError
+
+    def play_a_job(self) -> None:
+        """Keep the runners and the learner busy until one more job is back."""
+        while not self._advance():
+            pass
+
+    def play_meanwhile(self, jobs: Sequence[Job[Result]]) -> list[Result]:
+        """Run other jobs first. Runners that they leave free go on with the search."""
+        self._other_results: dict[int, Any] = {}
+        for index, job in enumerate(jobs):
+            self.dispatcher.submit(job, index)
+        while len(self._other_results) < len(jobs):
+            self._advance()
+        return [self._other_results[index] for index in range(len(jobs))]
+
+    def _advance(self) -> bool:
+        while self.dispatcher.has_room and (self._unsent or self._draw()):
+            self._send(*self._unsent.pop(0))
+        is_learning = self._learn(min(UPDATES_BETWEEN_POLLS, self._updates_owed))
+        start, results = time.perf_counter(), self.dispatcher.collect(wait=not is_learning)
+        for tag, result in results:
+            if isinstance(tag, int):
+                self._other_results[tag] = result
+            else:
+                self._receive(*tag, result, time.perf_counter() - start)
+        return bool(results)
+
+    def _draw(self) -> bool:
+        if brood := self.next_brood():
+            self.broods.append(brood)
+            self._queue(brood)
+        return brood is not None
+
+    def _queue(self, brood: Brood) -> None:
+        slots = [slot for slot, fitness in enumerate(brood.fitness) if fitness is None]
+        self._unsent += [(brood, part) for part in self.in_jobs(slots)]
+
+    def _send(self, brood: Brood, slots: list[int]) -> None:
+        is_learner = brood.kind == "learner"
+        layout = self.layout.with_spreads() if is_learner else self.layout
+        genomes, seeds = (
+            [self.scaling.fold(layout, brood.genomes[slot]) for slot in slots],
+            [brood.seeds[slot] for slot in slots],
+        )
+        job = partial(
+            PolicySearchRunner.record, genomes=genomes, seeds=seeds, with_noise=False, with_spreads=is_learner
+        )
+        self.dispatcher.submit(job, (brood, slots))
+
+    def _receive(self, brood: Brood, slots: list[int], played: list[Played], seconds: float) -> None:
+        for slot, (episode, rows) in zip(slots, played, strict=True):
+            brood.fitness[slot] = episode.fitness
+            self.take_in(episode, rows)
+            self.count_individual(episode.fitness, is_gradient=brood.kind == "learner")
+            self.note_episode(brood, brood.genomes[slot], (episode, rows))
+        if steps := sum(episode.length for episode, _ in played):
+            self.pace.step_seconds.append(seconds / steps)
+        self._earn_updates(brood, steps)
+        if None not in brood.fitness:
+            self.broods.remove(brood)
+            self.conclude(brood)
+
+    def _earn_updates(self, brood: Brood, steps: int) -> None:
+        """On `auto`, the population's steps earn none, so that it is cheap where the critics are of no use."""
+        config, is_auto = self.config, self.config.critic_update_ratio == "auto"
+        if config.gradient_share == 0 or not self.is_warm or (is_auto and brood.kind != "learner"):
+            return
+        if is_auto and config.num_env_runners:  # the learner does what it can, and no runner waits for it
+            self._updates_owed = min(self._updates_owed + MOST_UPDATES * steps, MOST_UPDATES * config.max_critic_lag)
+        else:
+            self._updates_owed += self.update_ratio * steps
+            self._learn(self._updates_owed - bool(config.num_env_runners) * self.update_ratio * config.max_critic_lag)
+
+    def _learn(self, updates: float) -> bool:
+        if updates >= 1:
+            self.train_learner(int(updates), self.config.policy_delay)
+            self._updates_owed -= int(updates)
+        return updates >= 1
+
+    def drop_broods(self) -> None:
+        self.dispatcher.forget()
+        self.broods, self._unsent = [], list[tuple[Brood, list[int]]]()
+
+    def forget_replay(self) -> None:
+        super().forget_replay()
+        self.drop_broods()
+        self._updates_owed = 0.0
+
+    def after_restore(self) -> None:
+        super().after_restore()
+        self._unsent = []
+        for brood in self.broods:
+            self._queue(brood)

@@ -1,0 +1,256 @@
+"""Evolution beside a persistent gradient learner, on one replay (after ERL, Khadka & Tumer 2018).
+
+At the end of an iteration, each half that has moved challenges the published policy on new episodes. The winner is
+published, the halves learn from each other, and the one that is improving gets more of the next episodes.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from rllib_evo.algorithms.policy_search.broods import Brood, BroodLoop
+from rllib_evo.algorithms.policy_search.learners import TwinCriticLearner
+from rllib_evo.algorithms.policy_search.persistent_learner import PersistentLearner
+from rllib_evo.algorithms.policy_search.runner import Played, PolicySearchRunner
+from rllib_evo.envs.summaries import mean_fitness
+from rllib_evo.networks.moments import Moments
+from rllib_evo.networks.numpy_mlp import last_features
+from rllib_evo.runtime.charts import WithinGroup
+from rllib_evo.runtime.dispatcher import Job, Result
+from rllib_evo.runtime.seeding import draw_seeds
+from rllib_evo.search.linear_directions import linear_offsets
+from rllib_evo.search.standings import RECORD_MARGIN, Standings
+from rllib_evo.updates.transitions import columns
+
+NUM_SCOUTS, SCOUT_SCALES = 16, (0.5, 4)
+"""A scout's outputs have a standard deviation between these two, before their tanh."""
+SCOUTING_STALENESS = 2
+SAMPLED_OBSERVATIONS = 512
+
+
+class Hybrid(BroodLoop):
+    """A subclass supplies the population. Without `persistent_learner`, the class after this one does everything."""
+
+    persistent_learner_class = PersistentLearner
+    own_metric_names = (
+        *(f"{half}_{name}" for half in ("learner", "population") for name in ("score", "wins")),
+        "gradient_share",
+    )
+    charts = (
+        WithinGroup(
+            "The learner against the population",
+            "return in their contests",
+            {"search/learner_score": "learner", "search/population_score": "population"},
+        ),
+        *BroodLoop.charts,
+    )
+    saved: ClassVar[tuple[str, ...]] = (
+        "standings",
+        "_turns_owed",
+        "_has_evolved",
+        "_title",
+        "_prospect",
+        "_prospects_fitness",
+    )
+
+    standings = Standings()
+    _turns_owed = 0.0
+    """The episodes that the population may play before it is the learner's turn again."""
+    _has_evolved = False
+    """Since the last contest."""
+    _title: float | None = None
+    """The published policy's latest score. None while it is the untrained one."""
+    _prospect: np.ndarray | None = None
+    """The fittest individual since the last contest, if it beat that score. It is for raw observations."""
+    _prospects_fitness = -math.inf
+
+    # The population. Its own policy is `genome`.
+
+    def ask(self) -> tuple[np.ndarray, list[int]] | None:
+        """Return genomes [K, D] and their episodes' seeds, or None if the last ones must be told first."""
+        raise NotImplementedError
+
+    def tell_brood(self, genomes: np.ndarray, fitness: np.ndarray) -> None:
+        """Some of `fitness` may be NaN."""
+        raise NotImplementedError
+
+    def admit(self, genome: np.ndarray, *, is_far_ahead: bool) -> None:
+        """Offer the population a policy that a contest has just scored."""
+        raise NotImplementedError
+
+    @property
+    def awaits_a_brood(self) -> bool:
+        return any(brood.kind == "population" for brood in self.broods)
+
+    def disown_broods(self) -> None:
+        """Those in flight play on, but are not told to a population that has moved elsewhere."""
+        for brood in self.broods:
+            brood.kind = "scouts" if brood.kind == "population" else brood.kind
+
+    def linear_steps(self, genome: np.ndarray, count: int) -> np.ndarray:
+        """Draw [count, D] offsets to `genome`, each of which adds a random linear policy of unit size."""
+        size, *_, outputs = self.layout.sizes
+        seen = self.rng.standard_normal((SAMPLED_OBSERVATIONS, size), np.float32)
+        if self.counts.replay_size:
+            seen = self.learner.call(TwinCriticLearner.observations, SAMPLED_OBSERVATIONS)
+        coefficients = self.rng.standard_normal((count, outputs, size + 1))
+        standard = Moments.of(seen).scaling().apply(seen)
+        offsets = linear_offsets(last_features(self.layout, genome, seen), standard, coefficients)
+        return np.pad(offsets, ((0, 0), (len(genome) - offsets.shape[1], 0)))
+
+    # Taking turns
+
+    def training_step(self) -> None:
+        if self.config.has_learner:
+            self.play_a_job()
+        else:
+            super().training_step()
+
+    def run_report(self, jobs: Sequence[Job[Result]]) -> list[Result]:
+        return self.play_meanwhile(jobs) if self.config.has_learner else super().run_report(jobs)
+
+    @property
+    def gradient_share(self) -> float:
+        return self.standings.learners_share if self.config.gradient_share == "auto" else self.config.gradient_share
+
+    def next_brood(self) -> Brood | None:
+        share = self.gradient_share if self.is_warm else 0
+        if (share == 0 or (share < 1 and self._turns_owed > 0)) and (brood := self._plain_brood()):
+            self._turns_owed = (self._turns_owed if share else 0) - len(brood.seeds)
+            return brood
+        if share == 0:
+            return None
+        if self._turns_owed <= 0:
+            self._turns_owed += (1 - share) / share
+        return Brood(
+            "learner", self.learner.call(PersistentLearner.acting_genome)[None], draw_seeds(self.rng, 1), [None]
+        )
+
+    def _plain_brood(self) -> Brood | None:
+        if self.standings.population.staleness > SCOUTING_STALENESS and self.rng.random() < self.config.scout_share:
+            return Brood("scouts", self._scouts(), draw_seeds(self.rng, NUM_SCOUTS), [None] * NUM_SCOUTS)
+        asked = self.ask()
+        return asked and Brood("population", *asked, [None] * len(asked[1]))
+
+    def _scouts(self) -> np.ndarray:
+        """They keep the population's features and nothing of its behaviour, so they may find another optimum."""
+        silent = self.layout.silenced(self.genome)
+        scales = np.exp(self.rng.uniform(*np.log(SCOUT_SCALES), (NUM_SCOUTS, 1)))
+        return (silent + scales * self.linear_steps(silent, NUM_SCOUTS)).astype(np.float32)
+
+    def note_episode(self, brood: Brood, genome: np.ndarray, played: Played) -> None:
+        (episode, rows), standings = played, self.standings
+        if episode.is_valid:
+            half = standings.learner if brood.kind == "learner" else standings.population
+            standings.note_episode(half, episode.fitness, columns(rows, self.layout.sizes[0]).reward)
+        if brood.kind != "learner" and episode.fitness > self._prospects_fitness:
+            self._prospect, self._prospects_fitness = self.scaling.fold(self.layout, genome), episode.fitness
+
+    def conclude(self, brood: Brood) -> None:
+        if brood.kind == "population" and np.isfinite(fitness := np.array(brood.fitness, float)).any():
+            self.tell_brood(brood.genomes, fitness)
+            self._has_evolved = True
+
+    # Contests
+
+    def publish_latest(self) -> None:
+        if not self.config.has_learner or (self._title is None and not self._challengers()):
+            super().publish_latest()
+        elif challengers := self._challengers():
+            self._has_evolved = False
+            contenders = challengers | ({} if self._title is None else {"published": self.published_genome})
+            if scores := self._contest(contenders):
+                winner = max(scores, key=scores.__getitem__)  # of equals, the first: a challenger
+                self.publish_genome(contenders[winner])
+                self._title = self._prospects_fitness = scores[winner]
+                self._prospect = None
+                self._settle(contenders, scores, winner)
+
+    def _challengers(self) -> dict[str, np.ndarray]:
+        """They are for raw observations. The learner waits until it has played more than its contest costs."""
+        challengers = {}
+        if self.standings.learner.new_episodes >= 2 * self.config.num_contest_episodes:
+            challengers["learner"] = self.scaling.fold(
+                self.layout, self.learner.call(PersistentLearner.averaged_genome)
+            )
+        if self._has_evolved:
+            challengers["population"] = self.folded_genome
+        is_promising = self._title is None or self.standings.leads(self._prospects_fitness, self._title, RECORD_MARGIN)
+        if challengers and self._prospect is not None and is_promising:
+            challengers["prospect"] = self._prospect
+        return challengers
+
+    def _contest(self, contenders: dict[str, np.ndarray]) -> dict[str, float]:
+        """All play from the same starts, without noise. One with no valid episode has no score."""
+        count = self.config.num_contest_episodes
+        seeds, genomes = draw_seeds(self.rng, count), list(contenders.values())
+        job = partial(PolicySearchRunner.record, with_noise=False)
+        jobs = [
+            partial(
+                job, genomes=[genomes[slot // count] for slot in part], seeds=[seeds[slot % count] for slot in part]
+            )
+            for part in self.in_jobs(list(range(count * len(genomes))))
+        ]
+        played = [each for part in self.run_report(jobs) for each in part]
+        self.take_in_comparison(played, keep=True)
+        episodes = [episode for episode, _ in played]
+        scores = {name: mean_fitness(episodes[count * place :][:count]) for place, name in enumerate(contenders)}
+        return {name: score for name, score in scores.items() if math.isfinite(score)}
+
+    def _settle(self, contenders: dict[str, np.ndarray], scores: dict[str, float], winner: str) -> None:
+        """Note the scores, and let each half take from the other."""
+        standings, unfold = self.standings, partial(self.scaling.unfold, self.layout)
+        learner, population = standings.learner, standings.population
+        learner.wins += winner == "learner"
+        population.wins += winner in ("population", "prospect")
+        own = max((name for name in ("population", "prospect") if name in scores), key=scores.__getitem__, default=None)
+        if own and standings.note_contest(population, scores[own]):
+            if standings.leads(scores[own], scores.get("learner", learner.score)):
+                self.learner.call(PersistentLearner.pull_actor, unfold(contenders[own]), self.config.learner_pull)
+            if own == "prospect":
+                is_ahead = standings.leads(scores[own], scores.get("population", -math.inf))
+                self.admit(unfold(contenders[own]), is_far_ahead=is_ahead)
+        if "learner" in scores:
+            is_record = standings.note_contest(learner, scores["learner"])
+            if is_ahead := is_record and standings.leads(learner.score, population.record):
+                population.record = learner.score  # it must do better than what it is given
+            self.admit(unfold(contenders["learner"]), is_far_ahead=is_ahead)
+
+    # What the base asks of a family
+
+    def start(self) -> None:
+        self.standings, self._turns_owed, self._updates_owed, self._title = Standings(), 0.0, 0.0, None
+        self._drop_individuals()
+        super().start()
+
+    def start_from(self, genome: np.ndarray) -> None:
+        super().start_from(genome)
+        if self.config.has_learner:
+            self.learner.call(PersistentLearner.pull_actor, genome, 1)
+
+    def adopt_weights(self) -> None:
+        """The given policy defends its place like any other."""
+        self._start_afresh()
+        super().adopt_weights()
+
+    def forget_env(self) -> None:
+        self._start_afresh()
+        super().forget_env()
+
+    def _start_afresh(self) -> None:
+        self.standings, self._title = Standings(), -math.inf
+        self._drop_individuals()
+
+    def _drop_individuals(self) -> None:
+        self.drop_broods()
+        self._prospect, self._prospects_fitness = None, -math.inf
+
+    def own_metrics(self, result: dict[str, Any]) -> dict[str, float]:
+        if not self.config.has_learner:
+            return super().own_metrics(result)
+        halves = {"learner": self.standings.learner, "population": self.standings.population}
+        own = {f"{name}_{key}": getattr(half, key) for name, half in halves.items() for key in ("score", "wins")}
+        return super().own_metrics(result) | own | {"gradient_share": self.gradient_share}

@@ -1,0 +1,63 @@
+"""The hybrids' Learner: one SAC actor that is never reset, and a running average of it to publish."""
+
+import math
+from typing import ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from rllib_evo.algorithms.policy_search.config import HybridConfig
+from rllib_evo.algorithms.policy_search.learners import TwinCriticLearner
+from rllib_evo.networks.hardware import to_numpy
+from rllib_evo.updates.actor_critic import ActorTrainer
+from rllib_evo.updates.adam import Adam
+from rllib_evo.updates.sac import SAC, SACAgent
+from rllib_evo.updates.transitions import columns
+
+FIRST_TEMPERATURE = 0.03
+"""In the critics' unit, in which a typical reward is 0.3."""
+
+
+class PersistentLearner(TwinCriticLearner):
+    """Its actor gives means and log deviations. Elsewhere a genome has only the means."""
+
+    saved: ClassVar[tuple[str, ...]] = ("actor", "_average", "_log_temperature", "_temperature_adam")
+    beta1 = 0.5  # as in CrossQ. At 0.9, Walker2d learns a third more slowly
+
+    config: HybridConfig
+
+    def build(self) -> None:
+        super().build()
+        layout = self.actor_layout.with_spreads()
+        self._means = layout.with_outputs(slice(self.actor_layout.sizes[-1]))
+        self.actor = ActorTrainer(layout, np.zeros(layout.num_parameters), self.hardware, beta1=self.beta1)
+        self._average = self.actor.parameters.clone()
+        self._log_temperature = self.hardware.tensor(np.array([math.log(FIRST_TEMPERATURE)]))
+        self._temperature_adam = Adam(self._log_temperature)
+        self._agent = SACAgent(self.actor, self.critics, temperature=self._temperature_adam)
+
+    def pull_actor(self, genome: np.ndarray, share: float) -> None:
+        """Move the actor and its average this share of the way to `genome`."""
+        for parameters in (self.actor.parameters, self._average):
+            parameters[self._means] = parameters[self._means].lerp(self.hardware.tensor(genome), share)
+
+    def acting_genome(self) -> np.ndarray:
+        """With the log deviations."""
+        return to_numpy(self.actor.parameters)
+
+    def averaged_genome(self) -> np.ndarray:
+        return to_numpy(self._average)[self._means]
+
+    def update(self, batches: Tensor, numbers: range) -> Tensor:
+        config, size, td3 = self.config, self.replay.observation_size, self.config.td3()
+        rates = td3.gamma, td3.tau, td3.actor_lr, td3.critic_lr
+        sac = SAC(*rates, config.policy_delay, alpha_lr=td3.actor_lr, squashes_log_std=True)
+        if self.critics.has_targets:
+            for number, batch in zip(numbers, batches.chunk(len(numbers)), strict=True):
+                errors = sac.update(self._agent, columns(batch, size), number, self.rng)
+        else:
+            errors = sac.update_without_targets(self._agent, columns(batches, size), numbers, self.rng)
+        # Early on the window is a tenth of the run, or the average would still be the untrained actor.
+        window = min(config.average_window, numbers[-1] / 10)
+        self._average.lerp_(self.actor.parameters, min(1, len(numbers) / window))
+        return errors
