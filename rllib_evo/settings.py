@@ -77,10 +77,13 @@ def checked(name: str, value: Any, kind: TypeAdapter[Any]) -> Any:
 
 def refusal(error: ValidationError, *path: str) -> ConfigError:
     """Name the first fault, in a value that `path` leads to."""
-    fault = error.errors()[0]
-    cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    name = ".".join([*path, *map(str, fault["loc"])])
-    return ConfigError(f"`{name}` cannot be {fault['input']!r}: {cause}.", name)
+    faults = error.errors()
+    # A place also has the label of each kind in a union, such as `list[int]`.
+    places = [[str(part) for part in each["loc"] if "[" not in str(part)] for each in faults]
+    causes = [each["msg"] for each, place in zip(faults, places, strict=True) if place == places[0]]
+    cause = ", or ".join(each.removeprefix("Value error, ").replace("Input should", "it should") for each in causes)
+    name = ".".join([*path, *places[0]])
+    return ConfigError(f"`{name}` cannot be {faults[0]['input']!r}: {cause}.", name)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

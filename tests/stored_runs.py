@@ -27,8 +27,8 @@ DATA = Path(__file__).parent / "data"
 STEPS_RECORDED = 8
 _WORLD = {"env": "harvest_env", "env_config": {"view_radius": 2, "episode_length": 12}}
 CHECKPOINTS = {
-    **{name: (name, {}) for name in ("AES-RL", "(1+1)-ES", "ACEM-RL", "TD3", "ES", "ARS", "MAML")},
-    "CEM-RL": ("CEM-RL", {"importance_mixing": True}),
+    **{name: (name, {}) for name in ("AES-RL", "ERL", "(1+1)-ES", "ACEM-RL", "TD3", "ES", "ARS", "MAML")},
+    "CEM-RL": ("CEM-RL/paper", {"importance_mixing": True}),
     "P-CEM-RL": ("P-CEM-RL", {"parallel_critic": True}),
     "SocialBaseline": ("SocialBaseline/IMPALA", _WORLD),
     "MOA": ("MOA/A3C", _WORLD),

@@ -15,6 +15,7 @@ from ray import tune
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
 import rllib_evo
+from rllib_evo.checkpoint.format_1 import defaults_of
 from rllib_evo.experiment.reading import files
 from rllib_evo.registry import ALGORITHMS
 from rllib_evo.updates.adam import Adam
@@ -103,11 +104,15 @@ TINY_BY_RULE = {
     "SAC": {"num_steps_sampled_before_learning_starts": 25, "alpha_lr": None, "critic_update_ratio": 0.5},
 }
 MIRRORED = ["ES", "ARS"]
+HYBRIDS = ["AES-RL", "CEM-RL", "ERL"]
+PAPER_LOOPS = ["AES-RL/paper", "CEM-RL/paper"]
+"""Without the persistent learner."""
 POLICY_SEARCH = [name for name, each in ALGORITHMS.items() if each.result_prefix == "search" and name not in MIRRORED]
+POLICY_SEARCH += PAPER_LOOPS
 SOCIAL_PAIRS = [f"{name}/{rule}" for name in ("SocialBaseline", "MOA", "SCM") for rule in ("PPO", "A3C", "IMPALA")]
 _PAIRS = [*SOCIAL_PAIRS, "IDAPT/SAC", "IDAPT/PPO"]
-CASES = [*(name for name in ALGORITHMS if f"{name}/PPO" not in _PAIRS), *_PAIRS]
-"""Every registered name, with each `rl_algorithm` that it offers."""
+CASES = [*(name for name in ALGORITHMS if f"{name}/PPO" not in _PAIRS), *_PAIRS, *PAPER_LOOPS]
+"""Every registered name, with each `rl_algorithm` or loop that it offers."""
 
 
 def algorithm_of(case):
@@ -118,6 +123,9 @@ def tiny_config(case, **settings):
     tiny, rule = TINY_BY_FAMILY[algorithm_of(case).result_prefix], case.partition("/")[2]
     tiny = TINY_MIRRORED if case in MIRRORED else tiny
     chosen = {"rl_algorithm": rule, **TINY_BY_RULE.get(rule, {})} if rule else {}
+    chosen = defaults_of(case.partition("/")[0]) if rule == "paper" else chosen
+    chosen |= {"num_pairs": 2} if case == "AES-RL" else {}
+    chosen |= {"gradient_share": 0.6, "num_contest_episodes": 1} if case in HYBRIDS else {}
     chosen |= {"train_batch_size": 30, "minibatch_size": 16} if case == "IDAPT/PPO" else {}
     return algorithm_of(case).get_default_config().update_from_dict(tiny | chosen).update_from_dict(settings)
 

@@ -11,7 +11,9 @@ from ray.tune.registry import get_trainable_cls
 from ray.tune.utils import flatten_dict
 from support import (
     CASES,
+    HYBRIDS,
     MIRRORED,
+    PAPER_LOOPS,
     POLICY_SEARCH,
     SOCIAL_PAIRS,
     algorithm_of,
@@ -24,6 +26,7 @@ from support import (
 )
 
 import rllib_evo
+from rllib_evo.algorithms.policy_search.hybrid import Hybrid
 from rllib_evo.envs.social.outcomes import SOCIAL_METRICS
 from rllib_evo.policy.scoring import score
 from rllib_evo.updates.adam import Adam
@@ -48,7 +51,7 @@ for folder in pathlib.Path().iterdir():
 def small_replay(name):
     """One that has wrapped around by the time it is saved."""
     return (
-        {"replay_buffer_config": {"capacity": 50 if "/" in name else 150}}
+        {"replay_buffer_config": {"capacity": 50 if name == "IDAPT/SAC" else 150}}
         if name in (*POLICY_SEARCH, "MERL", "IDAPT/SAC")
         else {}
     )
@@ -92,6 +95,12 @@ def test_it_trains_and_reports_the_result_keys(name, build):
     )
     may_be_nan = {*SOCIAL_METRICS, *(() if name.endswith("PPO") else ("kl", "kl_coeff"))}
     may_be_nan |= {"vf_loss"} if name == "MAML" else set()
+    may_be_nan |= set(Hybrid.own_metric_names) if name in PAPER_LOOPS else set()
+    may_be_nan |= (
+        {"mean_fitness", "step_size", "return_scale", "reused_individuals", "plain_fitness"}
+        if name in HYBRIDS
+        else set()
+    )
     if name.startswith("IDAPT"):  # figures of the stages to come, and of the other rule
         other_rule = ("policy_loss",) if name.endswith("SAC") else ("critic_loss", "alpha")
         may_be_nan |= {

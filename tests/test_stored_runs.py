@@ -1,6 +1,7 @@
 """The second promise: what a release stored opens, whole, in every later one."""
 
 import os
+import pickle
 import re
 import shutil
 import tarfile
@@ -18,7 +19,10 @@ from support import files_holding, results_in, run_python, weights
 
 import rllib_evo
 from rllib_evo.checkpoint import files as checkpoint
+from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.envs.agent_spaces import PerAgent
+from rllib_evo.experiment.reading import trials
+from rllib_evo.experiment.reading.spec import Experiment
 from rllib_evo.experiment.storing import journal
 from rllib_evo.policy.graph import PolicyGraph
 from rllib_evo.registry import ALGORITHMS
@@ -152,7 +156,7 @@ def test_every_class_path_of_format_1_leads_somewhere():
     from rllib_evo.checkpoint.format_1 import CLASS_PATHS
 
     found = {path: pkgutil.resolve_name(today) for path, today in CLASS_PATHS.items()}
-    assert set(ALGORITHMS.values()) < set(found.values())
+    assert set(ALGORITHMS.values()) - {ALGORITHMS["ERL"]} < set(found.values())
 
 
 def test_a_stored_class_that_has_moved_is_found_through_its_row(monkeypatch):
@@ -173,3 +177,18 @@ def test_a_run_with_a_secret_in_its_files_goes_on_whole_and_does_not_store_it_ag
     assert outcome.result["search/replay_size"] == outcome.result["timesteps_total"] == 720
     for new in (outcome.checkpoint, folder / "resume-1"):
         assert files_holding("made-up-key-of-an-older-run", new) == []
+
+
+def test_a_run_of_the_first_release_resumes_with_that_releases_defaults(tmp_path):
+    experiment = Experiment("old", "AES-RL", {"env": "Pendulum-v1", "lr": 0.005})
+    journal.write_experiment(folder := Folder.at(tmp_path), experiment, [])
+    assert trials.config_of(journal.read_experiment(folder)[0], {}) == experiment.config
+
+    record = pickle.loads(folder.read(journal.EXPERIMENT))
+    del (content := pickle.loads(record["content"]))["experiment"]["earlier_defaults"]
+    folder.write(journal.EXPERIMENT, pickle.dumps(record | {"content": pickle.dumps(content)}))
+    for _ in range(2):  # a resume stores the experiment again
+        journal.write_experiment(folder, old := journal.read_experiment(folder)[0], [])
+        config = rllib_evo.AESRLConfig.resolved(trials.config_of(old, {}))
+        assert (config.persistent_learner, config.gamma, config.lr) == (False, 0.997, 0.005)
+        assert (config.fixed_gradient_share, config.fixed_update_ratio) == (0.8, 1)

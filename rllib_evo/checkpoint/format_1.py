@@ -83,6 +83,16 @@ def converted_policy(stored: dict[str, Any]) -> dict[str, Any]:
     return kept | {"settings": mlp_settings(layout, **pixels), "weights": weights, "team_reward": team_reward}
 
 
+def defaults_of(algorithm: str) -> dict[str, Any]:
+    """Return those of release 0.1.0 that have changed since, and the values of new settings that do as it did."""
+    hybrid = {"persistent_learner": False, "gamma": 0.997, "n_step": 2, "lr": 1e-3, "replay_recency": 1}
+    return {
+        "AES-RL": hybrid | {"exploration_correlation": 0.7},
+        "CEM-RL": hybrid | {"exploration_correlation": 0},
+        "TD3": {"critic_update_ratio": 0.5},
+    }.get(algorithm, {})
+
+
 def converted_shape(manifest: dict[str, Any]) -> dict[str, Any]:
     """Give its `shape` today's names, and the settings that had only one value then."""
     renamed = {"baseline": "value_function"} if manifest["algorithm"] == "MAML" else {}

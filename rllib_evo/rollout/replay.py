@@ -88,9 +88,10 @@ class Replay(Ring):
         gamma * (1 - terminated) is gamma^k, or 0 after a terminal state. The newest share x of the replay
         gives the share x^(1 / recency) of the rows, so 1 is uniform.
         """
-        firsts = rng.integers(len(self), size=count)
-        if recency != 1:
-            firsts = len(self) - 1 - (len(self) * (firsts / len(self)) ** recency).astype(int)
+        if recency == 1:
+            firsts = rng.integers(len(self), size=count)
+        else:
+            firsts = len(self) - 1 - (len(self) * rng.random(count) ** recency).astype(int)
         runs = self._rows.take(self._places(firsts[:, None] + np.arange(steps)), axis=0)
         return _spans(runs, np.minimum(steps, len(self) - firsts), self.observation_size, float(gamma))
 

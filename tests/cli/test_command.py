@@ -102,7 +102,9 @@ def test_debug_trains_in_this_process_and_evaluate_scores_the_result(rllib, ray_
     status, scores, _ = rllib("evaluate", "out/[bold]tiny", "--episodes", "3", "--json")
     (score,) = json.loads(scores)
     assert (status, score["run"], score["env"], len(score["returns"])) == (0, "out/[bold]tiny", "toy_envs.Counting", 3)
-    assert f"return of {score['return_mean']:.3g} after 480 steps" in output
+    (log,) = Path("out").rglob("result.json")
+    steps = json.loads(log.read_text().splitlines()[-1])["timesteps_total"]
+    assert f"return of {score['return_mean']:.3g} after {steps} steps" in output
 
     assert (
         "out/[bold]tiny  toy_envs.Toy  10        5 +/- 0"

@@ -8,7 +8,7 @@ command:
   rllib: [evaluate, experiments, export, list, report, train]
 config key:
   (1+1)-ES: [target_success_rate, variance_factor]
-  (1+1)-ES A3C ACEM-RL AES-RL ARS CEM-RL ES IDAPT MAML MERL MOA P-CEM-RL SCM SocialBaseline TD3: [action_space,
+  (1+1)-ES A3C ACEM-RL AES-RL ARS CEM-RL ERL ES IDAPT MAML MERL MOA P-CEM-RL SCM SocialBaseline TD3: [action_space,
     callbacks_class, callbacks_on_algorithm_init, callbacks_on_checkpoint_loaded, callbacks_on_env_runners_recreated,
     callbacks_on_evaluate_end, callbacks_on_evaluate_start, callbacks_on_train_result, custom_evaluation_function,
     custom_resources_for_main_process, custom_resources_per_env_runner, custom_resources_per_learner, env, env_config,
@@ -23,23 +23,25 @@ config key:
     num_gpus_per_trial, num_learners, num_ranking_episodes, num_report_episodes, observation_space, placement_strategy,
     placement_strategy=PACK, placement_strategy=SPREAD, placement_strategy=STRICT_PACK, placement_strategy=STRICT_SPREAD,
     restart_failed_env_runners, sample_timeout_s, seed]
-  (1+1)-ES A3C ACEM-RL AES-RL ARS CEM-RL ES IDAPT MERL MOA P-CEM-RL SCM SocialBaseline TD3: [precision, precision=auto,
+  (1+1)-ES A3C ACEM-RL AES-RL ARS CEM-RL ERL ES IDAPT MERL MOA P-CEM-RL SCM SocialBaseline TD3: [precision, precision=auto,
     precision=bfloat16, precision=float32]
-  (1+1)-ES A3C ACEM-RL AES-RL ARS CEM-RL ES IDAPT MOA P-CEM-RL SCM SocialBaseline TD3: [num_envs_per_env_runner]
-  (1+1)-ES A3C ACEM-RL AES-RL CEM-RL IDAPT MAML MERL MOA P-CEM-RL SCM SocialBaseline TD3: [gamma]
+  (1+1)-ES A3C ACEM-RL AES-RL ARS CEM-RL ERL ES IDAPT MOA P-CEM-RL SCM SocialBaseline TD3: [num_envs_per_env_runner]
+  (1+1)-ES A3C ACEM-RL AES-RL CEM-RL ERL IDAPT MAML MERL MOA P-CEM-RL SCM SocialBaseline TD3: [gamma]
   (1+1)-ES ACEM-RL AES-RL: [population_control_gain]
-  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES IDAPT MERL MOA P-CEM-RL SCM SocialBaseline TD3: [train_batch_size]
-  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES IDAPT P-CEM-RL TD3: [num_envs_per_env_runner=auto]
-  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES MERL P-CEM-RL TD3: [exploration_noise]
-  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES P-CEM-RL TD3: [exploration_correlation, normalize_observations]
-  (1+1)-ES ACEM-RL AES-RL CEM-RL IDAPT MERL P-CEM-RL TD3: [critic_update_ratio, replay_buffer_config.capacity, tau]
-  (1+1)-ES ACEM-RL AES-RL CEM-RL IDAPT P-CEM-RL TD3: [num_steps_sampled_before_learning_starts]
-  (1+1)-ES ACEM-RL AES-RL CEM-RL MERL P-CEM-RL TD3: [actor_lr, critic_activation, critic_activation=elu, critic_activation=leaky_relu,
+  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ERL ES IDAPT MERL MOA P-CEM-RL SCM SocialBaseline TD3: [train_batch_size]
+  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ERL ES IDAPT P-CEM-RL TD3: [num_envs_per_env_runner=auto]
+  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ERL ES MERL P-CEM-RL TD3: [exploration_noise]
+  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ERL ES P-CEM-RL TD3: [exploration_correlation, normalize_observations]
+  (1+1)-ES ACEM-RL AES-RL CEM-RL ERL IDAPT MERL P-CEM-RL TD3: [critic_update_ratio, replay_buffer_config.capacity,
+    tau]
+  (1+1)-ES ACEM-RL AES-RL CEM-RL ERL IDAPT P-CEM-RL TD3: [num_steps_sampled_before_learning_starts]
+  (1+1)-ES ACEM-RL AES-RL CEM-RL ERL MERL P-CEM-RL TD3: [actor_lr, critic_activation, critic_activation=elu, critic_activation=leaky_relu,
     critic_activation=relu, critic_activation=tanh, critic_layer_norm, critic_lr, saturation_penalty, target_noise,
     target_noise_clip]
-  (1+1)-ES ACEM-RL AES-RL CEM-RL P-CEM-RL: [actor_update_ratio, critic_updates_per_snapshot, gradient_share, initial_variance,
-    max_critic_lag]
-  (1+1)-ES ACEM-RL AES-RL CEM-RL P-CEM-RL TD3: [critic_hiddens, n_step, normalize_rewards]
+  (1+1)-ES ACEM-RL AES-RL CEM-RL ERL P-CEM-RL: [gradient_share, gradient_share=auto, max_critic_lag]
+  (1+1)-ES ACEM-RL AES-RL CEM-RL ERL P-CEM-RL TD3: [critic_hiddens, critic_update_ratio=auto, model_config.fcnet_hiddens=auto,
+    n_step, normalize_rewards, replay_recency]
+  (1+1)-ES ACEM-RL AES-RL CEM-RL P-CEM-RL: [actor_update_ratio, critic_updates_per_snapshot, initial_variance]
   (1+1)-ES AES-RL: [num_mean_episodes, pair_mean_episodes, replay_mean_episodes, variance_floor]
   A3C IDAPT MAML MOA SCM SocialBaseline: [entropy_coeff, lambda_]
   A3C MAML MOA SCM SocialBaseline: [grad_clip, model_config.vf_share_layers, rollout_fragment_length=auto, vf_loss_coeff]
@@ -48,14 +50,18 @@ config key:
   A3C MOA SCM SocialBaseline: [clip_rewards, lr_schedule_steps, lr_schedule_weights, mechanisms, model_config.conv_filters,
     model_config.custom_model, model_config.custom_model_config, model_config.lstm_cell_size, model_config.max_seq_len,
     model_config.use_lstm, vf_loss_coeff=auto]
-  ACEM-RL ARS CEM-RL ES MERL P-CEM-RL: [population_size]
+  ACEM-RL ARS CEM-RL ERL ES MERL P-CEM-RL: [population_size]
   ACEM-RL CEM-RL P-CEM-RL: [extra_variance_decay, final_extra_variance, initial_extra_variance]
-  AES-RL: [mean_rule, mean_rule=baseline-absolute, mean_rule=baseline-relative, mean_rule=fixed-linear, mean_rule=fixed-sigmoid,
-    negative_step_ratio, return_baseline, return_scale, variance_rule, variance_rule=adaptive, variance_rule=fixed,
-    variance_window]
+  AES-RL: [mean_lr, mean_rule, mean_rule=baseline-absolute, mean_rule=baseline-relative, mean_rule=fixed-linear,
+    mean_rule=fixed-sigmoid, negative_step_ratio, num_pairs, output_noise, return_baseline, return_scale, variance_rule,
+    variance_rule=adaptive, variance_rule=fixed, variance_window]
+  AES-RL CEM-RL: [persistent_learner]
+  AES-RL CEM-RL ERL: [critic_batch_norm, learner_pull, num_contest_episodes, scout_share]
+  AES-RL CEM-RL ERL IDAPT MERL TD3: [policy_delay]
+  ARS ERL MERL: [num_elites]
   ARS ES: [survival_bonus, weight_noise]
-  ARS MERL: [num_elites]
   CEM-RL P-CEM-RL: [importance_mixing, mirrored_sampling]
+  ERL MERL: [crossover_prob, mutation_prob]
   ES: [weight_decay]
   IDAPT: [action_noise, alpha_lr, baseline, baseline=action_noise, baseline=narrow_randomisation, baseline=no_transfer,
     baseline=oracle, baseline=wide_randomisation, dynamics.discriminator_batches, dynamics.discriminator_batches=one_pass,
@@ -75,19 +81,18 @@ config key:
   IDAPT MAML MOA SCM SocialBaseline: [clip_param]
   IDAPT MERL: [rl_algorithm=SAC]
   IDAPT MERL MOA SCM SocialBaseline: [rl_algorithm]
-  IDAPT MERL TD3: [policy_delay]
   IDAPT MOA SCM SocialBaseline: [minibatch_size, num_epochs, rl_algorithm=PPO]
   MAML: [episodes_per_task, inner_adaptation_steps, inner_grad_clip, inner_loss, inner_loss=log_likelihood, inner_loss=ratio,
     inner_lr, later_inner_lr_factor, learn_inner_lr, maml_optimizer_steps, meta_batch_size, meta_gradient, meta_gradient=first_order,
     meta_gradient=frozen, meta_gradient=second_order, model_config.free_log_std, num_tasks, standardize_advantages,
     use_meta_env, value_function, value_function=learned, value_function=linear]
   MAML MOA SCM SocialBaseline: [kl_coeff, kl_target, vf_clip_param]
-  MERL: [actualize, alpha, credit, credit=leniency, credit=mean, credit=min, crossover_prob, episodes_per_team,
-    experience_filter, extinction_magnitude, extinction_prob, frames, generations_per_iteration, kaiming_init, lineage_depth,
-    migration, mutation_noise, mutation_noise=gaussian, mutation_noise=laplace, mutation_noise=uniform, mutation_prob,
-    num_anchors, num_anchors=auto, num_blends, num_blends=auto, num_elites=auto, num_learner_episodes, prioritization,
-    reward_scaling, rl_algorithm=DDPG, rl_algorithm=MADDPG, rl_algorithm=MATD3, rl_algorithm=TD3, scheme, scheme=multipoint,
-    scheme=standard, share_parameters=trunk, target_update_interval, team_reward_fn, teams_per_individual, weight_clamp]
+  MERL: [actualize, alpha, credit, credit=leniency, credit=mean, credit=min, episodes_per_team, experience_filter,
+    extinction_magnitude, extinction_prob, frames, generations_per_iteration, kaiming_init, lineage_depth, migration,
+    mutation_noise, mutation_noise=gaussian, mutation_noise=laplace, mutation_noise=uniform, num_anchors, num_anchors=auto,
+    num_blends, num_blends=auto, num_elites=auto, num_learner_episodes, prioritization, reward_scaling, rl_algorithm=DDPG,
+    rl_algorithm=MADDPG, rl_algorithm=MATD3, rl_algorithm=TD3, scheme, scheme=multipoint, scheme=standard, share_parameters=trunk,
+    target_update_interval, team_reward_fn, teams_per_individual, weight_clamp]
   MOA SCM: [influence_agents, influence_divergence_measure, influence_divergence_measure=jsd, influence_divergence_measure=kl,
     influence_only_when_visible, influence_reward_clip, influence_reward_schedule_steps, influence_reward_schedule_weights,
     influence_reward_weight, moa_loss_weight, moa_use_lstm, train_moa_only_when_visible]
@@ -148,11 +153,11 @@ info key:
   switch_env: [is_success, switches_on_at_termination, timestep_first_switch_pull, timestep_last_switch_pull, total_pulled_off,
     total_pulled_on, total_successes]
 name:
-  rllib_evo: [A3CConfig, ACEMRLConfig, AESRLConfig, ARSConfig, BaselineModule, CEMRLConfig, ESConfig, IDAPTConfig,
-    MAMLConfig, MAMLModule, MERLConfig, MOAConfig, MOAModule, OnePlusOneESConfig, PCEMRLConfig, Policy, SCMConfig,
-    SCMModule, SocialBaselineConfig, TD3Config, TrainingError, load_policy, parallel_env, pbt, run]
+  rllib_evo: [A3CConfig, ACEMRLConfig, AESRLConfig, ARSConfig, BaselineModule, CEMRLConfig, ERLConfig, ESConfig,
+    IDAPTConfig, MAMLConfig, MAMLModule, MERLConfig, MOAConfig, MOAModule, OnePlusOneESConfig, PCEMRLConfig, Policy,
+    SCMConfig, SCMModule, SocialBaselineConfig, TD3Config, TrainingError, load_policy, parallel_env, pbt, run]
 older config key:
-  (1+1)-ES A3C ACEM-RL AES-RL ARS CEM-RL ES IDAPT MAML MERL MOA P-CEM-RL SCM SocialBaseline TD3: [_disable_action_flattening,
+  (1+1)-ES A3C ACEM-RL AES-RL ARS CEM-RL ERL ES IDAPT MAML MERL MOA P-CEM-RL SCM SocialBaseline TD3: [_disable_action_flattening,
     _disable_execution_plan_api, _disable_preprocessor_api, _enable_learner_api, _enable_new_api_stack, _enable_rl_module_api,
     _fake_gpus, _use_trajectory_view_api, always_attach_evaluation_results, auto_wrap_old_gym_envs, batch_mode,
     batch_size, callbacks, callbacks_on_environment_created, callbacks_on_episode_created, callbacks_on_episode_end,
@@ -169,13 +174,13 @@ older config key:
     num_gpus_per_worker, num_learner_workers, num_rollout_workers, num_workers, preprocessor_pref, record_env, recreate_failed_workers,
     render_env, sample_async, sample_batch_size, soft_horizon, synchronize_filters, tf_session_args, timesteps_per_iteration,
     train_batch_size_per_learner, use_exec_api, use_pytorch, worker_restore_timeout_s]
-  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES IDAPT MAML MERL P-CEM-RL TD3: [clip_rewards]
-  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES IDAPT MERL P-CEM-RL: [rollout_fragment_length]
-  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES MAML P-CEM-RL TD3: [observation_filter]
-  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES P-CEM-RL TD3: [actor_hidden_activation, actor_hiddens]
-  (1+1)-ES ACEM-RL AES-RL CEM-RL IDAPT MERL P-CEM-RL TD3: [buffer_size]
-  (1+1)-ES ACEM-RL AES-RL CEM-RL IDAPT P-CEM-RL TD3: [learning_starts]
-  (1+1)-ES ACEM-RL AES-RL CEM-RL P-CEM-RL TD3: [critic_hidden_activation, num_actor_worker, replay_buffer_config.learning_starts,
+  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ERL ES IDAPT MAML MERL P-CEM-RL TD3: [clip_rewards]
+  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ERL ES IDAPT MERL P-CEM-RL: [rollout_fragment_length]
+  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ERL ES MAML P-CEM-RL TD3: [observation_filter]
+  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ERL ES P-CEM-RL TD3: [actor_hidden_activation, actor_hiddens]
+  (1+1)-ES ACEM-RL AES-RL CEM-RL ERL IDAPT MERL P-CEM-RL TD3: [buffer_size]
+  (1+1)-ES ACEM-RL AES-RL CEM-RL ERL IDAPT P-CEM-RL TD3: [learning_starts]
+  (1+1)-ES ACEM-RL AES-RL CEM-RL ERL P-CEM-RL TD3: [critic_hidden_activation, num_actor_worker, replay_buffer_config.learning_starts,
     replay_buffer_config.min_size_for_sampling, replay_buffer_config.num_steps_sampled_before_learning_starts]
   A3C: [rl_algorithm]
   A3C IDAPT MAML MOA SCM SocialBaseline: [lambda]
@@ -234,27 +239,30 @@ parameter:
   reset: [seed@1]
   run: [config, debug, dry_run, experiment@0, queue_trials, ray_address, resume, stop, storage_path]
 registered:
-  Tune: [(1+1)-ES, A3C, ACEM-RL, AES-RL, ARS, AntDirection, AntGoal, AntVelocity, CEM-RL, ES, HalfCheetahDirection,
+  Tune: [(1+1)-ES, A3C, ACEM-RL, AES-RL, ARS, AntDirection, AntGoal, AntVelocity, CEM-RL, ERL, ES, HalfCheetahDirection,
     HalfCheetahEasy, HalfCheetahHard, HalfCheetahSource, HalfCheetahVelocity, IDAPT, InvertedPendulumEasy, InvertedPendulumHard,
     InvertedPendulumSource, MAML, MERL, MOA, MuJoCoVariant, P-CEM-RL, PendulumMass, PointEnv, PointReach, PointReachRotated,
     SCM, SocialBaseline, TD3, Walker2dEasy, Walker2dHard, Walker2dSource, baseline_lstm, cleanup_env, harvest_env,
     maml_mlp, moa_lstm, rover_env, scm_lstm, switch_env]
 result key:
   (1+1)-ES: [search/success_rate]
-  (1+1)-ES A3C ACEM-RL AES-RL ARS CEM-RL ES IDAPT MAML MERL MOA P-CEM-RL SCM SocialBaseline TD3: [env_runners/agent_episode_returns_mean/,
+  (1+1)-ES A3C ACEM-RL AES-RL ARS CEM-RL ERL ES IDAPT MAML MERL MOA P-CEM-RL SCM SocialBaseline TD3: [env_runners/agent_episode_returns_mean/,
     env_runners/episode_len_mean, env_runners/episode_return_max, env_runners/episode_return_mean, env_runners/episode_return_min,
     env_runners/info_final/, env_runners/info_mean/, env_runners/num_env_failures_lifetime, env_runners/num_env_steps_sampled_lifetime,
     env_runners/num_episodes, env_runners/num_invalid_episodes_lifetime, episode_len_mean, episode_reward_max, episode_reward_mean,
     episode_reward_min, num_env_steps_sampled_lifetime, timesteps_total]
-  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES P-CEM-RL: [search/plain_fitness]
-  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ES P-CEM-RL TD3: [search/individual_steps, search/report_steps]
-  (1+1)-ES ACEM-RL AES-RL CEM-RL P-CEM-RL: [search/discarded_individuals, search/gradient_fitness, search/gradient_individuals,
-    search/individuals, search/mean_steps, search/variance]
-  (1+1)-ES ACEM-RL AES-RL CEM-RL P-CEM-RL TD3: [search/actor_updates, search/critic_loss, search/critic_updates,
+  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ERL ES P-CEM-RL: [search/plain_fitness]
+  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ERL ES P-CEM-RL TD3: [search/individual_steps, search/report_steps]
+  (1+1)-ES ACEM-RL AES-RL CEM-RL ERL P-CEM-RL: [search/discarded_individuals, search/gradient_fitness, search/gradient_individuals,
+    search/individuals, search/mean_steps]
+  (1+1)-ES ACEM-RL AES-RL CEM-RL ERL P-CEM-RL TD3: [search/actor_updates, search/critic_loss, search/critic_updates,
     search/critic_updates_per_step, search/replay_size]
+  (1+1)-ES ACEM-RL AES-RL CEM-RL P-CEM-RL: [search/variance]
   (1+1)-ES AES-RL: [search/mean_fitness]
   A3C: [a3c/entropy, a3c/grad_norm, a3c/lr, a3c/policy_loss, a3c/vf_loss]
   AES-RL: [search/return_scale, search/step_size]
+  AES-RL CEM-RL ERL: [search/gradient_share, search/learner_score, search/learner_wins, search/population_score,
+    search/population_wins]
   CEM-RL P-CEM-RL: [search/reused_individuals]
   IDAPT: [transfer/adversarial_loss, transfer/alpha, transfer/critic_loss, transfer/cycle_error, transfer/dynamics_discriminator_accuracy,
     transfer/dynamics_discriminator_loss, transfer/estimator_error, transfer/evaluations, transfer/grounding_error,

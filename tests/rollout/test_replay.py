@@ -79,3 +79,12 @@ def test_a_span_stops_at_a_time_limit_even_if_the_next_episode_begins_with_the_s
 def test_the_newest_row_of_a_replay_without_marked_ends_counts_once():
     (replay := Replay(9, 1, 1)).add(np.array([[0, 0, 1, 0, 0]], np.float32))
     assert columns(replay.sample(1, np.random.default_rng(0), steps=3), 1).reward.item() == 1
+
+
+@pytest.mark.parametrize("recency", [1, 2, 4])
+def test_the_newest_share_of_the_replay_gives_its_root_of_the_rows(recency):
+    replay = Replay(1000, 1, 1)
+    replay.add(np.arange(1500, dtype=np.float32)[:, None] * [1, 0, 0, 0, 0])
+    drawn = replay.sample(20_000, np.random.default_rng(0), recency=recency)[:, 0]
+    assert (drawn.min(), drawn.max()) == (500, 1499)
+    assert np.mean(drawn >= 1250) == pytest.approx(0.25 ** (1 / recency), abs=0.015)

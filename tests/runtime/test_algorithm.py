@@ -78,7 +78,7 @@ def test_algorithm_callbacks_fire(build, tmp_path):
 @pytest.mark.parametrize(("unit", "duration", "episodes"), [("episodes", 3, 3), ("timesteps", 20, 3)])
 def test_evaluation_has_its_own_env_and_counts_no_training_steps(build, unit, duration, episodes):
     algorithm = build(
-        "CEM-RL",
+        "CEM-RL/paper",
         env=Toy,
         evaluation_interval=1,
         evaluation_duration=duration,

@@ -103,8 +103,10 @@ def test_an_old_model_key_counts_even_at_rllibs_default():
 
 
 def test_instances_share_no_defaults():
-    AESRLConfig().environment(env_config={"a": 1}).model_config["fcnet_hiddens"].append(1)
-    assert (AESRLConfig().env_config, AESRLConfig().model_config["fcnet_hiddens"]) == ({}, [96, 96])
+    AESRLConfig().environment(env_config={"a": 1}).model_config["fcnet_hiddens"] = [1]
+    ESConfig().model_config["fcnet_hiddens"].append(1)
+    assert (AESRLConfig().env_config, AESRLConfig().model_config["fcnet_hiddens"]) == ({}, "auto")
+    assert ESConfig().model_config["fcnet_hiddens"] == [32]
 
 
 @pytest.mark.parametrize(
@@ -114,13 +116,14 @@ def test_instances_share_no_defaults():
         ({"num_worker": 1}, "Did you mean `num_workers`"),
         ({"model": {"fcnet_hidens": [1]}}, "Did you mean `model.fcnet_hiddens`"),
         ({"evaluation_config": {"env_confg": {}}}, "Did you mean `env_config`"),
-        ({"policy_delay": 2}, "AES-RL has no setting `policy_delay`"),
+        ({"num_elites": 2}, "AES-RL has no setting `num_elites`"),
         ({"grad_clip": 1.0}, "does not support `grad_clip`"),
         ({"model": {"custom_model": "mine"}}, "does not support `model.custom_model`. Its networks"),
         ({"model": [64]}, "`model` cannot be \\[64\\]"),
         ({"num_workers": 1, "num_env_runners": 2}, "are the same setting"),
         ({"train_batch_size": 128, "batch_size": 64}, "are the same setting"),
-        ({"initial_variance": 1e-6}, "is below `variance_floor`"),
+        ({"initial_variance": 1e-6, "persistent_learner": False}, "is below `variance_floor`"),
+        ({"gradient_share": "half"}, "`gradient_share` cannot be 'half': it should be a .*, or it should be 'auto'"),
         ({"evaluation_config": 3}, "`evaluation_config` cannot be 3"),
         ({"evaluation_config": {"env": Toy}}, "`evaluation_config` does not fit"),
         ({"custom_eval_function": "mine"}, "should be a function"),
@@ -181,8 +184,10 @@ class EpisodeWatcher(RLlibCallback):
     ("config", "message"),
     [
         (lambda: AESRLConfig().update_from_dict({"framework": "tf"}), "`framework` has no effect"),
-        (lambda: AESRLConfig().training(variance_window=3), "`variance_rule` is not fixed"),
-        (lambda: CEMRLConfig().training(max_critic_lag=3), "the critic is serial"),
+        (lambda: AESRLConfig().training(variance_window=3, persistent_learner=False), "`variance_rule` is not fixed"),
+        (lambda: AESRLConfig().training(mean_rule="fixed-linear"), "needs `persistent_learner: false`"),
+        (lambda: AESRLConfig().training(learner_pull=0, persistent_learner=False), "`persistent_learner` is off"),
+        (lambda: CEMRLConfig().training(max_critic_lag=3, persistent_learner=False), "the critic is serial"),
         (lambda: AESRLConfig().callbacks(EpisodeWatcher), "`EpisodeWatcher.on_episode_end` is never called.*info"),
         (lambda: AESRLConfig().callbacks(on_episode_step=print), "no per-episode callbacks"),
     ],

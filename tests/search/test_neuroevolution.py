@@ -9,7 +9,7 @@ from rllib_evo.search.variation import cross, mutate
 
 SHAPES = [(10, 4), (10,), (7, 10), (7,)]
 SIZE = 127
-RULE = Evolution(SHAPES, lambda rng: rng.normal(size=SIZE), 1, 1, 0, 3, 0.5, 0.9, "gaussian", 1e6, 0.2, 0.5)
+RULE = Evolution(SHAPES, lambda rng: rng.normal(size=SIZE), 1, 0.5, 0.9, 1, 0, 3, "gaussian", 1e6, 0.2, 0.5)
 
 
 def step(scheme, population, fitness, migrant, rule, rng):

@@ -40,8 +40,9 @@ class ActorCritic(PolicySearch):
     def update_ratio(self) -> float:
         """Timings never repeat, so a run that must repeat exactly does not go by them."""
         config = self.config
-        repeats = config.seed is not None and not config.num_env_runners
-        return (config.critic_update_ratio == "auto" and not repeats and self.pace.ratio) or config.fixed_update_ratio
+        if config.critic_update_ratio != "auto" or (config.seed is not None and not config.num_env_runners):
+            return config.fixed_update_ratio
+        return self.pace.ratio(least=config.fixed_update_ratio)
 
     def train_learner(self, updates: int, policy_delay: int) -> None:
         """Train the critics and the Learner's own actor."""

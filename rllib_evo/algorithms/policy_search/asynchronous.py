@@ -93,18 +93,18 @@ class AsynchronousSearch(PopulationSearch[State]):
         """Keep the runners and the critic busy until one more individual has been dealt with."""
         self._has_concluded = False
         while not self._has_concluded:
-            self._fill_runners()
-            self._await_a_result()
+            self._advance()
 
     def _fill_runners(self) -> None:
         while self.dispatcher.has_room and not self.background_critic_lags:
             self._send(self._resumed.pop(0) if self._resumed else self._new_individual())
 
-    def _await_a_result(self) -> None:
+    def _advance(self) -> None:
+        self._fill_runners()
         critic_is_busy = self.advance_background_critic()
         for tag, result in self.dispatcher.collect(wait=not critic_is_busy):
             if not isinstance(tag, Individual):
-                self._report_episodes[tag] = result
+                self.first_results[tag] = result
             elif tag.fitness is None:
                 self._after_own_episode(tag, result)
             else:
@@ -155,14 +155,7 @@ class AsynchronousSearch(PopulationSearch[State]):
         self._has_concluded = True
 
     def run_report(self, jobs: Sequence[Job[Result]]) -> list[Result]:
-        """The search goes on meanwhile on the other runners, so a slow one holds nobody up."""
-        self._report_episodes: dict[int, Any] = {}
-        for index, job in enumerate(jobs):
-            self.dispatcher.submit(job, index)
-        while len(self._report_episodes) < len(jobs):
-            self._fill_runners()
-            self._await_a_result()
-        return [self._report_episodes[index] for index in range(len(jobs))]
+        return self.run_first(jobs, self._advance)
 
     def start(self) -> None:
         self._control = PopulationControl()

@@ -1,10 +1,9 @@
 """The loop of the hybrids: runners play broods of individuals, and a persistent learner trains in between."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from rllib_evo.algorithms.policy_search.config import HybridConfig
 from rllib_evo.algorithms.policy_search.pace import MOST_UPDATES
 from rllib_evo.algorithms.policy_search.population import UPDATES_BETWEEN_POLLS, Individuals
 from rllib_evo.algorithms.policy_search.runner import Played, PolicySearchRunner
-from rllib_evo.runtime.dispatcher import Job, Result
 
 
 @dataclass(eq=False)
@@ -46,28 +44,15 @@ class BroodLoop(Individuals):
     def conclude(self, brood: Brood) -> None:
         raise NotImplementedError
 
-    def play_a_job(self) -> None:
-        """Keep the runners and the learner busy until one more job is back."""
-        while not self._advance():
-            pass
-
-    def play_meanwhile(self, jobs: Sequence[Job[Result]]) -> list[Result]:
-        """Run other jobs first. Runners that they leave free go on with the search."""
-        self._other_results: dict[int, Any] = {}
-        for index, job in enumerate(jobs):
-            self.dispatcher.submit(job, index)
-        while len(self._other_results) < len(jobs):
-            self._advance()
-        return [self._other_results[index] for index in range(len(jobs))]
-
-    def _advance(self) -> bool:
+    def advance_broods(self) -> bool:
+        """Give the runners and the learner work, and say whether a job came back."""
         while self.dispatcher.has_room and (self._unsent or self._draw()):
-            self._send(*self._unsent.pop(0))
+            self._send_slots(*self._unsent.pop(0))
         is_learning = self._learn(min(UPDATES_BETWEEN_POLLS, self._updates_owed))
         start, results = time.perf_counter(), self.dispatcher.collect(wait=not is_learning)
         for tag, result in results:
             if isinstance(tag, int):
-                self._other_results[tag] = result
+                self.first_results[tag] = result
             else:
                 self._receive(*tag, result, time.perf_counter() - start)
         return bool(results)
@@ -82,7 +67,7 @@ class BroodLoop(Individuals):
         slots = [slot for slot, fitness in enumerate(brood.fitness) if fitness is None]
         self._unsent += [(brood, part) for part in self.in_jobs(slots)]
 
-    def _send(self, brood: Brood, slots: list[int]) -> None:
+    def _send_slots(self, brood: Brood, slots: list[int]) -> None:
         is_learner = brood.kind == "learner"
         layout = self.layout.with_spreads() if is_learner else self.layout
         genomes, seeds = (

@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 
 from rllib_evo.config.base import Config
 from rllib_evo.config.critics import CriticConfig
+from rllib_evo.config.sections import MLPSettings
 from rllib_evo.envs.pool import has_independent_copies
 from rllib_evo.envs.spaces import check_continuous_control
 from rllib_evo.models.actor import ActorModule
@@ -28,6 +29,7 @@ from rllib_evo.settings import (
     unused_when,
 )
 
+HYBRID_UPDATE_RATIO = 0.3
 _ONLY_MLPS = "Its networks are MLPs on one flat vector: shape them with `model_config.fcnet_hiddens`."
 _FILTERS: TypeAdapter[str] = TypeAdapter(Literal["NoFilter", "MeanStdFilter", "ConcurrentMeanStdFilter"])
 
@@ -42,6 +44,7 @@ class PolicySearchConfig(Config):
     }
     advice = Config.advice | {"model.custom_model": _ONLY_MLPS, "_rl_module_spec": _ONLY_MLPS}
 
+    model_config: MLPSettings = {"fcnet_hiddens": [96, 96], "fcnet_activation": "relu"}
     normalize_observations: bool = True
     """Train on observations scaled by their running mean and spread. Without it, keep them near a scale of 1."""
     exploration_noise: NonNegative = 0
@@ -100,14 +103,14 @@ class ActorCriticConfig(PolicySearchConfig, CriticConfig):
     search_space = {"lr": {"loguniform": [3e-4, 5e-3]}, "tau": {"loguniform": [2e-3, 0.05]}}
     usual_update_ratio: ClassVar[float] = 0.5
 
-    model_config: ActorSettings = {"fcnet_hiddens": "auto", "fcnet_activation": "relu"}
+    model_config: ActorSettings = {"fcnet_hiddens": "auto", "fcnet_activation": "relu"}  # type: ignore[assignment]
     critic_hiddens: Annotated[list[PositiveCount], Field(min_length=1)] | None = None
     """By default the actor's widths, or 96-96 if the actor is linear."""
     normalize_rewards: bool = True
     """Let the critics learn in units of the rewards seen, so that the env's own unit does not matter."""
 
     gamma: Fraction = 0.997
-    """The discount. At 0.99, Swimmer's critics reward a stroke that gets nowhere."""
+    """The discount. At 0.99, Swimmer's critics reward a stroke that gets nowhere, and only evolution finds better."""
     n_step: PositiveCount = 2
     """Rewards in a critic's target before it bootstraps, with no off-policy correction."""
     replay_recency: Annotated[Number, Field(ge=1)] = 1
@@ -122,7 +125,7 @@ class ActorCriticConfig(PolicySearchConfig, CriticConfig):
 
     @property
     def fixed_update_ratio(self) -> float:
-        """Where nothing is measured."""
+        """On `auto`, the least that is used, and all that is where nothing is measured."""
         return self.usual_update_ratio if self.critic_update_ratio == "auto" else self.critic_update_ratio
 
     def check_spaces(self, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
@@ -168,18 +171,20 @@ class IndividualsConfig(ActorCriticConfig):
 class HybridConfig(IndividualsConfig):
     """A persistent learner beside a population."""
 
-    search_space = {"lr": {"loguniform": [5e-4, 5e-3]}, "replay_recency": {"uniform": [1, 4]}}
+    search_space = {"lr": {"loguniform": [5e-4, 6e-3]}, "tau": {"loguniform": [2e-3, 0.05]}}
 
     gamma: Fraction = 0.99
+    tau: PositiveFraction = 0.01
+    """How far a target network moves towards its original at each update, and the persistent learner's averaged actor
+    at every tenth.
+    """
     n_step: PositiveCount = 3
-    lr: NonNegative = 2e-3
+    lr: NonNegative = 3e-3
     replay_recency: Annotated[Number, Field(ge=1)] = 2
     exploration_correlation: Fraction = 0.5
     critic_update_ratio: Positive | Literal["auto"] = "auto"
-    policy_delay: PositiveCount = 3
+    policy_delay: PositiveCount = 4
     """Critic updates for each update of the actor, and of TD3's targets."""
-    average_window: PositiveCount = 2000
-    """The persistent learner competes with the average of its actor over about this many critic updates."""
     gradient_share: Fraction | Literal["auto"] = "auto"
     critic_batch_norm: bool = True
     """Give the persistent learner CrossQ's critics, which are normalised over the batch and have no targets."""
@@ -197,7 +202,11 @@ class HybridConfig(IndividualsConfig):
 
     @property
     def fixed_update_ratio(self) -> float:
-        return 0.4 if self.has_learner and self.critic_update_ratio == "auto" else super().fixed_update_ratio
+        return (
+            HYBRID_UPDATE_RATIO
+            if self.has_learner and self.critic_update_ratio == "auto"
+            else super().fixed_update_ratio
+        )
 
     @property
     def normalises_batches(self) -> bool:
@@ -219,7 +228,7 @@ class HybridConfig(IndividualsConfig):
         of_td3 = ["exploration_noise", "saturation_penalty", "target_noise", "target_noise_clip"]
         return super().settings_unused() | unused_when(
             (self.has_learner, of_td3, "the persistent learner finds its own noise, as in SAC"),
-            (self.normalises_batches, ["critic_layer_norm", "tau"], "`critic_batch_norm` is on"),
+            (self.normalises_batches, ["critic_layer_norm"], "`critic_batch_norm` is on"),
         )
 
 
@@ -229,7 +238,7 @@ class OptionalLearnerConfig(HybridConfig):
     published_settings: ClassVar[tuple[str, ...]]
     """Those that only the published loop reads."""
     hybrid_settings: ClassVar[tuple[str, ...]] = (
-        *("critic_batch_norm", "num_contest_episodes", "learner_pull", "scout_share", "policy_delay", "average_window"),
+        *("critic_batch_norm", "num_contest_episodes", "learner_pull", "scout_share", "policy_delay"),
     )
 
     persistent_learner: bool = True

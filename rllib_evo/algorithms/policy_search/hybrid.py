@@ -105,12 +105,13 @@ class Hybrid(BroodLoop):
 
     def training_step(self) -> None:
         if self.config.has_learner:
-            self.play_a_job()
+            while not self.advance_broods():
+                pass
         else:
             super().training_step()
 
     def run_report(self, jobs: Sequence[Job[Result]]) -> list[Result]:
-        return self.play_meanwhile(jobs) if self.config.has_learner else super().run_report(jobs)
+        return self.run_first(jobs, self.advance_broods) if self.config.has_learner else super().run_report(jobs)
 
     @property
     def gradient_share(self) -> float:

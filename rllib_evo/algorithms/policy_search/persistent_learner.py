@@ -58,6 +58,6 @@ class PersistentLearner(TwinCriticLearner):
         else:
             errors = sac.update_without_targets(self._agent, columns(batches, size), numbers, self.rng)
         # Early on the window is a tenth of the run, or the average would still be the untrained actor.
-        window = min(config.average_window, numbers[-1] / 10)
+        window = min(10 / config.tau, numbers[-1] / 10)
         self._average.lerp_(self.actor.parameters, min(1, len(numbers) / window))
         return errors

@@ -1,6 +1,7 @@
 """Counting the individuals of a population, and what the published loops with a search distribution share."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -12,6 +13,7 @@ from rllib_evo.algorithms.policy_search.learners import CriticLearner
 from rllib_evo.algorithms.policy_search.runner import GradientJob, Played, Rollout
 from rllib_evo.envs.summaries import EpisodeSummary
 from rllib_evo.runtime.charts import ChartSpec, WithinGroup
+from rllib_evo.runtime.dispatcher import Job, Result
 from rllib_evo.search.gaussian import Gaussian
 
 State = TypeVar("State", bound=Gaussian)
@@ -50,6 +52,18 @@ class Individuals(ActorCritic):
 
     counts_class = PopulationCounts
     counts: PopulationCounts
+
+    def run_first(self, jobs: Sequence[Job[Result]], advance: Callable[[], object]) -> list[Result]:
+        """The search goes on meanwhile on the other runners, so a slow one holds nobody up.
+
+        These jobs have numbers as their tags, and `advance` puts their results in `first_results`.
+        """
+        self.first_results: dict[int, Any] = {}
+        for index, job in enumerate(jobs):
+            self.dispatcher.submit(job, index)
+        while len(self.first_results) < len(jobs):
+            advance()
+        return [self.first_results[index] for index in range(len(jobs))]
 
     def take_in(self, episode: EpisodeSummary, transitions: np.ndarray) -> None:
         """Count an individual's episode and keep its transitions."""

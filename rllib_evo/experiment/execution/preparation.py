@@ -86,7 +86,8 @@ def prepare(experiment: Experiment, *, resume: bool | Location) -> Prepared:
     if resume:
         location = resume if isinstance(resume, Location) else resuming.find_run(experiment)
         stored, planned = resuming.stored_at(location)
-        experiment = replace(experiment, checkpoint_config=stored.checkpoint_config | experiment.checkpoint_config)
+        saving = stored.checkpoint_config | experiment.checkpoint_config
+        experiment = replace(experiment, checkpoint_config=saving, earlier_defaults=stored.earlier_defaults)
         with experiment.origin.blamed():
             resuming.check_changes(stored, experiment, planned)
         variants, standings = check(experiment, planned), resuming.standings(experiment, planned, location)

@@ -66,6 +66,8 @@ class Experiment:
     """Another run, from whose checkpoint each trial starts."""
 
     store_diff: bool = False
+    earlier_defaults: dict[str, Any] = field(default_factory=dict, compare=False)
+    """For a run that an earlier release began: that release's, where today's differ."""
     module_folders: tuple[str, ...] = field(default=(), compare=False)
     """Where the user's own modules may lie."""
     origin: Origin = field(default_factory=Origin, compare=False)

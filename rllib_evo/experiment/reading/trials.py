@@ -72,7 +72,11 @@ def _checked_seed(seed: Any, default: int) -> int:
 
 
 def _fixed_values(experiment: Experiment) -> dict[nested.Path, Any]:
-    return {path: value for path, value in nested.leaves(experiment.config).items() if not varies(path, value)}
+    return {
+        path: value
+        for path, value in nested.leaves(experiment.earlier_defaults | experiment.config).items()
+        if not varies(path, value)
+    }
 
 
 def _is_drawn(path: nested.Path, value: Any) -> bool:

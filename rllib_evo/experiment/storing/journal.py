@@ -87,6 +87,7 @@ def read_experiment(folder: Folder) -> tuple[Experiment, list[PlannedTrial]]:
         raise CheckpointError(f"The experiment in {folder.path} needs code that is not here: {error}.") from error
     if restore := content["experiment"]["restore"]:  # release 0.1.0 took a URI with credentials
         content["experiment"]["restore"] = re.sub("://[^@]*:[^@]*@", "://", restore)
+    content["experiment"].setdefault("earlier_defaults", format_1.defaults_of(content["experiment"]["run"]))
     return Experiment(**content["experiment"]), [PlannedTrial(**trial) for trial in content["trials"]]
 
 

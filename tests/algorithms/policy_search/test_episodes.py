@@ -137,10 +137,10 @@ def test_an_endless_episode_is_an_error_unless_the_env_has_a_time_limit(monkeypa
     assert play(gym.wrappers.TimeLimit(env, 80))[0].length == 80
 
 
-@pytest.mark.parametrize(("name", "settings"), [("ES", {"population_size": 6}), ("TD3", {}), ("AES-RL", {})])
+@pytest.mark.parametrize(("name", "settings"), [("ES", {"population_size": 6}), ("TD3", {}), ("AES-RL/paper", {})])
 def test_how_many_episodes_play_side_by_side_changes_no_return(build, name, settings):
     results = [build(name, **settings, num_envs_per_env_runner=size).train() for size in (1, 4)]
-    assert results[0]["search"] == results[1]["search"]
+    np.testing.assert_equal(results[0]["search"], results[1]["search"])
     assert results[0]["episode_reward_mean"] == results[1]["episode_reward_mean"]
 
 

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from support import POLICY_SEARCH
+from support import HYBRIDS, POLICY_SEARCH, learner_of
 from toy_envs import Structured
 
 import rllib_evo
@@ -34,6 +34,9 @@ def test_actors_and_critics_take_their_own_learning_rates_after_a_restore(name, 
     # Actors that do not learn end the same whatever their critics did, and unlike those that do.
     donor.train()
     np.testing.assert_equal(actors_frozen.get_weights(), frozen.get_weights())
+    if name in HYBRIDS:  # whose published policy need not be the learner's
+        assert not np.array_equal(*(learner_of(each).acting_genome() for each in (donor, frozen)))
+        return
     assert not np.array_equal(donor.get_policy().act([1, 0, 0]), frozen.get_policy().act([1, 0, 0]))
 
 
@@ -61,6 +64,9 @@ def test_the_reported_return_is_that_of_the_checkpoints_policy(name, build, tmp_
 
 
 def test_the_penalty_pulls_a_saturated_actor_back(name, build):
+    if name in HYBRIDS:
+        pytest.skip("SAC's entropy does that.")
+
     def genome_after(**settings):
         algorithm = build(name, actor_lr=0.02, **settings)
         weights = {key: value + 3 for key, value in algorithm.get_weights()["default_policy"].items()}

@@ -1,16 +1,17 @@
-"""All six algorithms learn, on their defaults."""
+"""All seven algorithms learn, on their defaults."""
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from toy_envs import Target
 
+from rllib_evo.checkpoint.format_1 import defaults_of
 from rllib_evo.policy.scoring import score
 from rllib_evo.registry import ALGORITHMS
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_address")]
 
-FAMILY = ["AES-RL", "CEM-RL", "P-CEM-RL", "ACEM-RL", "(1+1)-ES", "TD3"]
+FAMILY = ["AES-RL", "CEM-RL", "ERL", "P-CEM-RL", "ACEM-RL", "(1+1)-ES", "TD3"]
 
 
 def train_until(name, config, *, goal, max_steps):
@@ -29,7 +30,8 @@ def train_until(name, config, *, goal, max_steps):
     [
         *((name, {}) for name in FAMILY),
         ("P-CEM-RL", {"parallel_critic": True}),
-        *(("AES-RL", {"seed": seed}) for seed in (100, 103)),
+        *((name, defaults_of(name)) for name in ("AES-RL", "CEM-RL")),
+        ("AES-RL", {"critic_batch_norm": False}),
     ],
 )
 def test_it_swings_the_pendulum_up(name, settings):
@@ -48,3 +50,8 @@ def test_the_action_approaches_the_best_one_in_an_uneven_box(name, settings):
     distance = 0.1  # an untrained actor is off by 2
     policy = train_until(name, config, goal=-(distance**2), max_steps=20_000)  # the env checks the box
     np.testing.assert_allclose(policy.act([0.5, -0.5]), Target.best, atol=distance)
+
+
+def test_evolution_gets_the_car_up_the_hill_where_the_learner_settles_for_standing_still():
+    policy = train_until("AES-RL", {"env": "MountainCarContinuous-v0"}, goal=90, max_steps=400_000)
+    assert np.mean([score(gym.make("MountainCarContinuous-v0"), policy, seed).total_reward for seed in range(10)]) > 85

@@ -26,7 +26,9 @@ OUR_ADDITIONS = {
     "normalize_observations": False,
     "normalize_rewards": False,
     "pair_mean_episodes": False,
+    "persistent_learner": False,
     "replay_mean_episodes": False,
+    "replay_recency": 1,
     "saturation_penalty": 0,
 }
 PUBLISHED = [path for name in THEIR_FILES for path in sorted(PAPER.glob(f"*_{name}.yaml"))]

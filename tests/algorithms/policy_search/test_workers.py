@@ -45,10 +45,10 @@ def true_fitness(algorithm, genome):
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
-        ("AES-RL", {}),
+        ("AES-RL/paper", {}),
         ("ACEM-RL", {}),
         ("P-CEM-RL", {"parallel_critic": True}),
-        ("CEM-RL", {"importance_mixing": True, "model_config": {"fcnet_hiddens": []}}),
+        ("CEM-RL/paper", {"importance_mixing": True, "model_config": {"fcnet_hiddens": []}}),
     ],
 )
 def test_a_fitness_belongs_to_the_genome_that_earned_it(build, told, name, settings):
@@ -74,7 +74,7 @@ def test_generations_are_the_same_on_any_workers(build):
 
 
 @slow
-@pytest.mark.parametrize("name", ["AES-RL", "TD3"])
+@pytest.mark.parametrize("name", ["AES-RL", "AES-RL/paper", "TD3"])
 def test_a_checkpoint_from_remote_workers_opens_without_them_and_back(build, name, tmp_path):
     remote, local = build(name, num_env_runners=2, num_learners=1), build(name)
     remote.train()
@@ -102,7 +102,7 @@ def test_individuals_in_flight_at_a_checkpoint_are_told_after_the_restore(build,
 @pytest.mark.parametrize("is_restored", [pytest.param(False, marks=slow), True])
 def test_individuals_drawn_before_set_weights_are_not_told_after_it(build, told, is_restored):
     settings = {"env": Delayed, "gradient_share": 0, "normalize_observations": False}
-    algorithm = build("AES-RL", **settings, num_env_runners=0 if is_restored else 2)
+    algorithm = build("AES-RL/paper", **settings, num_env_runners=0 if is_restored else 2)
     algorithm._fill_runners()
     if is_restored:
         algorithm.set_state(algorithm.get_state())
@@ -113,7 +113,7 @@ def test_individuals_drawn_before_set_weights_are_not_told_after_it(build, told,
 
 @slow
 def test_a_slow_runner_holds_up_neither_the_others_nor_the_critic(build):
-    algorithm = build("AES-RL", env=Delayed, env_config={"delays": {1: 4}}, num_env_runners=2)
+    algorithm = build("AES-RL/paper", env=Delayed, env_config={"delays": {1: 4}}, num_env_runners=2)
     algorithm.training_step()
     (slow_individual,) = algorithm.dispatcher.pending
     for _ in range(40):
@@ -139,7 +139,7 @@ def test_the_critic_trains_while_a_runner_plays_and_its_lag_is_bounded(build):
 
 
 @slow
-@pytest.mark.parametrize("name", ["AES-RL", "CEM-RL"])
+@pytest.mark.parametrize("name", ["AES-RL/paper", "CEM-RL/paper"])
 def test_a_runner_that_dies_in_an_episode_comes_back_and_the_run_goes_on(build, told, name, tmp_path):
     recreated = []
     algorithm = build(
@@ -165,7 +165,7 @@ def test_a_runner_that_dies_in_an_episode_comes_back_and_the_run_goes_on(build, 
 
 
 @slow
-@pytest.mark.parametrize("name", ["AES-RL", "CEM-RL"])
+@pytest.mark.parametrize("name", ["AES-RL", "AES-RL/paper", "CEM-RL/paper"])
 def test_killing_the_only_runner_loses_no_individual_and_changes_nothing(build, name):
     settings = {"env": Delayed, "env_config": {"delays": {1: 0.01}}, "gradient_share": 0}
     undisturbed, disturbed = build(name, **settings), build(name, **settings, num_env_runners=1)
@@ -200,7 +200,7 @@ def test_an_env_that_always_kills_its_runner_stops_the_run(build, settings, mess
 
 @slow
 def test_training_may_go_on_without_a_runner_that_cannot_come_back(build):
-    algorithm = build("CEM-RL", num_env_runners=2, ignore_env_runner_failures=True)
+    algorithm = build("CEM-RL/paper", num_env_runners=2, ignore_env_runner_failures=True)
     ray.kill(runner_actors(algorithm.env_runner_group)[1])
     result = algorithm.train()
     assert (result["fault_tolerance"]["num_healthy_workers"], result["search"]["individuals"]) == (1, 20)

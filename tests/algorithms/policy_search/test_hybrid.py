@@ -1,0 +1,183 @@
+"""The persistent learner beside a population: turns, contests, exchange and pace."""
+
+import time
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Box
+from support import HYBRIDS, learner_of, own_state, replay_rows
+from toy_envs import Counting, Delayed, Target, Toy
+
+from rllib_evo import AESRLConfig
+from rllib_evo.algorithms.policy_search.pace import MOST_UPDATES
+from rllib_evo.updates.transitions import columns
+
+STILL = {"env": Counting, "normalize_observations": False}
+
+
+def constant(algorithm, output):
+    """A genome whose action is tanh(output), which is also each step's reward in `Counting`."""
+    genome = algorithm.layout.silenced(np.array(algorithm.genome, np.float32))
+    genome[-1] = output
+    return genome
+
+
+def action(algorithm):
+    return algorithm.get_policy().act([0.5, -0.5]).item()
+
+
+@pytest.mark.parametrize("name", HYBRIDS)
+@pytest.mark.parametrize("share", [0.2, 0.8])
+def test_a_fixed_share_of_the_episodes_is_the_learners(build, name, share):
+    algorithm = build(name, env=Toy, gradient_share=share, critic_update_ratio=0.01, timesteps_per_iteration=2000)
+    counts = algorithm.train()["search"]
+    assert counts["gradient_individuals"] / counts["individuals"] == pytest.approx(share, abs=0.05)
+
+
+@pytest.mark.parametrize("name", HYBRIDS)
+def test_a_learner_that_is_far_ahead_is_published_and_enters_the_population(build, name):
+    algorithm = build(name, **STILL, lr=0, learner_pull=0, gradient_share=0.9)
+    learner_of(algorithm).pull_actor(constant(algorithm, 3), 1)
+    figures = algorithm.train()["search"]
+    assert action(algorithm) == pytest.approx(np.tanh(3))
+    assert (figures["learner_wins"], figures["population_wins"]) == (1, 0)
+    assert figures["learner_score"] == pytest.approx(5 * np.tanh(3))
+    assert [algorithm.train() for _ in range(5)][-1]["search"]["population_score"] == pytest.approx(
+        5 * np.tanh(3), abs=0.05
+    )
+
+
+@pytest.mark.parametrize("pull", [0, 0.25])
+def test_a_population_that_is_far_ahead_is_published_and_pulls_the_learner(build, pull):
+    algorithm = build("AES-RL", **STILL, lr=0, mean_lr=0, learner_pull=pull)
+    learner_of(algorithm).pull_actor(constant(algorithm, -2), 1)
+    algorithm.admit(constant(algorithm, 4), is_far_ahead=True)
+    assert algorithm.train()["search"]["population_wins"] == 1
+    assert action(algorithm) > 0.999
+    assert learner_of(algorithm).averaged_genome()[-1] == pytest.approx(-2 + 6 * pull, abs=0.2)
+
+
+def test_the_published_policy_stays_until_it_is_beaten(build):
+    algorithm = build("AES-RL", **STILL, lr=0, mean_lr=0)
+    algorithm.set_weights({"default_policy": {"actor.genome": constant(algorithm, 5)}})
+    learner_of(algorithm).pull_actor(constant(algorithm, 0), 1)
+    algorithm.admit(constant(algorithm, 0), is_far_ahead=True)
+    figures = algorithm.train()["search"]
+    assert (figures["learner_wins"], figures["population_wins"]) == (0, 0)
+    assert action(algorithm) == pytest.approx(np.tanh(5))
+
+
+@pytest.mark.parametrize("name", HYBRIDS)
+def test_evolution_alone_climbs(build, name):
+    algorithm = build(name, **STILL, gradient_share=0, timesteps_per_iteration=1000)
+    before = action(algorithm)
+    assert [algorithm.train() for _ in range(3)][-1]["search"]["critic_updates"] == 0
+    assert action(algorithm) > before + 0.3
+
+
+class Misleading(Toy):
+    """Doing nothing is the best action but for a far one."""
+
+    def reward(self, action):
+        return 1.0 if action[0] > 0.95 else -float(action[0] ** 2)
+
+
+@pytest.mark.parametrize(("share", "best"), [(0, 0), (0.5, 1)])
+def test_scouts_find_the_optimum_that_a_stalled_population_misses(build, share, best):
+    algorithm = build("AES-RL", env=Misleading, gradient_share=0, output_noise=0.1, scout_share=share)
+    algorithm.standings.population.steps *= 3
+    algorithm.standings.population.record = 0.0
+    for _ in range(4):
+        algorithm.train()
+    assert action(algorithm) == pytest.approx(best, abs=0.1)
+
+
+def test_the_learners_actions_are_drawn_with_noise_that_lasts(build):
+    settings = {"lr": 0, "gradient_share": 1, "exploration_correlation": 0.9, "max_episode_steps": 200}
+    algorithm = build("AES-RL", **STILL, **settings, env_config={"length": 200}, timesteps_per_iteration=1)
+    while algorithm.counts.gradient_individuals < 5:
+        algorithm.training_step()
+    draws = np.arctanh(columns(replay_rows(algorithm), 2).action[-1000:].reshape(5, 200))
+    assert draws.std() == pytest.approx(np.exp(-1), rel=0.25)  # an output of 0 is a log deviation of -1
+    assert np.diff(draws).std() == pytest.approx(np.exp(-1) * (2 * (1 - 0.9)) ** 0.5, rel=0.1)
+
+
+@pytest.mark.parametrize("name", HYBRIDS)
+def test_a_brood_that_is_half_played_at_a_checkpoint_is_finished_after_the_restore(build, name):
+    algorithm, restored = (build(name, env=Target) for _ in range(2))
+    algorithm.training_step()
+    assert algorithm.broods[0].fitness.count(None) == len(algorithm.broods[0].fitness) - 1
+    restored.set_state(algorithm.get_state())
+    for each in (algorithm, restored):
+        for _ in range(30):
+            each.training_step()
+    np.testing.assert_equal(own_state(restored), own_state(algorithm))
+
+
+class Slow(Toy):
+    def reward(self, action):
+        time.sleep(self.config["delay"])
+        return float(action[0])
+
+
+@pytest.mark.parametrize("name", ["AES-RL", "TD3"])
+def test_the_update_ratio_follows_the_cost_of_a_step_unless_it_is_fixed_or_a_seed_must_repeat(build, name):
+    def ratio(delay, **settings):
+        quick = {"critic_update_ratio": "auto", "learning_starts": 5, "timesteps_per_iteration": 10}
+        algorithm = build(name, env=Slow, env_config={"delay": delay}, **quick | settings)
+        while len(algorithm.pace.update_seconds) < 3:
+            algorithm.training_step()
+        return algorithm.update_ratio
+
+    assert ratio(0) <= ratio(0, seed=None) < 2
+    assert ratio(0.01, seed=None) == MOST_UPDATES
+    assert ratio(0.005, seed=None, critic_update_ratio=0.7) == 0.7
+    assert ratio(0.005) == ratio(0) < 1
+
+
+def test_a_fixed_ratio_counts_every_individuals_steps_and_auto_only_the_learners(build):
+    fixed, auto = (
+        build("AES-RL", env=Toy, learning_starts=0, critic_update_ratio=ratio).train()["search"]
+        for ratio in (2, "auto")
+    )
+    assert fixed["critic_updates_per_step"] == 2
+    assert auto["critic_updates"] == pytest.approx(
+        AESRLConfig().fixed_update_ratio * 5 * auto["gradient_individuals"], abs=1
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", HYBRIDS)
+def test_a_slow_runner_holds_up_neither_the_others_nor_the_learner(build, name):
+    algorithm = build(name, env=Delayed, env_config={"delays": {1: 6}}, num_env_runners=2, learning_starts=10)
+    algorithm.training_step()
+    (slow_job,) = algorithm.dispatcher.pending
+    for _ in range(40):
+        algorithm.training_step()
+    assert any(job is slow_job for job in algorithm.dispatcher.pending)
+    assert algorithm.counts.critic_updates > 0
+
+
+@pytest.mark.slow
+def test_on_auto_no_runner_waits_for_a_slow_learner(build):
+    settings = {"critic_update_ratio": "auto", "max_critic_lag": 5, "gradient_share": 1}
+    algorithm = build("AES-RL", env=Toy, env_config={"length": 20}, num_env_runners=2, **settings)
+    train = algorithm.train_learner
+    algorithm.train_learner = lambda *arguments: (time.sleep(0.1), train(*arguments))
+    figures = [algorithm.train() for _ in range(3)][-1]["search"]
+    assert 0 < figures["critic_updates_per_step"] < 1  # waiting, it would make MOST_UPDATES
+
+
+class Large(Toy):
+    observation_space = Box(-1, 1, (300,), np.float32)
+
+    def observe(self):
+        return np.zeros(300, np.float32)
+
+
+@pytest.mark.parametrize(("env", "width"), [(Toy, 96), (Large, 160)])
+def test_the_widths_follow_the_tasks_size_and_a_checkpoint_holds_the_numbers(build, env, width, tmp_path):
+    algorithm = build("AES-RL", env=env, model_config={"fcnet_hiddens": "auto"})
+    assert algorithm.layout.sizes[1:-1] == (width, width)
+    algorithm.save(tmp_path)
+    build("AES-RL", env=env, model_config={"fcnet_hiddens": [width, width]}).restore(str(tmp_path))
