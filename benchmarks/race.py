@@ -17,19 +17,28 @@ from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
-from contender import PEERS
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 from measuring import machine
+from peers import PEERS
+from tasks import BLIND, MUJOCO, TASKS
 
 from rllib_evo.cli.terminal import print_table
 from rllib_evo.report.drawing import PALETTE
 
 HERE = Path(__file__).parent
 RESULTS = HERE / "race.jsonl"
-TASKS = ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Swimmer-v5")
 OUR_MARKS, PEER_MARKS = [60, 120, 180, 240, 300], [60, 120, 180, 300, 450, 600, 750, 900]
-SEEDS = {"AES-RL": 3, "TD3": 3, "ES": 3, "ARS": 3, "SBX SAC": 3, "SB3 TD3": 1, "RLlib SAC": 1}
+SEEDS = {
+    "AES-RL": 3,
+    "TD3": 3,
+    "ARS": 3,
+    "rl_games PPO": 3,
+    "SBX CrossQ": 3,
+    "SBX SAC": 3,
+    "SB3 TD3": 1,
+    "RLlib SAC": 1,
+}
 """How many, from 0. Tune on seeds from 100 up, so that these stay unseen."""
 
 Run = dict[str, Any]
@@ -47,9 +56,9 @@ def still_to_run(names: list[str], tasks: list[str]) -> list[Run]:
     return [
         {"name": name, "task": task, "seed": seed}
         for seed in range(max(SEEDS.values()))
-        for name in names
         for task in tasks
-        if seed < SEEDS[name] and (name != "RLlib SAC" or task == TASKS[0]) and (name, task, seed) not in done
+        for name in names
+        if seed < SEEDS[name] and not (name in PEERS and task in BLIND) and (name, task, seed) not in done
     ]
 
 
@@ -90,14 +99,18 @@ def show(runs: list[Run]) -> None:
         return f"{np.median(returns):,.0f}" + (f" ({returns.min():,.0f} to {returns.max():,.0f})" * (len(found) > 1))
 
     print("The median return at the last mark, and the range over seeds.")
-    rows = [[name, "15" if name in PEERS else "5", *(cell(name, task) for task in TASKS)] for name in SEEDS]
-    print_table(["", "minutes", *TASKS], rows)
+    for tasks in (MUJOCO, BLIND):
+        names = [name for name in SEEDS if any(run["name"] == name and run["task"] in tasks for run in runs)]
+        headings = [f"{name}, {15 if name in PEERS else 5} minutes" for name in names]
+        labels = {task: f"{task}{' (tuned on)' * about.tuned_on}" for task, about in tasks.items()}
+        labels |= {task: f"{labels[task]}, solved at {BLIND[task].solved_at:,}" for task in tasks.keys() & BLIND}
+        print_table(["", *headings], [[labels[task], *(cell(name, task) for name in names)] for task in tasks])
     print(f"The lowest share of its core that a run had: {min((run['cpu_share'] for run in runs), default=1):.0%}")
 
 
 def draw(runs: list[Run], path: Path) -> None:
-    figure, handles = Figure((11, 5.4), layout="constrained"), {}
-    for task, (by_time, by_steps) in zip(TASKS, figure.subplots(2, len(TASKS), sharey="col").T, strict=True):
+    figure, handles = Figure((15, 5.4), layout="constrained"), {}
+    for task, (by_time, by_steps) in zip(MUJOCO, figure.subplots(2, len(MUJOCO), sharey="col").T, strict=True):
         for colour, name in zip(PALETTE, SEEDS, strict=False):
             if len(found := curves(runs, name, task)):
                 seconds, steps, returns = np.median(found, axis=0).T
@@ -117,7 +130,7 @@ def draw(runs: list[Run], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="*", choices=SEEDS, default=list(SEEDS), help="With no name, run nothing.")
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--cores", nargs="+", type=int, default=sorted(os.sched_getaffinity(0))[:2])
     parser.add_argument("--plot", type=Path, help="Draw the curves into this file.")
     arguments = parser.parse_args()

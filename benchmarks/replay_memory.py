@@ -18,7 +18,7 @@ def train(capacity: int) -> None:
         ACEMRLConfig()
         .environment(ENV)
         .training(replay_buffer_config={"capacity": capacity}, critic_update_ratio=0.002, gradient_share=0.02, seed=0)
-        .training(actor_update_ratio=0.4)
+        .training(actor_update_ratio=0.4, persistent_learner=False)
     )
     with quiet_ray(), tempfile.TemporaryDirectory() as folder:
         algorithm = config.build_algo()

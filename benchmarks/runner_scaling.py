@@ -16,6 +16,8 @@ from rllib_evo.experiment.execution.connection import quiet_ray
 from rllib_evo.registry import ALGORITHMS
 
 STEP_SECONDS, SHORTEST, LONGEST = 0.001, 50, 1000
+GOAL, GOAL_SEEDS = -250, 3
+"""The return on the sleeping pendulum whose time is taken, as a median over seeds."""
 
 
 class Sleeper(gym.Env[np.ndarray, np.ndarray]):
@@ -35,6 +37,15 @@ class Sleeper(gym.Env[np.ndarray, np.ndarray]):
         return self._coming.pop(), float(action[0]), False, not self._coming, {}
 
 
+class SleepingPendulum(gym.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, config: Any = None) -> None:
+        super().__init__(gym.make("Pendulum-v1"))
+
+    def step(self, action: np.ndarray) -> Any:
+        time.sleep(STEP_SECONDS)
+        return self.env.step(action)
+
+
 def timed(job: Callable[[Any], Any], runner: Any) -> Any:
     start = time.perf_counter()
     result = job(runner)
@@ -47,15 +58,15 @@ class Stopwatches:
 
     def __init__(self, algorithm: Any) -> None:
         self._algorithm, self._critic_seconds = algorithm, 0.0
-        submit, train_critic = algorithm.dispatcher.submit, algorithm.train_critic
+        submit, call = algorithm.dispatcher.submit, algorithm.learner.call
 
-        def timed_critic(updates: int) -> None:
-            start = time.thread_time()
-            train_critic(updates)
+        def timed_call(method: Any, *arguments: Any) -> Any:
+            start, result = time.thread_time(), call(method, *arguments)
             self._critic_seconds += time.thread_time() - start
+            return result
 
         algorithm.dispatcher.submit = lambda job, tag=None: submit(partial(timed, job), tag)
-        algorithm.train_critic = timed_critic
+        algorithm.learner.call = timed_call
 
     def read(self) -> dict[str, float]:
         counts, runners = self._algorithm.counts, self._algorithm.env_runner_group
@@ -65,14 +76,14 @@ class Stopwatches:
             "critic": self._critic_seconds,
             "driver": time.process_time() - self._critic_seconds,
             "steps": counts.individual_steps + counts.mean_steps + counts.report_steps,
-            "individuals": counts.individuals,
+            "updates": counts.critic_updates,
         }
 
 
 def measure(name: str, runners: int, seconds: float, config: dict[str, Any]) -> dict[str, float]:
     algorithm = ALGORITHMS[name](config={"env": Sleeper, "seed": 0, "num_env_runners": runners} | config)
     stopwatches = Stopwatches(algorithm)
-    while not algorithm.counts.gradient_individuals:
+    while not algorithm.counts.critic_updates:
         algorithm.train()
     before = stopwatches.read()
     while time.perf_counter() < before["wall"] + seconds:
@@ -82,11 +93,21 @@ def measure(name: str, runners: int, seconds: float, config: dict[str, Any]) -> 
     return {key: after[key] - before[key] for key in after}
 
 
+def seconds_to_goal(name: str, runners: int, seed: int, config: dict[str, Any]) -> float:
+    algorithm = ALGORITHMS[name](config={"env": SleepingPendulum, "seed": seed, "num_env_runners": runners} | config)
+    start = time.perf_counter()
+    while algorithm.train()["episode_reward_mean"] < GOAL:
+        pass
+    seconds = time.perf_counter() - start
+    algorithm.stop()
+    return seconds
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runners", type=int, nargs="+", default=[1, 8])
     parser.add_argument("--seconds", type=float, default=60, help="Of each measurement, after the warm-up.")
-    parser.add_argument("--only", nargs="+", default=["AES-RL", "P-CEM-RL"], help="The algorithms.")
+    parser.add_argument("--only", nargs="+", default=["AES-RL"], help="The algorithms.")
     parser.add_argument("--config", type=json.loads, default={}, help="JSON, in place of some defaults.")
     arguments = parser.parse_args()
     rows = []
@@ -99,10 +120,13 @@ def main() -> None:
             for runners, each in spent.items():
                 speed = [f"{speeds[runners]:,.0f}", f"{speeds[runners] / speeds[min(speeds)]:.2f}"]
                 idle = f"{1 - each['busy'] / (runners * each['wall']):.0%}"
-                costs = [f"{1000 * each[part] / each['individuals']:,.0f}" for part in ("busy", "driver", "critic")]
-                rows.append([name, str(runners), *speed, idle, *costs])
-    print(f"The last three are milliseconds for each individual. {machine()}")
-    print_table(["", "runners", "steps a second", "speed-up", "runners idle", "runner", "driver", "critic"], rows)
+                costs = [f"{each[part] / each['wall']:.0%}" for part in ("driver", "critic")]
+                times = [seconds_to_goal(name, runners, seed, arguments.config) for seed in range(GOAL_SEEDS)]
+                learning = [f"{each['updates'] / each['steps']:.2f}", f"{np.median(times):.0f}"]
+                rows.append([name, str(runners), *speed, idle, *costs, *learning])
+    print(f"The driver and the learner are given as shares of a core. {machine()}")
+    of_speed = ["steps a second", "speed-up", "runners idle", "driver", "learner"]
+    print_table(["", "runners", *of_speed, "updates a step", f"seconds to {GOAL}"], rows)
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ def product(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
     # The last tile of a row or a column is moved back to fit, and writes some entries again.
     for column in range(0, columns, COLUMNS):
         for row in range(0, rows, ROWS):
-            _tile(a, b, out, min(row, rows - ROWS), min(column, columns - COLUMNS))
+            _tile(a, b, out, min(row, rows - ROWS), min(column, columns - COLUMNS))  # type: ignore[call-arg]
 
 
 @intrinsic

@@ -27,11 +27,8 @@ class Half:
     """Since that contest."""
     new_fitness: float = 0
     """Their sum."""
-
-    @property
-    def staleness(self) -> float:
-        """1 at a record, and 2 once it has played as long again without one."""
-        return self.steps / self.steps_at_record
+    staleness: float = 1
+    """At that contest. It is 1 at a record, and 2 once the half has played as long again without one."""
 
 
 @dataclass
@@ -55,6 +52,7 @@ class Standings:
         level = half.new_fitness / half.new_episodes if half is self.learner else score
         if is_record := self.leads(level, half.record, RECORD_MARGIN):
             half.record, half.steps_at_record = level, half.steps
+        half.staleness = half.steps / half.steps_at_record
         half.score, half.new_episodes, half.new_fitness = score, 0, 0
         return is_record
 

@@ -40,7 +40,7 @@ config key:
     target_noise_clip]
   (1+1)-ES ACEM-RL AES-RL CEM-RL ERL P-CEM-RL: [gradient_share, gradient_share=auto, max_critic_lag]
   (1+1)-ES ACEM-RL AES-RL CEM-RL ERL P-CEM-RL TD3: [critic_hiddens, critic_update_ratio=auto, model_config.fcnet_hiddens=auto,
-    n_step, normalize_rewards, replay_recency]
+    n_step, n_step=auto, normalize_rewards, replay_recency]
   (1+1)-ES ACEM-RL AES-RL CEM-RL P-CEM-RL: [actor_update_ratio, critic_updates_per_snapshot, initial_variance]
   (1+1)-ES AES-RL: [num_mean_episodes, pair_mean_episodes, replay_mean_episodes, variance_floor]
   A3C IDAPT MAML MOA SCM SocialBaseline: [entropy_coeff, lambda_]

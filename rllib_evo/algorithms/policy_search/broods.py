@@ -10,7 +10,7 @@ import numpy as np
 from rllib_evo.algorithms.policy_search.config import HybridConfig
 from rllib_evo.algorithms.policy_search.pace import MOST_UPDATES
 from rllib_evo.algorithms.policy_search.population import UPDATES_BETWEEN_POLLS, Individuals
-from rllib_evo.algorithms.policy_search.runner import Played, PolicySearchRunner
+from rllib_evo.algorithms.policy_search.runner import Acting, Played, PolicySearchRunner
 
 
 @dataclass(eq=False)
@@ -22,6 +22,7 @@ class Brood:
     seeds: list[int]
     fitness: list[float | None]
     """None until the episode is back, and NaN if it was not valid."""
+    acting: Acting = "plain"
 
 
 class BroodLoop(Individuals):
@@ -54,7 +55,7 @@ class BroodLoop(Individuals):
             if isinstance(tag, int):
                 self.first_results[tag] = result
             else:
-                self._receive(*tag, result, time.perf_counter() - start)
+                self._receive(tag[0], tag[1], result, time.perf_counter() - start)
         return bool(results)
 
     def _draw(self) -> bool:
@@ -68,15 +69,10 @@ class BroodLoop(Individuals):
         self._unsent += [(brood, part) for part in self.in_jobs(slots)]
 
     def _send_slots(self, brood: Brood, slots: list[int]) -> None:
-        is_learner = brood.kind == "learner"
-        layout = self.layout.with_spreads() if is_learner else self.layout
-        genomes, seeds = (
-            [self.scaling.fold(layout, brood.genomes[slot]) for slot in slots],
-            [brood.seeds[slot] for slot in slots],
-        )
-        job = partial(
-            PolicySearchRunner.record, genomes=genomes, seeds=seeds, with_noise=False, with_spreads=is_learner
-        )
+        layout = self.layout.with_spreads() if brood.acting == "drawn" else self.layout
+        genomes = [self.scaling.fold(layout, brood.genomes[slot]) for slot in slots]
+        seeds = [brood.seeds[slot] for slot in slots]
+        job = partial(PolicySearchRunner.record, genomes=genomes, seeds=seeds, acting=brood.acting)
         self.dispatcher.submit(job, (brood, slots))
 
     def _receive(self, brood: Brood, slots: list[int], played: list[Played], seconds: float) -> None:

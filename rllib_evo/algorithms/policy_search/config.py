@@ -111,8 +111,10 @@ class ActorCriticConfig(PolicySearchConfig, CriticConfig):
 
     gamma: Fraction = 0.997
     """The discount. At 0.99, Swimmer's critics reward a stroke that gets nowhere, and only evolution finds better."""
-    n_step: PositiveCount = 2
-    """Rewards in a critic's target before it bootstraps, with no off-policy correction."""
+    n_step: PositiveCount | Literal["auto"] = 2
+    """Rewards in a critic's target before it bootstraps, with no off-policy correction. `auto` is 2, and 3 once an
+    episode has terminated, so that a fall is foreseen sooner.
+    """
     replay_recency: Annotated[Number, Field(ge=1)] = 1
     """How strongly batches favour new steps. 1 is uniform. At 2, half of a batch is from the newest quarter."""
     tau: PositiveFraction = 0.01
@@ -178,7 +180,7 @@ class HybridConfig(IndividualsConfig):
     """How far a target network moves towards its original at each update, and the persistent learner's averaged actor
     at every tenth.
     """
-    n_step: PositiveCount = 3
+    n_step: PositiveCount | Literal["auto"] = "auto"
     lr: NonNegative = 3e-3
     replay_recency: Annotated[Number, Field(ge=1)] = 2
     exploration_correlation: Fraction = 0.5

@@ -56,8 +56,8 @@ class ERL(Hybrid):
     def tell_brood(self, genomes: np.ndarray, fitness: np.ndarray) -> None:
         config, fitness = self.config, np.nan_to_num(fitness, nan=np.nextafter(np.nanmin(fitness), -np.inf))
         shapes = [part.shape for layer in self.layout.split(self.genome) for part in layer]
-        chances = {"crossover_prob": config.crossover_prob, "mutation_prob": config.mutation_prob}
-        rule = Evolution(shapes, self.layout.initial_parameters, config.num_elites, **chances)
+        chances = config.crossover_prob, config.mutation_prob
+        rule = Evolution(shapes, self.layout.initial_parameters, config.num_elites, *chances)
         self.population, champion, _ = standard_step(self.population, fitness, self._migrant, rule, self.rng)
         self._genome, self._migrant = genomes[champion], None
 

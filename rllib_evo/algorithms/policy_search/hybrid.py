@@ -29,6 +29,8 @@ NUM_SCOUTS, SCOUT_SCALES = 16, (0.5, 4)
 """A scout's outputs have a standard deviation between these two, before their tanh."""
 SCOUTING_STALENESS = 2
 SAMPLED_OBSERVATIONS = 512
+HEAD_START = 12.0
+"""The episodes that the population earns before its first turn. Its data would swamp the learner's first updates."""
 
 
 class Hybrid(BroodLoop):
@@ -118,17 +120,17 @@ class Hybrid(BroodLoop):
         return self.standings.learners_share if self.config.gradient_share == "auto" else self.config.gradient_share
 
     def next_brood(self) -> Brood | None:
-        share = self.gradient_share if self.is_warm else 0
-        if (share == 0 or (share < 1 and self._turns_owed > 0)) and (brood := self._plain_brood()):
-            self._turns_owed = (self._turns_owed if share else 0) - len(brood.seeds)
+        if (share := self.gradient_share) == 0:
+            return self._plain_brood()
+        if not self.is_warm and not self.replay_began:
+            return Brood("learner", self.genome[None], draw_seeds(self.rng, 1), [None], "random")
+        if share < 1 and self._turns_owed > 0 and (brood := self._plain_brood()):
+            self._turns_owed -= len(brood.seeds)
             return brood
-        if share == 0:
-            return None
         if self._turns_owed <= 0:
             self._turns_owed += (1 - share) / share
-        return Brood(
-            "learner", self.learner.call(PersistentLearner.acting_genome)[None], draw_seeds(self.rng, 1), [None]
-        )
+        genome = self.learner.call(PersistentLearner.acting_genome)
+        return Brood("learner", genome[None], draw_seeds(self.rng, 1), [None], "drawn")
 
     def _plain_brood(self) -> Brood | None:
         if self.standings.population.staleness > SCOUTING_STALENESS and self.rng.random() < self.config.scout_share:
@@ -139,7 +141,7 @@ class Hybrid(BroodLoop):
     def _scouts(self) -> np.ndarray:
         """They keep the population's features and nothing of its behaviour, so they may find another optimum."""
         silent = self.layout.silenced(self.genome)
-        scales = np.exp(self.rng.uniform(*np.log(SCOUT_SCALES), (NUM_SCOUTS, 1)))
+        scales = np.exp(self.rng.uniform(math.log(SCOUT_SCALES[0]), math.log(SCOUT_SCALES[1]), size=(NUM_SCOUTS, 1)))
         return (silent + scales * self.linear_steps(silent, NUM_SCOUTS)).astype(np.float32)
 
     def note_episode(self, brood: Brood, genome: np.ndarray, played: Played) -> None:
@@ -173,7 +175,7 @@ class Hybrid(BroodLoop):
     def _challengers(self) -> dict[str, np.ndarray]:
         """They are for raw observations. The learner waits until it has played more than its contest costs."""
         challengers = {}
-        if self.standings.learner.new_episodes >= 2 * self.config.num_contest_episodes:
+        if self.counts.critic_updates and self.standings.learner.new_episodes >= 2 * self.config.num_contest_episodes:
             challengers["learner"] = self.scaling.fold(
                 self.layout, self.learner.call(PersistentLearner.averaged_genome)
             )
@@ -188,7 +190,7 @@ class Hybrid(BroodLoop):
         """All play from the same starts, without noise. One with no valid episode has no score."""
         count = self.config.num_contest_episodes
         seeds, genomes = draw_seeds(self.rng, count), list(contenders.values())
-        job = partial(PolicySearchRunner.record, with_noise=False)
+        job = partial(PolicySearchRunner.record, acting="plain")
         jobs = [
             partial(
                 job, genomes=[genomes[slot // count] for slot in part], seeds=[seeds[slot % count] for slot in part]
@@ -223,7 +225,8 @@ class Hybrid(BroodLoop):
     # What the base asks of a family
 
     def start(self) -> None:
-        self.standings, self._turns_owed, self._updates_owed, self._title = Standings(), 0.0, 0.0, None
+        self.standings, self._updates_owed, self._title, self._has_evolved = Standings(), 0.0, None, False
+        self._turns_owed = -HEAD_START if self.config.gradient_share == "auto" else 0.0
         self._drop_individuals()
         super().start()
 

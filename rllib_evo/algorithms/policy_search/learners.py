@@ -33,12 +33,14 @@ BATCHES_AT_ONCE = 10
 class TwinCriticLearner(Learner):
     """The replay and the critics. A subclass says for which policy they learn values."""
 
-    saved: ClassVar[tuple[str, ...]] = ("critics", "_rewards", "_scaling", "num_updates")
+    saved: ClassVar[tuple[str, ...]] = ("critics", "_rewards", "_scaling", "num_updates", "_terminates")
     beta1: ClassVar[float] = 0.9
     """Adam's momentum."""
 
     config: ActorCriticConfig
     replay: Replay
+    _terminates = False
+    """Has any episode ended in a terminal state?"""
 
     def build(self) -> None:
         super().build()
@@ -57,7 +59,8 @@ class TwinCriticLearner(Learner):
         """Add to the replay, and return its size. It stays raw, and each batch gets the latest scaling."""
         self._scaling = scaling
         self.replay.add(transitions)
-        rewards = columns(transitions, self.replay.observation_size).reward
+        new = columns(transitions, self.replay.observation_size)
+        rewards, self._terminates = new.reward, self._terminates or bool((new.terminated == 1).any())
         self._rewards["count"] += len(rewards)
         self._rewards["sum_of_squares"] += float(np.square(rewards, dtype=np.float64).sum())
         if self.config.normalize_rewards and self._rewards["sum_of_squares"] > 0:
@@ -75,8 +78,9 @@ class TwinCriticLearner(Learner):
 
     def _batches(self, count: int) -> Tensor:
         config, size = self.config, self.replay.observation_size
-        span = {"steps": config.n_step, "gamma": config.gamma, "recency": config.replay_recency}
-        rows = self.replay.sample(count * config.train_batch_size, self.rng, **span)
+        steps = 2 + self._terminates if config.n_step == "auto" else config.n_step
+        wanted = count * config.train_batch_size
+        rows = self.replay.sample(wanted, self.rng, steps=steps, gamma=config.gamma, recency=config.replay_recency)
         for start in (0, rows.shape[1] - size):
             self._scaling.apply_in_place(rows, start)
         return torch.from_numpy(rows).to(self.hardware.device)

@@ -16,6 +16,8 @@ from rllib_evo.updates.transitions import columns
 
 FIRST_TEMPERATURE = 0.03
 """In the critics' unit, in which a typical reward is 0.3."""
+FIRST_SPREAD_OUTPUT = math.atanh(-1 / 6)
+"""It stands for a standard deviation of 0.22. At 1, most cheetahs fall over and learn to run on their backs."""
 
 
 class PersistentLearner(TwinCriticLearner):
@@ -30,7 +32,9 @@ class PersistentLearner(TwinCriticLearner):
         super().build()
         layout = self.actor_layout.with_spreads()
         self._means = layout.with_outputs(slice(self.actor_layout.sizes[-1]))
-        self.actor = ActorTrainer(layout, np.zeros(layout.num_parameters), self.hardware, beta1=self.beta1)
+        first = np.zeros(layout.num_parameters)
+        first[-self.actor_layout.sizes[-1] :] = FIRST_SPREAD_OUTPUT
+        self.actor = ActorTrainer(layout, first, self.hardware, beta1=self.beta1)
         self._average = self.actor.parameters.clone()
         self._log_temperature = self.hardware.tensor(np.array([math.log(FIRST_TEMPERATURE)]))
         self._temperature_adam = Adam(self._log_temperature)

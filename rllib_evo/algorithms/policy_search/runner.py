@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import gymnasium as gym
 import numpy as np
@@ -27,6 +28,8 @@ from rllib_evo.updates.actor_critic import ActorTrainer
 
 Played = tuple[EpisodeSummary, np.ndarray]
 """An episode, and a row for each step. One that met a NaN has none."""
+Acting = Literal["plain", "noisy", "drawn", "random"]
+"""As the genome says; with `exploration_noise`; from a genome that has log deviations too; or uniformly."""
 Rows = Callable[[Trajectories, int, int], np.ndarray]
 """Picks what is kept of an env's first steps."""
 
@@ -102,7 +105,7 @@ class PolicySearchRunner(EnvRunner):
 
     def survey(self, genome: np.ndarray, seeds: list[int]) -> Moments:
         """Return the statistics of what a policy sees."""
-        return _moments(self.record([genome] * len(seeds), seeds, _observations, with_noise=False))
+        return _moments(self.record([genome] * len(seeds), seeds, _observations, acting="plain"))
 
     def score(self, genome: np.ndarray, seeds: list[int]) -> list[EpisodeSummary]:
         """Play episodes whose transitions are not kept."""
@@ -132,20 +135,23 @@ class PolicySearchRunner(EnvRunner):
         seeds: list[int],
         rows: Rows = consecutive_transitions,
         *,
-        with_noise: bool = True,
-        with_spreads: bool = False,
+        acting: Acting = "noisy",
     ) -> list[Played]:
-        """Play an episode with each genome. `with_spreads`, those have log deviations, and actions are drawn."""
+        """Play an episode with each genome."""
         played, size = list[Played](), self.config.envs_at_once
         for batch in (slice(first, first + size) for first in range(0, len(seeds), size)):
-            if with_spreads:
-                actor = self._drawing_actor(genomes[batch], seeds[batch])
-            else:
-                actor = self._actor(genomes[batch], self._noise(seeds[batch]) if with_noise else None)
+            actor = self._actor_for(acting, genomes[batch], seeds[batch])
             trajectories = rollout(self._pool.batch(len(seeds[batch])), actor, seeds[batch])
             for env, episode in enumerate(trajectories.episodes):
                 played.append((episode, rows(trajectories, env, episode.length * episode.is_valid)))
         return played
+
+    def _actor_for(self, acting: Acting, genomes: list[np.ndarray], seeds: list[int]) -> Actor:
+        if acting == "drawn":
+            return self._drawing_actor(genomes, seeds)
+        if acting == "random":
+            return self._actor(genomes, random_actions(stream(seeds[0], "actions")))
+        return self._actor(genomes, self._noise(seeds) if acting == "noisy" else None)
 
     def _actor(self, genomes: list[np.ndarray], noise: Explore | None = None) -> Actor:
         """Each env has its own genome, or all have the only one."""

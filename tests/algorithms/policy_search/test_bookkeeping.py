@@ -79,7 +79,7 @@ def test_the_warm_up_makes_no_gradient_update(build, name, updates):
     before = algorithm.get_policy().act([0.5, -0.5])
     algorithm.train()
     assert updates == []
-    assert (algorithm.get_policy().act([0.5, -0.5]) == before) == (name == "TD3")
+    assert (algorithm.get_policy().act([0.5, -0.5]) == before) == (name in ("TD3", "AES-RL"))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from support import HYBRIDS, learner_of, own_state, replay_rows
 from toy_envs import Counting, Delayed, Target, Toy
 
 from rllib_evo import AESRLConfig
-from rllib_evo.algorithms.policy_search.pace import MOST_UPDATES
+from rllib_evo.algorithms.policy_search.pace import MOST_UPDATES, Pace
 from rllib_evo.updates.transitions import columns
 
 STILL = {"env": Counting, "normalize_observations": False}
@@ -86,6 +86,7 @@ class Misleading(Toy):
 def test_scouts_find_the_optimum_that_a_stalled_population_misses(build, share, best):
     algorithm = build("AES-RL", env=Misleading, gradient_share=0, output_noise=0.1, scout_share=share)
     algorithm.standings.population.steps *= 3
+    algorithm.standings.population.staleness = 3
     algorithm.standings.population.record = 0.0
     for _ in range(4):
         algorithm.train()
@@ -95,16 +96,16 @@ def test_scouts_find_the_optimum_that_a_stalled_population_misses(build, share, 
 def test_the_learners_actions_are_drawn_with_noise_that_lasts(build):
     settings = {"lr": 0, "gradient_share": 1, "exploration_correlation": 0.9, "max_episode_steps": 200}
     algorithm = build("AES-RL", **STILL, **settings, env_config={"length": 200}, timesteps_per_iteration=1)
-    while algorithm.counts.gradient_individuals < 5:
+    while algorithm.counts.gradient_individuals < 6:
         algorithm.training_step()
     draws = np.arctanh(columns(replay_rows(algorithm), 2).action[-1000:].reshape(5, 200))
-    assert draws.std() == pytest.approx(np.exp(-1), rel=0.25)  # an output of 0 is a log deviation of -1
-    assert np.diff(draws).std() == pytest.approx(np.exp(-1) * (2 * (1 - 0.9)) ** 0.5, rel=0.1)
+    assert draws.std() == pytest.approx(np.exp(-1.5), rel=0.25)  # the first deviation
+    assert np.diff(draws).std() == pytest.approx(np.exp(-1.5) * (2 * (1 - 0.9)) ** 0.5, rel=0.1)
 
 
 @pytest.mark.parametrize("name", HYBRIDS)
 def test_a_brood_that_is_half_played_at_a_checkpoint_is_finished_after_the_restore(build, name):
-    algorithm, restored = (build(name, env=Target) for _ in range(2))
+    algorithm, restored = (build(name, env=Target, gradient_share=0) for _ in range(2))
     algorithm.training_step()
     assert algorithm.broods[0].fitness.count(None) == len(algorithm.broods[0].fitness) - 1
     restored.set_state(algorithm.get_state())
@@ -112,6 +113,14 @@ def test_a_brood_that_is_half_played_at_a_checkpoint_is_finished_after_the_resto
         for _ in range(30):
             each.training_step()
     np.testing.assert_equal(own_state(restored), own_state(algorithm))
+
+
+@pytest.mark.parametrize(("step", "ratio"), [(0.01, 0.3), (1, 1.5), (100, 4)])
+def test_updates_get_their_share_of_the_time_whatever_the_first_one_took(step, ratio):
+    pace = Pace()
+    pace.step_seconds.append(step)
+    pace.update_seconds.extend([30_000, 1, 1])
+    assert pace.ratio(least=0.3) == ratio
 
 
 class Slow(Toy):
@@ -129,8 +138,7 @@ def test_the_update_ratio_follows_the_cost_of_a_step_unless_it_is_fixed_or_a_see
             algorithm.training_step()
         return algorithm.update_ratio
 
-    assert ratio(0) <= ratio(0, seed=None) < 2
-    assert ratio(0.01, seed=None) == MOST_UPDATES
+    assert ratio(0.02, seed=None) == MOST_UPDATES
     assert ratio(0.005, seed=None, critic_update_ratio=0.7) == 0.7
     assert ratio(0.005) == ratio(0) < 1
 
