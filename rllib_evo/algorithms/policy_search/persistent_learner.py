@@ -61,7 +61,7 @@ class PersistentLearner(TwinCriticLearner):
                 errors = sac.update(self._agent, columns(batch, size), number, self.rng)
         else:
             errors = sac.update_without_targets(self._agent, columns(batches, size), numbers, self.rng)
-        # Early on the window is a tenth of the run, or the average would still be the untrained actor.
-        window = min(10 / config.tau, numbers[-1] / 10)
-        self._average.lerp_(self.actor.parameters, min(1, len(numbers) / window))
+        # It spans at most a tenth of the run, or early on it would still be the untrained actor.
+        rate = config.tau / 10 + 10 / numbers[-1]
+        self._average.lerp_(self.actor.parameters, 1 - math.exp(-rate * len(numbers)))
         return errors
