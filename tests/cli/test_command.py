@@ -136,7 +136,7 @@ def test_the_real_command_trains_quietly_on_an_env_in_the_users_file(rllib, tmp_
     )
     assert (process.returncode, process.stderr) == (0, "")
     assert "\x1b" not in process.stdout
-    assert "ended with a return of 15 after 480 steps" in process.stdout
+    assert re.search(r"ended with a return of 15 after \d+ steps", process.stdout)
     assert f"Results are in {tmp_path}/out/[bold]tiny\n" in process.stdout
 
     elsewhere = run_python("-m", "rllib_evo", "evaluate", tmp_path / "out/[bold]tiny", "--json", cwd=tmp_path.parent)

@@ -38,7 +38,7 @@ def counted(results):
     return [result["training_iteration"] for result in results]
 
 
-def test_a_run_resumed_on_a_later_day_equals_one_that_never_stopped(ray_address, build, tmp_path):
+def test_a_run_resumed_on_a_later_day_equals_one_that_never_stopped(ray_address, tmp_path):
     saving = {"checkpoint_config": {"checkpoint_frequency": 1}, "storage_path": f"{tmp_path}/{{date}}"}
     experiment = {"mine": ENDLESS | saving}
     (first,) = rllib_evo.run(experiment, stop={"training_iteration": 4})
@@ -52,8 +52,9 @@ def test_a_run_resumed_on_a_later_day_equals_one_that_never_stopped(ray_address,
     with pytest.warns(ConfigNotice, match="`log_level` changes from its default to ERROR"):
         (last,) = rllib_evo.run(experiment, config={"log_level": "ERROR"}, stop={"training_iteration": 6}, resume=True)
 
-    straight = build("CEM-RL")
+    straight = rllib_evo.CEMRLConfig().update_from_dict(TINY).build_algo()
     expected = [straight.train() for _ in range(6)]
+    straight.stop()
     for key in ("training_iteration", "timesteps_total", "episode_reward_mean"):
         assert [result[key] for result in results_in(trial)] == [result[key] for result in expected]
     with (trial / "progress.csv").open() as file:
