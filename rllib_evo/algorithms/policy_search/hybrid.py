@@ -160,9 +160,10 @@ class Hybrid(BroodLoop):
     # Contests
 
     def publish_latest(self) -> None:
-        if not self.config.has_learner or (self._title is None and not self._challengers()):
+        challengers = self._challengers() if self.config.has_learner else {}
+        if not self.config.has_learner or (self._title is None and not challengers):
             super().publish_latest()
-        elif challengers := self._challengers():
+        elif challengers:
             self._has_evolved = False
             contenders = challengers | ({} if self._title is None else {"published": self.published_genome})
             if scores := self._contest(contenders):
