@@ -1,5 +1,6 @@
 """A first-in, first-out replay of transitions, sampled with replacement."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,8 @@ class Replay(Ring):
     def __init__(self, capacity: int, observation_size: int, action_size: int) -> None:
         super().__init__(capacity, 2 * observation_size + action_size + 2)
         self.observation_size = observation_size
+        self.relabel: Callable[[np.ndarray], np.ndarray] | None = None
+        """Gives the rewards that samples get for some rows. Those that are stored stay the env's."""
 
     def sample(
         self, count: int, rng: np.random.Generator, *, steps: int = 1, gamma: float = 1, recency: float = 1
@@ -93,6 +96,9 @@ class Replay(Ring):
         else:
             firsts = len(self) - 1 - (len(self) * rng.random(count) ** recency).astype(int)
         runs = self._rows.take(self._places(firsts[:, None] + np.arange(steps)), axis=0)
+        if self.relabel:
+            rows = runs.reshape(count * steps, -1)
+            columns(rows, self.observation_size).reward[:, 0] = self.relabel(rows)
         return _spans(runs, np.minimum(steps, len(self) - firsts), self.observation_size, float(gamma))
 
     def sample_observations(self, count: int, rng: np.random.Generator) -> np.ndarray:

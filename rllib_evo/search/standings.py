@@ -13,6 +13,11 @@ BLIND_BELOW = 0.05
 """If the reward changes at fewer of the steps than this, a critic has little to go by, until it shows otherwise."""
 USUAL_ODDS, BLIND_ODDS = 1 / 8, 16
 """The population's episodes for each of the learner's, while both are setting records."""
+SCOUTING_STALENESS = 2
+PATIENCE = 25_000
+"""The usual odds double for each so many steps that the learner stays far behind, until they are the blind ones. It may
+trail for a while, since a population soon finds how to stand still.
+"""
 
 
 @dataclass
@@ -30,6 +35,10 @@ class Half:
     staleness: float = 1
     """At that contest. It is 1 at a record, and 2 once the half has played as long again without one."""
 
+    def note_episode(self, fitness: float, steps: int) -> None:
+        self.steps += steps
+        self.new_episodes, self.new_fitness = self.new_episodes + 1, self.new_fitness + fitness
+
 
 @dataclass
 class Standings:
@@ -39,10 +48,13 @@ class Standings:
     highest: float = -math.inf
     steps: int = 0
     reward_changes: int = 0
+    has_fitted_rewards: bool = False
+    learners_steps_when_level: int = LEARNERS_START
+    best_scout: float = math.inf
+    """The highest fitness among the latest scouts."""
 
-    def note_episode(self, half: Half, fitness: float, rewards: np.ndarray) -> None:
-        half.steps += len(rewards)
-        half.new_episodes, half.new_fitness = half.new_episodes + 1, half.new_fitness + fitness
+    def note_episode(self, fitness: float, rewards: np.ndarray) -> None:
+        """Anyone's, for what it says about the task."""
         self.lowest, self.highest = min(self.lowest, fitness), max(self.highest, fitness)
         self.steps += len(rewards) - 1
         self.reward_changes += int(np.count_nonzero(rewards[1:] != rewards[:-1]))
@@ -53,6 +65,8 @@ class Standings:
         if is_record := self.leads(level, half.record, RECORD_MARGIN):
             half.record, half.steps_at_record = level, half.steps
         half.staleness = half.steps / half.steps_at_record
+        if half is self.learner and not self.leads(self.population.score, score):
+            self.learners_steps_when_level = half.steps
         half.score, half.new_episodes, half.new_fitness = score, 0, 0
         return is_record
 
@@ -60,8 +74,18 @@ class Standings:
         return score > other + margin * (self.highest - self.lowest)
 
     @property
+    def wants_scouts(self) -> bool:
+        """Random policies are worth trying until they are far behind, and again once the population has stalled."""
+        return not self.leads(self.population.record, self.best_scout) or self.population.staleness > SCOUTING_STALENESS
+
+    @property
     def learners_share(self) -> float:
         """Of the episodes. The population's are several times cheaper, so it is given up on more slowly."""
-        is_blind = self.reward_changes < BLIND_BELOW * self.steps and not self.learner.score > self.population.score
-        odds = BLIND_ODDS if is_blind else USUAL_ODDS
-        return 1 / (1 + odds * self.learner.staleness**4 / self.population.staleness)
+        learner, population = self.learner, self.population
+        is_blind = self.reward_changes < BLIND_BELOW * self.steps and not self.has_fitted_rewards
+        if is_blind and not learner.score > population.score:
+            odds: float = BLIND_ODDS
+        else:
+            trailing = self.leads(population.score, learner.score) * (learner.steps - self.learners_steps_when_level)
+            odds = USUAL_ODDS * 2 ** min(trailing / PATIENCE, math.log2(BLIND_ODDS / USUAL_ODDS))
+        return 1 / (1 + odds * learner.staleness**4 / population.staleness)

@@ -56,7 +56,7 @@ config key:
     mean_rule=fixed-sigmoid, negative_step_ratio, num_pairs, output_noise, return_baseline, return_scale, variance_rule,
     variance_rule=adaptive, variance_rule=fixed, variance_window]
   AES-RL CEM-RL: [persistent_learner]
-  AES-RL CEM-RL ERL: [critic_batch_norm, learner_pull, num_contest_episodes, scout_share]
+  AES-RL CEM-RL ERL: [critic_batch_norm, decompose_returns, learner_pull, num_contest_episodes, scout_share]
   AES-RL CEM-RL ERL IDAPT MERL TD3: [policy_delay]
   ARS ERL MERL: [num_elites]
   ARS ES: [survival_bonus, weight_noise]
@@ -261,8 +261,8 @@ result key:
   (1+1)-ES AES-RL: [search/mean_fitness]
   A3C: [a3c/entropy, a3c/grad_norm, a3c/lr, a3c/policy_loss, a3c/vf_loss]
   AES-RL: [search/return_scale, search/step_size]
-  AES-RL CEM-RL ERL: [search/gradient_share, search/learner_score, search/learner_wins, search/population_score,
-    search/population_wins]
+  AES-RL CEM-RL ERL: [search/explained_return, search/gradient_share, search/learner_score, search/learner_wins,
+    search/population_score, search/population_wins]
   CEM-RL P-CEM-RL: [search/reused_individuals]
   IDAPT: [transfer/adversarial_loss, transfer/alpha, transfer/critic_loss, transfer/cycle_error, transfer/dynamics_discriminator_accuracy,
     transfer/dynamics_discriminator_loss, transfer/estimator_error, transfer/evaluations, transfer/grounding_error,

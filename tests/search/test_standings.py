@@ -15,7 +15,8 @@ def after(learner, population, rewards=DENSE, unit=1, zero=0):
     for levels in zip(learner, population, strict=True):
         for half, level in zip((standings.learner, standings.population), levels, strict=True):
             for luck in [-10, 10] * 10:
-                standings.note_episode(half, zero + unit * (level + luck), rewards)
+                standings.note_episode(zero + unit * (level + luck), rewards)
+                half.note_episode(zero + unit * (level + luck), len(rewards))
             standings.note_contest(half, zero + unit * level)
     return standings.learners_share
 
@@ -27,6 +28,20 @@ def test_the_half_that_is_improving_gets_the_episodes():
     assert after(RISING, FLAT) > 0.95
     assert after(FLAT, RISING) < 0.05
     assert after(RISING, RISING) == pytest.approx(8 / 9)
+
+
+def test_a_learner_that_improves_far_behind_the_population_keeps_its_share_only_for_a_while():
+    behind = [4 * level for level in RISING]
+    ahead = [2000 + level for level in behind]
+    assert after(behind[:2], ahead[:2]) > 0.7
+    assert after(behind, ahead) < 0.2
+
+
+@pytest.mark.parametrize(("best_scout", "staleness", "pays"), [(90, 1, True), (50, 1, False), (50, 3, True)])
+def test_scouts_go_on_until_they_are_far_behind_and_again_when_the_population_stalls(best_scout, staleness, pays):
+    standings = Standings(lowest=0, highest=100, best_scout=best_scout)
+    standings.population.record, standings.population.staleness = 100, staleness
+    assert standings.wants_scouts == pays
 
 
 def test_creeping_is_no_progress():

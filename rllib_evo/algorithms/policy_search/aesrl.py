@@ -3,7 +3,6 @@
 By default it runs beside a persistent learner, in the loop of `hybrid.py`.
 """
 
-from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -11,7 +10,7 @@ from pydantic import Field
 
 from rllib_evo.algorithms.policy_search.asynchronous import AsynchronousSearch, MeanComparisonConfig
 from rllib_evo.algorithms.policy_search.config import OptionalLearnerConfig
-from rllib_evo.algorithms.policy_search.hybrid import Hybrid
+from rllib_evo.algorithms.policy_search.hybrid import GaussianHybrid
 from rllib_evo.runtime.seeding import draw_seeds
 from rllib_evo.search.aes import AES, AESState, MeanRule, VarianceRule
 from rllib_evo.search.finite_differences import top_weights
@@ -63,13 +62,13 @@ class AESRLConfig(OptionalLearnerConfig, MeanComparisonConfig):
         return by_rule | super().settings_unused()
 
 
-class AESRL(Hybrid, AsynchronousSearch[AESState]):
+class AESRL(GaussianHybrid, AsynchronousSearch[AESState]):
     """The mean moves towards each individual, by more the more that one beats it."""
 
     config_class = AESRLConfig
     metric_names = (
         *AsynchronousSearch.metric_names,
-        *Hybrid.own_metric_names,
+        *GaussianHybrid.own_metric_names,
         "mean_fitness",
         "step_size",
         "return_scale",
@@ -111,8 +110,3 @@ class AESRL(Hybrid, AsynchronousSearch[AESState]):
         if (is_valid := np.isfinite(pairs).all(1)).any():
             step = top_weights(pairs[is_valid], (is_valid.sum() + 1) // 2) @ offsets[is_valid]
             self.search = AESState(self.genome + self.config.mean_lr * step, np.square(offsets, dtype=float).mean(0))
-
-    def admit(self, genome: np.ndarray, *, is_far_ahead: bool) -> None:
-        if is_far_ahead:
-            self.search = replace(self.search, mean=genome.astype(np.float64))
-            self.disown_broods()

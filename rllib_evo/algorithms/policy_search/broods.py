@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from rllib_evo.algorithms.policy_search.config import HybridConfig
-from rllib_evo.algorithms.policy_search.pace import MOST_UPDATES
+from rllib_evo.algorithms.policy_search.pace import MOST_OWED, MOST_UPDATES
 from rllib_evo.algorithms.policy_search.population import UPDATES_BETWEEN_POLLS, Individuals
 from rllib_evo.algorithms.policy_search.runner import Acting, Played, PolicySearchRunner
 
@@ -17,7 +17,7 @@ from rllib_evo.algorithms.policy_search.runner import Acting, Played, PolicySear
 class Brood:
     """Individuals that are drawn together, and told together once each has played an episode."""
 
-    kind: Literal["learner", "population", "scouts"]
+    kind: Literal["warm-up", "learner", "population", "disowned", "scouts"]
     genomes: np.ndarray  # [K, D]
     seeds: list[int]
     fitness: list[float | None]
@@ -94,7 +94,7 @@ class BroodLoop(Individuals):
         if config.gradient_share == 0 or not self.is_warm or (is_auto and brood.kind != "learner"):
             return
         if is_auto and config.num_env_runners:  # the learner does what it can, and no runner waits for it
-            self._updates_owed = min(self._updates_owed + MOST_UPDATES * steps, MOST_UPDATES * config.max_critic_lag)
+            self._updates_owed = min(self._updates_owed + MOST_UPDATES * steps, MOST_OWED)
         else:
             self._updates_owed += self.update_ratio * steps
             self._learn(self._updates_owed - bool(config.num_env_runners) * self.update_ratio * config.max_critic_lag)

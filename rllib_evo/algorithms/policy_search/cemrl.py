@@ -4,14 +4,13 @@ By default CEM-RL runs beside a persistent learner, in the loop of `hybrid.py`.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
 from rllib_evo.algorithms.policy_search.config import CrossEntropyConfig, OptionalLearnerConfig
-from rllib_evo.algorithms.policy_search.hybrid import Hybrid
+from rllib_evo.algorithms.policy_search.hybrid import GaussianHybrid
 from rllib_evo.algorithms.policy_search.learners import CriticLearner
 from rllib_evo.algorithms.policy_search.population import PopulationSearch
 from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner, Rollout
@@ -153,9 +152,9 @@ class CEMRLConfig(OptionalLearnerConfig, GenerationsConfig):
         return super().settings_unused() | ({} if self.persistent_learner else _WITH_A_SERIAL_CRITIC)
 
 
-class CEMRL(Hybrid, Generations):
+class CEMRL(GaussianHybrid, Generations):
     config_class = CEMRLConfig
-    metric_names = (*Generations.metric_names, *Hybrid.own_metric_names)
+    metric_names = (*Generations.metric_names, *GaussianHybrid.own_metric_names)
 
     config: CEMRLConfig
 
@@ -168,11 +167,6 @@ class CEMRL(Hybrid, Generations):
 
     def tell_brood(self, genomes: np.ndarray, fitness: np.ndarray) -> None:
         self.refit(genomes, fitness)
-
-    def admit(self, genome: np.ndarray, *, is_far_ahead: bool) -> None:
-        if is_far_ahead:
-            self.search = replace(self.search, mean=genome.astype(np.float64))
-            self.disown_broods()
 
 
 class PCEMRLConfig(GenerationsConfig):

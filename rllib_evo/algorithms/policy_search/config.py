@@ -190,12 +190,14 @@ class HybridConfig(IndividualsConfig):
     gradient_share: Fraction | Literal["auto"] = "auto"
     critic_batch_norm: bool = True
     """Give the persistent learner CrossQ's critics, which are normalised over the batch and have no targets."""
+    decompose_returns: bool = True
+    """If the env pays only with an episode's last step, train the critics on rewards that are fitted to the returns."""
     num_contest_episodes: PositiveCount = 3
     """New episodes for each contender, when the halves challenge the published policy."""
     learner_pull: Fraction = 0.2
     """How far the learner moves towards a policy with which the population has beaten it and set a record."""
     scout_share: Fraction = 0.5
-    """Of a stalled population's turns, this share goes to random policies, in search of another optimum."""
+    """This share of the population's turns goes to random policies, while they are competitive or it has stalled."""
     min_sample_timesteps_per_iteration: Count = 20_000
 
     @property
@@ -241,6 +243,7 @@ class OptionalLearnerConfig(HybridConfig):
     """Those that only the published loop reads."""
     hybrid_settings: ClassVar[tuple[str, ...]] = (
         *("critic_batch_norm", "num_contest_episodes", "learner_pull", "scout_share", "policy_delay"),
+        "decompose_returns",
     )
 
     persistent_learner: bool = True

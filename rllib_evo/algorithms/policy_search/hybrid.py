@@ -6,6 +6,7 @@ published, the halves learn from each other, and the one that is improving gets 
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -23,14 +24,18 @@ from rllib_evo.runtime.dispatcher import Job, Result
 from rllib_evo.runtime.seeding import draw_seeds
 from rllib_evo.search.linear_directions import linear_offsets
 from rllib_evo.search.standings import RECORD_MARGIN, Standings
+from rllib_evo.updates.decomposition import GOOD_FIT
 from rllib_evo.updates.transitions import columns
 
 NUM_SCOUTS, SCOUT_SCALES = 16, (0.5, 4)
 """A scout's outputs have a standard deviation between these two, before their tanh."""
-SCOUTING_STALENESS = 2
 SAMPLED_OBSERVATIONS = 512
 HEAD_START = 12.0
 """The episodes that the population earns before its first turn. Its data would swamp the learner's first updates."""
+STEPS_FOR_AN_ENV = 50_000
+"""The learner plays one more episode side by side for each so many steps of its own. That halves a step's cost, and by
+then the delay to its updates is a small part of the run.
+"""
 
 
 class Hybrid(BroodLoop):
@@ -40,6 +45,7 @@ class Hybrid(BroodLoop):
     own_metric_names = (
         *(f"{half}_{name}" for half in ("learner", "population") for name in ("score", "wins")),
         "gradient_share",
+        "explained_return",
     )
     charts = (
         WithinGroup(
@@ -87,17 +93,13 @@ class Hybrid(BroodLoop):
     def awaits_a_brood(self) -> bool:
         return any(brood.kind == "population" for brood in self.broods)
 
-    def disown_broods(self) -> None:
-        """Those in flight play on, but are not told to a population that has moved elsewhere."""
-        for brood in self.broods:
-            brood.kind = "scouts" if brood.kind == "population" else brood.kind
-
     def linear_steps(self, genome: np.ndarray, count: int) -> np.ndarray:
         """Draw [count, D] offsets to `genome`, each of which adds a random linear policy of unit size."""
         size, *_, outputs = self.layout.sizes
-        seen = self.rng.standard_normal((SAMPLED_OBSERVATIONS, size), np.float32)
         if self.counts.replay_size:
             seen = self.learner.call(TwinCriticLearner.observations, SAMPLED_OBSERVATIONS)
+        else:
+            seen = self.rng.standard_normal((SAMPLED_OBSERVATIONS, size), np.float32)
         coefficients = self.rng.standard_normal((count, outputs, size + 1))
         standard = Moments.of(seen).scaling().apply(seen)
         offsets = linear_offsets(last_features(self.layout, genome, seen), standard, coefficients)
@@ -123,17 +125,18 @@ class Hybrid(BroodLoop):
         if (share := self.gradient_share) == 0:
             return self._plain_brood()
         if not self.is_warm and not self.replay_began:
-            return Brood("learner", self.genome[None], draw_seeds(self.rng, 1), [None], "random")
+            return Brood("warm-up", self.genome[None], draw_seeds(self.rng, 1), [None], "random")
         if share < 1 and self._turns_owed > 0 and (brood := self._plain_brood()):
             self._turns_owed -= len(brood.seeds)
             return brood
+        count = min(max(1, self.standings.learner.steps // STEPS_FOR_AN_ENV), self.config.envs_at_once)
         if self._turns_owed <= 0:
-            self._turns_owed += (1 - share) / share
-        genome = self.learner.call(PersistentLearner.acting_genome)
-        return Brood("learner", genome[None], draw_seeds(self.rng, 1), [None], "drawn")
+            self._turns_owed += count * (1 - share) / share
+        genomes = np.tile(self.learner.call(PersistentLearner.acting_genome), (count, 1))
+        return Brood("learner", genomes, draw_seeds(self.rng, count), [None] * count, "drawn")
 
     def _plain_brood(self) -> Brood | None:
-        if self.standings.population.staleness > SCOUTING_STALENESS and self.rng.random() < self.config.scout_share:
+        if self.standings.wants_scouts and self.rng.random() < self.config.scout_share:
             return Brood("scouts", self._scouts(), draw_seeds(self.rng, NUM_SCOUTS), [None] * NUM_SCOUTS)
         asked = self.ask()
         return asked and Brood("population", *asked, [None] * len(asked[1]))
@@ -146,32 +149,55 @@ class Hybrid(BroodLoop):
 
     def note_episode(self, brood: Brood, genome: np.ndarray, played: Played) -> None:
         (episode, rows), standings = played, self.standings
-        if episode.is_valid:
-            half = standings.learner if brood.kind == "learner" else standings.population
-            standings.note_episode(half, episode.fitness, columns(rows, self.layout.sizes[0]).reward)
-        if brood.kind != "learner" and episode.fitness > self._prospects_fitness:
-            self._prospect, self._prospects_fitness = self.scaling.fold(self.layout, genome), episode.fitness
+        if not episode.is_valid:
+            return
+        standings.note_episode(episode.fitness, columns(rows, self.layout.sizes[0]).reward)
+        if brood.kind == "learner":
+            standings.learner.note_episode(episode.fitness, episode.length)
+        elif brood.kind != "warm-up":
+            standings.population.note_episode(episode.fitness, episode.length)
+            if episode.fitness > self._prospects_fitness:
+                self._prospect, self._prospects_fitness = self.scaling.fold(self.layout, genome), episode.fitness
 
     def conclude(self, brood: Brood) -> None:
-        if brood.kind == "population" and np.isfinite(fitness := np.array(brood.fitness, float)).any():
+        if not np.isfinite(fitness := np.array(brood.fitness, float)).any():
+            return
+        if brood.kind == "scouts":
+            self.standings.best_scout = float(np.nanmax(fitness))
+        elif brood.kind == "population":
             self.tell_brood(brood.genomes, fitness)
             self._has_evolved = True
 
     # Contests
 
     def publish_latest(self) -> None:
-        challengers = self._challengers() if self.config.has_learner else {}
-        if not self.config.has_learner or (self._title is None and not challengers):
+        if not self.config.has_learner:
             super().publish_latest()
-        elif challengers:
-            self._has_evolved = False
-            contenders = challengers | ({} if self._title is None else {"published": self.published_genome})
-            if scores := self._contest(contenders):
-                winner = max(scores, key=scores.__getitem__)  # of equals, the first: a challenger
-                self.publish_genome(contenders[winner])
-                self._title = self._prospects_fitness = scores[winner]
-                self._prospect = None
-                self._settle(contenders, scores, winner)
+            return
+        explained = self.learner.call(PersistentLearner.decompose_returns)
+        self.standings.has_fitted_rewards = explained >= GOOD_FIT
+        self.record(explained_return=explained)
+        if challengers := self._challengers():
+            self._challenge(challengers)
+        elif self._title is None:
+            super().publish_latest()
+
+    def _challenge(self, challengers: dict[str, np.ndarray]) -> None:
+        self._has_evolved = False
+        contenders = challengers | ({} if self._title is None else {"published": self.published_genome})
+        if not (scores := self._contest(contenders)):
+            return
+        winner = max(scores, key=scores.__getitem__)  # of equals, the first: a challenger
+        self.publish_genome(contenders[winner])
+        self._title = self._prospects_fitness = scores[winner]
+        self._prospect = None
+        self.standings.learner.wins += winner == "learner"
+        self.standings.population.wins += winner in ("population", "prospect")
+        genomes = {name: self.scaling.unfold(self.layout, genome) for name, genome in challengers.items()}
+        if own := [name for name in ("population", "prospect") if name in scores]:
+            self._settle_population(genomes, scores, max(own, key=scores.__getitem__))
+        if "learner" in scores:
+            self._settle_learner(genomes["learner"], scores["learner"])
 
     def _challengers(self) -> dict[str, np.ndarray]:
         """They are for raw observations. The learner waits until it has played more than its contest costs."""
@@ -204,24 +230,22 @@ class Hybrid(BroodLoop):
         scores = {name: mean_fitness(episodes[count * place :][:count]) for place, name in enumerate(contenders)}
         return {name: score for name, score in scores.items() if math.isfinite(score)}
 
-    def _settle(self, contenders: dict[str, np.ndarray], scores: dict[str, float], winner: str) -> None:
-        """Note the scores, and let each half take from the other."""
-        standings, unfold = self.standings, partial(self.scaling.unfold, self.layout)
-        learner, population = standings.learner, standings.population
-        learner.wins += winner == "learner"
-        population.wins += winner in ("population", "prospect")
-        own = max((name for name in ("population", "prospect") if name in scores), key=scores.__getitem__, default=None)
-        if own and standings.note_contest(population, scores[own]):
-            if standings.leads(scores[own], scores.get("learner", learner.score)):
-                self.learner.call(PersistentLearner.pull_actor, unfold(contenders[own]), self.config.learner_pull)
-            if own == "prospect":
-                is_ahead = standings.leads(scores[own], scores.get("population", -math.inf))
-                self.admit(unfold(contenders[own]), is_far_ahead=is_ahead)
-        if "learner" in scores:
-            is_record = standings.note_contest(learner, scores["learner"])
-            if is_ahead := is_record and standings.leads(learner.score, population.record):
-                population.record = learner.score  # it must do better than what it is given
-            self.admit(unfold(contenders["learner"]), is_far_ahead=is_ahead)
+    def _settle_population(self, genomes: dict[str, np.ndarray], scores: dict[str, float], best: str) -> None:
+        """With a record, the `best` of its contenders may pull the learner, and a prospect joins."""
+        standings, score = self.standings, scores[best]
+        if not standings.note_contest(standings.population, score):
+            return
+        if standings.leads(score, scores.get("learner", standings.learner.score)):
+            self.learner.call(PersistentLearner.pull_actor, genomes[best], self.config.learner_pull)
+        if best == "prospect":
+            self.admit(genomes[best], is_far_ahead=standings.leads(score, scores.get("population", -math.inf)))
+
+    def _settle_learner(self, genome: np.ndarray, score: float) -> None:
+        standings = self.standings
+        is_record = standings.note_contest(standings.learner, score)
+        if is_far_ahead := is_record and standings.leads(score, standings.population.record):
+            standings.population.record = score  # it must do better than what it is given
+        self.admit(genome, is_far_ahead=is_far_ahead)
 
     # What the base asks of a family
 
@@ -243,6 +267,8 @@ class Hybrid(BroodLoop):
 
     def forget_env(self) -> None:
         self._start_afresh()
+        if self.config.has_learner:
+            self.learner.call(PersistentLearner.forget_returns)
         super().forget_env()
 
     def _start_afresh(self) -> None:
@@ -259,3 +285,15 @@ class Hybrid(BroodLoop):
         halves = {"learner": self.standings.learner, "population": self.standings.population}
         own = {f"{name}_{key}": getattr(half, key) for name, half in halves.items() for key in ("score", "wins")}
         return super().own_metrics(result) | own | {"gradient_share": self.gradient_share}
+
+
+class GaussianHybrid(Hybrid):
+    """Its population is drawn about a mean."""
+
+    search: Any
+
+    def admit(self, genome: np.ndarray, *, is_far_ahead: bool) -> None:
+        if is_far_ahead:
+            self.search = replace(self.search, mean=genome.astype(np.float64))
+            for brood in self.broods:  # those in flight play on, but are not told to a mean that has moved elsewhere
+                brood.kind = "disowned" if brood.kind == "population" else brood.kind

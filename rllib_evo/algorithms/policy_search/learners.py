@@ -1,6 +1,8 @@
 """The family's Learners: twin critics beside the replay and, for TD3, an actor too."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -59,14 +61,21 @@ class TwinCriticLearner(Learner):
         """Add to the replay, and return its size. It stays raw, and each batch gets the latest scaling."""
         self._scaling = scaling
         self.replay.add(transitions)
+        self._note_rewards(transitions)
+        return len(self.replay)
+
+    def _note_rewards(self, transitions: np.ndarray) -> None:
         new = columns(transitions, self.replay.observation_size)
         rewards, self._terminates = new.reward, self._terminates or bool((new.terminated == 1).any())
         self._rewards["count"] += len(rewards)
         self._rewards["sum_of_squares"] += float(np.square(rewards, dtype=np.float64).sum())
-        if self.config.normalize_rewards and self._rewards["sum_of_squares"] > 0:
-            unit = math.sqrt(self._rewards["sum_of_squares"] / self._rewards["count"]) / TYPICAL_NORMALIZED_REWARD
+        if self._rewards["count"] and not self.replay.relabel:
+            self._learn_in_units_of(math.sqrt(self._rewards["sum_of_squares"] / self._rewards["count"]))
+
+    def _learn_in_units_of(self, typical_reward: float) -> None:
+        if self.config.normalize_rewards and typical_reward > 0:
+            unit = typical_reward / TYPICAL_NORMALIZED_REWARD
             self.critics.change_reward_unit(unit, keep_values=self.num_updates > 0)
-        return len(self.replay)
 
     def observations(self, count: int) -> np.ndarray:
         """Draw up to `count` from the replay, scaled."""
@@ -75,6 +84,11 @@ class TwinCriticLearner(Learner):
     def update(self, batches: Tensor, numbers: range) -> Tensor:
         """Make the updates with these numbers, each on an equal part of `batches`. Return the last errors."""
         raise NotImplementedError
+
+    def _update_in_turn(self, rule: Callable[..., Tensor], batches: Tensor, numbers: range) -> Tensor:
+        for number, batch in zip(numbers, batches.chunk(len(numbers)), strict=True):
+            errors = rule(columns(batch, self.replay.observation_size), number, self.rng)
+        return errors
 
     def _batches(self, count: int) -> Tensor:
         config, size = self.config, self.replay.observation_size
@@ -117,10 +131,7 @@ class TargetPolicyLearner(TwinCriticLearner):
         assign(self.target_genome, genome)
 
     def update(self, batches: Tensor, numbers: range) -> Tensor:
-        td3, size = self.rule(), self.replay.observation_size
-        for number, batch in zip(numbers, batches.chunk(len(numbers)), strict=True):
-            errors = td3.update(self._agent, columns(batch, size), number, self.rng)
-        return errors
+        return self._update_in_turn(partial(self.rule().update, self._agent), batches, numbers)
 
 
 class CriticLearner(TargetPolicyLearner):

@@ -1,6 +1,7 @@
 """The hybrids' Learner: one SAC actor that is never reset, and a running average of it to publish."""
 
 import math
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from rllib_evo.algorithms.policy_search.learners import TwinCriticLearner
 from rllib_evo.networks.hardware import to_numpy
 from rllib_evo.updates.actor_critic import ActorTrainer
 from rllib_evo.updates.adam import Adam
+from rllib_evo.updates.decomposition import GOOD_FIT, ReturnDecomposition
 from rllib_evo.updates.sac import SAC, SACAgent
 from rllib_evo.updates.transitions import columns
 
@@ -18,12 +20,13 @@ FIRST_TEMPERATURE = 0.03
 """In the critics' unit, in which a typical reward is 0.3."""
 FIRST_SPREAD_OUTPUT = math.atanh(-1 / 6)
 """It stands for a standard deviation of 0.22. At 1, most cheetahs fall over and learn to run on their backs."""
+SAMPLED_REWARDS = 4096
 
 
 class PersistentLearner(TwinCriticLearner):
     """Its actor gives means and log deviations. Elsewhere a genome has only the means."""
 
-    saved: ClassVar[tuple[str, ...]] = ("actor", "_average", "_log_temperature", "_temperature_adam")
+    saved: ClassVar[tuple[str, ...]] = ("actor", "_average", "_log_temperature", "_temperature_adam", "_decomposition")
     beta1 = 0.5  # as in CrossQ. At 0.9, Walker2d learns a third more slowly
 
     config: HybridConfig
@@ -39,6 +42,34 @@ class PersistentLearner(TwinCriticLearner):
         self._log_temperature = self.hardware.tensor(np.array([math.log(FIRST_TEMPERATURE)]))
         self._temperature_adam = Adam(self._log_temperature)
         self._agent = SACAgent(self.actor, self.critics, temperature=self._temperature_adam)
+        self.forget_returns()
+
+    def forget_returns(self) -> None:
+        self._decomposition = ReturnDecomposition(self.replay.observation_size)
+        self._choose_rewards()
+
+    def _note_rewards(self, transitions: np.ndarray) -> None:
+        self._decomposition.add(transitions)
+        self._choose_rewards()
+        super()._note_rewards(transitions)
+
+    def decompose_returns(self) -> float:
+        """Fit the rewards anew, and return the share of the returns' variance that they explain."""
+        if not self.config.decompose_returns:
+            return math.nan
+        self._decomposition.fit()
+        self._choose_rewards()
+        if self.replay.relabel and len(self.replay):
+            rewards = columns(self.replay.sample(SAMPLED_REWARDS, self.rng), self.replay.observation_size).reward
+            self._learn_in_units_of(math.sqrt(np.square(rewards, dtype=np.float64).mean()))
+        return self._decomposition.explained
+
+    def _choose_rewards(self) -> None:
+        is_used = self.config.decompose_returns and self._decomposition.explained >= GOOD_FIT
+        self.replay.relabel = self._decomposition.rewards if is_used else None
+
+    def after_restore(self) -> None:
+        self._choose_rewards()
 
     def pull_actor(self, genome: np.ndarray, share: float) -> None:
         """Move the actor and its average this share of the way to `genome`."""
@@ -53,14 +84,14 @@ class PersistentLearner(TwinCriticLearner):
         return to_numpy(self._average)[self._means]
 
     def update(self, batches: Tensor, numbers: range) -> Tensor:
-        config, size, td3 = self.config, self.replay.observation_size, self.config.td3()
+        config, td3 = self.config, self.config.td3()
         rates = td3.gamma, td3.tau, td3.actor_lr, td3.critic_lr
         sac = SAC(*rates, config.policy_delay, alpha_lr=td3.actor_lr, squashes_log_std=True)
         if self.critics.has_targets:
-            for number, batch in zip(numbers, batches.chunk(len(numbers)), strict=True):
-                errors = sac.update(self._agent, columns(batch, size), number, self.rng)
+            errors = self._update_in_turn(partial(sac.update, self._agent), batches, numbers)
         else:
-            errors = sac.update_without_targets(self._agent, columns(batches, size), numbers, self.rng)
+            steps = columns(batches, self.replay.observation_size)
+            errors = sac.update_without_targets(self._agent, steps, numbers, self.rng)
         # It spans at most a tenth of the run, or early on it would still be the untrained actor.
         rate = config.tau / 10 + 10 / numbers[-1]
         self._average.lerp_(self.actor.parameters, 1 - math.exp(-rate * len(numbers)))

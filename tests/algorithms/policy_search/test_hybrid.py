@@ -29,14 +29,14 @@ def action(algorithm):
 @pytest.mark.parametrize("name", HYBRIDS)
 @pytest.mark.parametrize("share", [0.2, 0.8])
 def test_a_fixed_share_of_the_episodes_is_the_learners(build, name, share):
-    algorithm = build(name, env=Toy, gradient_share=share, critic_update_ratio=0.01, timesteps_per_iteration=2000)
-    counts = algorithm.train()["search"]
+    settings = {"gradient_share": share, "critic_update_ratio": 0.01, "learning_starts": 0}
+    counts = build(name, env=Toy, **settings, timesteps_per_iteration=2000).train()["search"]
     assert counts["gradient_individuals"] / counts["individuals"] == pytest.approx(share, abs=0.05)
 
 
 @pytest.mark.parametrize("name", HYBRIDS)
 def test_a_learner_that_is_far_ahead_is_published_and_enters_the_population(build, name):
-    algorithm = build(name, **STILL, lr=0, learner_pull=0, gradient_share=0.9)
+    algorithm = build(name, **STILL, lr=0, learner_pull=0, gradient_share=0.9, scout_share=0)
     learner_of(algorithm).pull_actor(constant(algorithm, 3), 1)
     figures = algorithm.train()["search"]
     assert action(algorithm) == pytest.approx(np.tanh(3))
@@ -115,6 +115,50 @@ def test_a_brood_that_is_half_played_at_a_checkpoint_is_finished_after_the_resto
     np.testing.assert_equal(own_state(restored), own_state(algorithm))
 
 
+def test_the_warm_up_is_neither_halfs_and_later_the_learner_plays_several_episodes_at_once(build):
+    algorithm = build("AES-RL", env=Toy, learning_starts=20, gradient_share=1, num_envs_per_env_runner=3)
+    while not algorithm.is_warm:
+        algorithm.training_step()
+    assert algorithm.counts.gradient_individuals == algorithm.standings.learner.new_episodes == 0
+    sizes = []
+    for algorithm.standings.learner.steps in (10_000, 110_000, 10**6):
+        sizes.append(len(set(algorithm.next_brood().seeds)))
+    assert sizes == [1, 2, 3]
+
+
+class Late(Toy):
+    """It pays at the end for each action's nearness to 0.5."""
+
+    def reward(self, action):
+        self.owed = (self.time > 1 and self.owed) - float(action[0] - 0.5) ** 2
+        return self.owed * (self.time == self.config["length"])
+
+
+LATE = {"env": Late, "env_config": {"length": 20}, "learning_starts": 500, "timesteps_per_iteration": 500}
+
+
+def test_a_late_reward_is_spread_over_its_steps_so_that_the_learner_can_learn_it(build):
+    algorithm = build("AES-RL", **LATE, gradient_share=1, gamma=0, critic_update_ratio=1, lr=0.01)
+    assert [algorithm.train() for _ in range(3)][-1]["search"]["explained_return"] > 0.999
+    sample = columns(learner_of(algorithm).replay.sample(50, np.random.default_rng(0)), 2)
+    np.testing.assert_allclose(sample.reward, -((sample.action - 0.5) ** 2), atol=1e-3)
+    assert np.mean(columns(replay_rows(algorithm), 2).reward == 0) == 19 / 20  # what is stored is the env's
+    assert action(algorithm) == pytest.approx(0.5, abs=0.15)
+
+
+@pytest.mark.parametrize("decomposes", [True, False])
+def test_fitted_rewards_outlast_a_restore_but_not_the_env(build, decomposes):
+    algorithm, restored = (
+        build("AES-RL", **LATE, decompose_returns=decomposes) for _ in range(2)
+    )
+    algorithm.train()
+    assert algorithm.standings.has_fitted_rewards == decomposes
+    restored.set_state(algorithm.get_state())
+    assert bool(learner_of(restored).replay.relabel) == decomposes
+    restored.forget_env()
+    assert not learner_of(restored).replay.relabel
+
+
 @pytest.mark.parametrize(("step", "ratio"), [(0.01, 0.3), (1, 1.5), (100, 4)])
 def test_updates_get_their_share_of_the_time_whatever_the_first_one_took(step, ratio):
     pace = Pace()
@@ -168,7 +212,7 @@ def test_a_slow_runner_holds_up_neither_the_others_nor_the_learner(build, name):
 
 @pytest.mark.slow
 def test_on_auto_no_runner_waits_for_a_slow_learner(build):
-    settings = {"critic_update_ratio": "auto", "max_critic_lag": 5, "gradient_share": 1}
+    settings = {"critic_update_ratio": "auto", "max_critic_lag": 0, "gradient_share": 1}
     algorithm = build("AES-RL", env=Toy, env_config={"length": 20}, num_env_runners=2, **settings)
     train = algorithm.train_learner
     algorithm.train_learner = lambda *arguments: (time.sleep(0.1), train(*arguments))
