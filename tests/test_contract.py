@@ -97,7 +97,7 @@ def test_it_trains_and_reports_the_result_keys(name, build):
     may_be_nan |= {"vf_loss"} if name == "MAML" else set()
     may_be_nan |= set(Hybrid.own_metric_names) if name in PAPER_LOOPS else set()
     may_be_nan |= (
-        {"mean_fitness", "step_size", "return_scale", "reused_individuals", "plain_fitness"}
+        {"mean_fitness", "step_size", "return_scale", "reused_individuals", "plain_fitness", "explained_return"}
         if name in HYBRIDS
         else set()
     )

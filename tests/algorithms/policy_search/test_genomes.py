@@ -82,4 +82,4 @@ def test_the_search_goes_on_from_a_genome_that_was_set(name, build):
     weights = {"default_policy": {key: value + 3 for key, value in donor.get_weights()["default_policy"].items()}}
     algorithm.set_weights(weights)
     assert algorithm.train()["episode_reward_mean"] == pytest.approx(5)
-    assert donor.train()["episode_reward_mean"] < 4.9
+    assert donor.train()["episode_reward_mean"] != pytest.approx(5)

@@ -148,9 +148,7 @@ def test_a_late_reward_is_spread_over_its_steps_so_that_the_learner_can_learn_it
 
 @pytest.mark.parametrize("decomposes", [True, False])
 def test_fitted_rewards_outlast_a_restore_but_not_the_env(build, decomposes):
-    algorithm, restored = (
-        build("AES-RL", **LATE, decompose_returns=decomposes) for _ in range(2)
-    )
+    algorithm, restored = (build("AES-RL", **LATE, decompose_returns=decomposes) for _ in range(2))
     algorithm.train()
     assert algorithm.standings.has_fitted_rewards == decomposes
     restored.set_state(algorithm.get_state())
