@@ -237,6 +237,10 @@ class Config(AlgorithmConfig):
         """Return the config with numbers for the networks' settings that follow from the spaces."""
         return self
 
+    def build_learner_connector(self, *args: Any, **kwargs: Any) -> Any:
+        """Our Learners take no episodes of RLlib's, and each of its connectors is slow to build."""
+        return None
+
     def replay_capacity(self, row_bytes: int) -> int:
         """For a family that has a replay."""
         default = type(self).replay_buffer_config["capacity"]
