@@ -95,11 +95,11 @@ class Replay(Ring):
             firsts = rng.integers(len(self), size=count)
         else:
             firsts = len(self) - 1 - (len(self) * rng.random(count) ** recency).astype(int)
-        runs = self._rows.take(self._places(firsts[:, None] + np.arange(steps)), axis=0)
+        rows, runs = self._rows, self._places(firsts[:, None] + np.arange(steps))
         if self.relabel:
-            rows = runs.reshape(count * steps, -1)
+            rows, runs = rows.take(runs.ravel(), axis=0), np.arange(runs.size).reshape(runs.shape)
             columns(rows, self.observation_size).reward[:, 0] = self.relabel(rows)
-        return _spans(runs, np.minimum(steps, len(self) - firsts), self.observation_size, float(gamma))
+        return _spans(rows, runs, np.minimum(steps, len(self) - firsts), self.observation_size, float(gamma))
 
     def sample_observations(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Return `count` observations, or each one once if the replay holds no more than that."""
@@ -108,23 +108,40 @@ class Replay(Ring):
 
 
 @kernel()
-def _spans(runs: np.ndarray, lengths: np.ndarray, observation_size: int, gamma: float) -> np.ndarray:
-    """Join each run of rows [B, steps, columns] into one. Beyond its length [B], a run is past the newest row."""
-    count, _, width = runs.shape
-    next_observation = width - observation_size
+def _spans(rows: np.ndarray, runs: np.ndarray, lengths: np.ndarray, observation_size: int, gamma: float) -> np.ndarray:
+    """Join the rows that each of `runs` [B, steps] lists. Beyond its length [B], a run is past the newest row."""
+    next_observation = rows.shape[1] - observation_size
     reward, terminated = next_observation - 2, next_observation - 1
-    spans = np.empty((count, width), np.float32)
-    for row in range(count):
-        last, discount, total = 0, 1.0, runs[row, 0, reward]
-        while last + 1 < lengths[row] and not runs[row, last, terminated]:
-            differences = 0  # the only sign of an episode's end in a replay that release 0.1.0 stored
-            for feature in range(observation_size):
-                differences += runs[row, last, next_observation + feature] != runs[row, last + 1, feature]
-            if differences:
+    spans = np.empty((len(runs), rows.shape[1]), np.float32)
+    for index in range(len(runs)):
+        first = last = rows[runs[index, 0]]
+        discount, total = 1.0, first[reward]
+        for step in range(1, lengths[index]):
+            following = rows[runs[index, step]]
+            # In a replay that release 0.1.0 stored, a jump in the observations is the only sign of an episode's end.
+            if last[terminated] or _differences(last[next_observation:], following):
                 break
-            last, discount = last + 1, discount * gamma
-            total += discount * runs[row, last, reward]
-        for column in range(width):
-            spans[row, column] = runs[row, 0 if column < reward else last, column]
-        spans[row, reward], spans[row, terminated] = total, 1 - discount * (runs[row, last, terminated] != 1)
+            last, discount = following, discount * gamma
+            total += discount * last[reward]
+        span = spans[index]
+        _copy(first[:reward], span)
+        _copy(last[next_observation:], span[next_observation:])
+        span[reward], span[terminated] = total, 1 - discount * (last[terminated] != 1)
     return spans
+
+
+# Loops that count from 0 are vectorised, which numba's slice assignments and comparisons are not.
+
+
+@kernel()
+def _differences(part: np.ndarray, row: np.ndarray) -> int:
+    count = 0
+    for index in range(len(part)):
+        count += part[index] != row[index]
+    return count
+
+
+@kernel()
+def _copy(part: np.ndarray, row: np.ndarray) -> None:
+    for index in range(len(part)):
+        row[index] = part[index]

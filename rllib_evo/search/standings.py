@@ -52,6 +52,8 @@ class Standings:
     learners_steps_when_level: int = LEARNERS_START
     best_scout: float = math.inf
     """The highest fitness among the latest scouts."""
+    is_polishing: bool = False
+    """Is the population's policy from the learner, and far too good for a wide search?"""
 
     def note_episode(self, fitness: float, rewards: np.ndarray) -> None:
         """Anyone's, for what it says about the task."""

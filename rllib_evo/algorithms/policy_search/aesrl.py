@@ -3,7 +3,7 @@
 By default it runs beside a persistent learner, in the loop of `hybrid.py`.
 """
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -15,6 +15,11 @@ from rllib_evo.runtime.seeding import draw_seeds
 from rllib_evo.search.aes import AES, AESState, MeanRule, VarianceRule
 from rllib_evo.search.finite_differences import top_weights
 from rllib_evo.settings import Fraction, NonNegative, Number, Positive, PositiveCount, unused_when
+
+FIRST_POLISH, FINEST_POLISH = 0.25, 0.1
+"""The noise about a good policy of the learner's, as shares of `output_noise`."""
+POLISH_GAP, POLISH_RATE = 0.03, 1.2
+"""That noise grows or shrinks at this rate, until a pair typically differs by this share of the range of all returns."""
 
 
 class AESRLConfig(OptionalLearnerConfig, MeanComparisonConfig):
@@ -34,7 +39,7 @@ class AESRLConfig(OptionalLearnerConfig, MeanComparisonConfig):
     num_pairs: PositiveCount = 8
     """Of plain individuals on opposite sides of the mean, for each of its steps."""
     output_noise: Positive = 0.4
-    """The standard deviation of their outputs about the mean's, before the tanh."""
+    """The standard deviation of their outputs about the mean's, before the tanh. Polishing uses a part of it."""
     mean_lr: NonNegative = 0.5
     """The size of the mean's step, in units of that noise."""
     pair_mean_episodes: bool = True
@@ -74,7 +79,10 @@ class AESRL(GaussianHybrid, AsynchronousSearch[AESState]):
         "return_scale",
     )
 
+    saved: ClassVar[tuple[str, ...]] = ("_polish",)
+
     config: AESRLConfig
+    _polish = FIRST_POLISH
 
     def initial_search(self, mean: np.ndarray, variance: np.ndarray) -> AESState:
         return AESState(mean, variance)
@@ -101,7 +109,8 @@ class AESRL(GaussianHybrid, AsynchronousSearch[AESState]):
 
     def ask(self) -> tuple[np.ndarray, list[int]]:
         """A pair plays from one start, so that its luck cancels."""
-        offsets = self.config.output_noise * self.linear_steps(self.genome, self.config.num_pairs)
+        noise = self.config.output_noise * (self._polish if self.standings.is_polishing else 1)
+        offsets = noise * self.linear_steps(self.genome, self.config.num_pairs)
         genomes = self.genome + np.stack([offsets, -offsets], axis=1).reshape(2 * len(offsets), -1)
         return genomes.astype(np.float32), np.repeat(draw_seeds(self.rng, len(offsets)), 2).tolist()
 
@@ -110,3 +119,6 @@ class AESRL(GaussianHybrid, AsynchronousSearch[AESState]):
         if (is_valid := np.isfinite(pairs).all(1)).any():
             step = top_weights(pairs[is_valid], (is_valid.sum() + 1) // 2) @ offsets[is_valid]
             self.search = AESState(self.genome + self.config.mean_lr * step, np.square(offsets, dtype=float).mean(0))
+            if self.standings.is_polishing:
+                is_coarse = self.standings.leads(np.median(np.ptp(pairs[is_valid], axis=1)), 0, POLISH_GAP)
+                self._polish = min(max(self._polish * POLISH_RATE ** (-1 if is_coarse else 1), FINEST_POLISH), 1)

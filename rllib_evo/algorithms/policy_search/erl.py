@@ -61,7 +61,7 @@ class ERL(Hybrid):
         self.population, champion, _ = standard_step(self.population, fitness, self._migrant, rule, self.rng)
         self._genome, self._migrant = genomes[champion], None
 
-    def admit(self, genome: np.ndarray, *, is_far_ahead: bool) -> None:
+    def admit(self, genome: np.ndarray, *, replaces: bool) -> None:
         self._migrant = genome
 
     def start(self) -> None:

@@ -85,8 +85,8 @@ class Hybrid(BroodLoop):
         """Some of `fitness` may be NaN."""
         raise NotImplementedError
 
-    def admit(self, genome: np.ndarray, *, is_far_ahead: bool) -> None:
-        """Offer the population a policy that a contest has just scored."""
+    def admit(self, genome: np.ndarray, *, replaces: bool) -> None:
+        """Offer the population a policy that a contest has just scored, which may be one that `replaces` its own."""
         raise NotImplementedError
 
     @property
@@ -238,14 +238,19 @@ class Hybrid(BroodLoop):
         if standings.leads(score, scores.get("learner", standings.learner.score)):
             self.learner.call(PersistentLearner.pull_actor, genomes[best], self.config.learner_pull)
         if best == "prospect":
-            self.admit(genomes[best], is_far_ahead=standings.leads(score, scores.get("population", -math.inf)))
+            replaces = standings.leads(score, scores.get("population", -math.inf))
+            standings.is_polishing &= not replaces
+            self.admit(genomes[best], replaces=replaces)
 
     def _settle_learner(self, genome: np.ndarray, score: float) -> None:
         standings = self.standings
         is_record = standings.note_contest(standings.learner, score)
-        if is_far_ahead := is_record and standings.leads(score, standings.population.record):
-            standings.population.record = score  # it must do better than what it is given
-        self.admit(genome, is_far_ahead=is_far_ahead)
+        is_far_ahead = is_record and standings.leads(score, standings.population.record)
+        needs_polish = standings.leads(score, standings.best_scout) and not standings.population.score > score
+        if replaces := is_far_ahead or needs_polish:
+            standings.is_polishing = needs_polish
+            standings.population.record = max(standings.population.record, score)  # it must beat what it is given
+        self.admit(genome, replaces=replaces)
 
     # What the base asks of a family
 
@@ -292,8 +297,8 @@ class GaussianHybrid(Hybrid):
 
     search: Any
 
-    def admit(self, genome: np.ndarray, *, is_far_ahead: bool) -> None:
-        if is_far_ahead:
+    def admit(self, genome: np.ndarray, *, replaces: bool) -> None:
+        if replaces:
             self.search = replace(self.search, mean=genome.astype(np.float64))
             for brood in self.broods:  # those in flight play on, but are not told to a mean that has moved elsewhere
                 brood.kind = "disowned" if brood.kind == "population" else brood.kind

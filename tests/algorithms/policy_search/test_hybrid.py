@@ -51,17 +51,44 @@ def test_a_learner_that_is_far_ahead_is_published_and_enters_the_population(buil
 def test_a_population_that_is_far_ahead_is_published_and_pulls_the_learner(build, pull):
     algorithm = build("AES-RL", **STILL, lr=0, mean_lr=0, learner_pull=pull)
     learner_of(algorithm).pull_actor(constant(algorithm, -2), 1)
-    algorithm.admit(constant(algorithm, 4), is_far_ahead=True)
+    algorithm.admit(constant(algorithm, 4), replaces=True)
     assert algorithm.train()["search"]["population_wins"] == 1
     assert action(algorithm) > 0.999
     assert learner_of(algorithm).averaged_genome()[-1] == pytest.approx(-2 + 6 * pull, abs=0.2)
+
+
+@pytest.mark.parametrize(("best_scout", "population", "polishes"), [(-5, 4, True), (4, 4, False), (-5, 5, False)])
+def test_the_population_polishes_a_learner_that_is_ahead_of_it_and_far_ahead_of_the_scouts(
+    build, best_scout, population, polishes
+):
+    algorithm = build("AES-RL", **STILL, lr=0, gradient_share=1)
+    learner_of(algorithm).pull_actor(constant(algorithm, 2), 1)  # it scores 4.8
+    standings = algorithm.standings
+    standings.best_scout, standings.population.score, standings.population.record = best_scout, population, 5
+    algorithm.train()
+    assert standings.is_polishing == polishes == (algorithm.genome[-1] == 2)
+
+
+@pytest.mark.parametrize(("gap", "share"), [(50, 0.1), (1, 1)])
+def test_polishing_noise_shrinks_while_a_pairs_returns_differ_much_and_grows_while_they_hardly_do(build, gap, share):
+    def noise():
+        algorithm.rng = np.random.default_rng(0)
+        return np.diff(algorithm.ask()[0][:2], axis=0).std()
+
+    algorithm = build("AES-RL", **STILL, mean_lr=0)
+    wide = noise()
+    algorithm.standings.lowest, algorithm.standings.highest, algorithm.standings.is_polishing = 0, 100, True
+    assert noise() == pytest.approx(wide / 4, rel=1e-3)
+    for _ in range(10):
+        algorithm.tell_brood(algorithm.ask()[0], np.tile([0.0, gap], algorithm.config.num_pairs))
+    assert noise() == pytest.approx(wide * share, rel=1e-3)
 
 
 def test_the_published_policy_stays_until_it_is_beaten(build):
     algorithm = build("AES-RL", **STILL, lr=0, mean_lr=0)
     algorithm.set_weights({"default_policy": {"actor.genome": constant(algorithm, 5)}})
     learner_of(algorithm).pull_actor(constant(algorithm, 0), 1)
-    algorithm.admit(constant(algorithm, 0), is_far_ahead=True)
+    algorithm.admit(constant(algorithm, 0), replaces=True)
     figures = algorithm.train()["search"]
     assert (figures["learner_wins"], figures["population_wins"]) == (0, 0)
     assert action(algorithm) == pytest.approx(np.tanh(5))
