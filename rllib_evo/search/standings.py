@@ -73,12 +73,16 @@ class Standings:
         return is_record
 
     def leads(self, score: float, other: float, margin: float = FAR_AHEAD) -> bool:
-        return score > other + margin * (self.highest - self.lowest)
+        """Costs have no floor, so the range counts for no more than the size of the returns that matter."""
+        return score > other + margin * min(self.highest - self.lowest, 2 * max(abs(self.highest), abs(other)))
+
+    def outclasses_scouts(self, score: float) -> bool:
+        return score > self.best_scout + FAR_AHEAD * (self.highest - self.lowest)
 
     @property
     def wants_scouts(self) -> bool:
         """Random policies are worth trying until they are far behind, and again once the population has stalled."""
-        return not self.leads(self.population.record, self.best_scout) or self.population.staleness > SCOUTING_STALENESS
+        return not self.outclasses_scouts(self.population.record) or self.population.staleness > SCOUTING_STALENESS
 
     @property
     def learners_share(self) -> float:

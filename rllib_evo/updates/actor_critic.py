@@ -48,10 +48,17 @@ class Critics(Stateful):
 
     def __init__(self, layout: Layout, parameters: np.ndarray, hardware: Hardware, *, beta1: float = 0.9) -> None:
         """`parameters` has a row for each network."""
-        self._layout = layout
+        self._hardware = hardware
         self.parameters = hardware.tensor(parameters)
         self.target_parameters = self.parameters.clone()
         self._adam = Adam(self.parameters, beta1=beta1)
+        self.reward_unit = 1.0
+        """The networks give values in multiples of this much reward."""
+        self.use_layout(layout)
+
+    def use_layout(self, layout: Layout) -> None:
+        """It may differ from the last in its normalisation, which has no parameters."""
+        self._layout, hardware = layout, self._hardware
         self.has_targets = not layout.batch_norm
         statistics = None if self.has_targets else hardware.tensor(np.ones((2, 2, sum(layout.sizes[1:-1]))))
         mlp = partial(fastest_mlp, layout, hardware=hardware)
@@ -60,8 +67,6 @@ class Critics(Stateful):
         """`first` is the critic from which TD3's actors learn."""
         self.frozen = mlp(self.parameters, statistics=statistics)
         """All of them, for SAC's actors. With batch normalisation, they have the last update's statistics."""
-        self.reward_unit = 1.0
-        """The networks give values in multiples of this much reward."""
 
     def update(
         self, batch: Columns[Tensor], next_value: Tensor, *, gamma: float, lr: float, others: Others = ALONE

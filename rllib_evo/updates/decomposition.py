@@ -13,6 +13,8 @@ from rllib_evo.state import Stateful
 from rllib_evo.updates.transitions import columns
 
 EPISODES_KEPT, FEWEST_EPISODES = 1000, 20
+SHORTEST_EPISODES = 10
+"""Their mean length. Over fewer steps a critic needs no help, and a fit would only lose what its features miss."""
 RIDGES = np.logspace(-10, 0, 11)
 """As shares of a feature's mean square. The one that best predicts a left-out episode is used."""
 GOOD_FIT = 0.9
@@ -43,8 +45,8 @@ class ReturnDecomposition(Stateful):
             self._episodes = [*self._episodes, *sums][-EPISODES_KEPT:]
 
     def fit(self) -> None:
-        if len(self._episodes) >= FEWEST_EPISODES:
-            table = np.array(self._episodes)
+        table = np.array(self._episodes)
+        if len(table) >= FEWEST_EPISODES and table[:, -2].mean() >= SHORTEST_EPISODES:  # the constant sums to a length
             self._weights, self.explained = ridge_regression(table[:, :-1], table[:, -1])
 
     def rewards(self, rows: np.ndarray) -> np.ndarray:

@@ -54,9 +54,15 @@ def test_a_late_reward_favours_the_population_until_the_learner_leads():
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_neither_half_is_shut_out_and_the_rewards_unit_and_zero_change_nothing(seed):
+def test_neither_half_is_shut_out_and_the_rewards_unit_and_a_far_zero_change_nothing(seed):
     learner, population = np.random.default_rng(seed).normal(size=(2, 10)).cumsum(1) * 30
-    assert 0 < after(learner, population) == after(learner, population, unit=2.0**-10, zero=-64) < 1
+    assert 0 < after(learner, population, zero=1024) == after(learner, population, unit=2.0**-10, zero=-64) < 1
+
+
+@pytest.mark.parametrize(("before", "now"), [(-30, -20), (100, 150)])
+def test_one_disastrous_episode_hides_no_later_progress(before, now):
+    standings = Standings(lowest=-1e6, highest=now)
+    assert all(standings.note_contest(standings.population, score) for score in (before, now))
 
 
 @pytest.mark.parametrize("hiddens", [(), (64,), (96, 96)])

@@ -6,10 +6,10 @@ from rllib_evo.updates.decomposition import GOOD_FIT, ReturnDecomposition, ridge
 from rllib_evo.updates.transitions import columns
 
 
-def late_episodes(reward, seed=0, units=1):
+def late_episodes(reward, seed=0, units=1, longest=29):
     """Return the rows of 60 episodes, and what each step earned."""
     rng, episodes, earned = np.random.default_rng(seed), [], []
-    for length in rng.integers(1, 30, size=60):
+    for length in rng.integers(1, longest + 1, size=60):
         steps = columns(rows := rng.normal(size=(length, 9)).astype(np.float32), 3)
         steps.terminated[:], steps.reward[:] = 0, 0
         steps.terminated[-1] = rng.choice([1, CUT])
@@ -57,6 +57,11 @@ def test_there_is_no_fit_to_equal_returns_or_once_a_reward_has_come_early():
         decomposition.add(episodes)
         decomposition.fit()
         assert np.isnan(decomposition.explained)
+
+
+@pytest.mark.parametrize("longest", [1, 5])
+def test_short_episodes_keep_the_envs_own_rewards(longest):
+    assert np.isnan(fitted(late_episodes(lambda steps: steps.action[:, 0], longest=longest)[0]).explained)
 
 
 def test_a_fit_through_every_point_explains_nothing():

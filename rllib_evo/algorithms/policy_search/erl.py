@@ -1,7 +1,7 @@
 """ERL (Khadka & Tumer 2018, arXiv 1805.07917). Its loop is in `hybrid.py`."""
 
 from dataclasses import replace
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -26,6 +26,9 @@ class ERLConfig(HybridConfig):
     """Of each pair of tournament winners."""
     mutation_prob: Fraction = 0.9
     """Of each member that is not an elite."""
+
+    def network_shape(self) -> dict[str, Any]:
+        return super().network_shape() | {"population_size": self.population_size}
 
     def validate(self) -> None:
         super().validate()
@@ -62,7 +65,8 @@ class ERL(Hybrid):
         self._genome, self._migrant = genomes[champion], None
 
     def admit(self, genome: np.ndarray, *, replaces: bool) -> None:
-        self._migrant = genome
+        if replaces or self._migrant is None:
+            self._migrant = genome
 
     def start(self) -> None:
         super().start()

@@ -126,12 +126,14 @@ class Hybrid(BroodLoop):
             return self._plain_brood()
         if not self.is_warm and not self.replay_began:
             return Brood("warm-up", self.genome[None], draw_seeds(self.rng, 1), [None], "random")
-        if share < 1 and self._turns_owed > 0 and (brood := self._plain_brood()):
+        count = min(max(1, self.standings.learner.steps // STEPS_FOR_AN_ENV), self.config.envs_at_once)
+        turns = count * (1 - share) / share
+        self._turns_owed = min(self._turns_owed, turns)  # the share may have risen since
+        if self._turns_owed > 0 and (brood := self._plain_brood()):
             self._turns_owed -= len(brood.seeds)
             return brood
-        count = min(max(1, self.standings.learner.steps // STEPS_FOR_AN_ENV), self.config.envs_at_once)
         if self._turns_owed <= 0:
-            self._turns_owed += count * (1 - share) / share
+            self._turns_owed += turns
         genomes = np.tile(self.learner.call(PersistentLearner.acting_genome), (count, 1))
         return Brood("learner", genomes, draw_seeds(self.rng, count), [None] * count, "drawn")
 
@@ -184,7 +186,7 @@ class Hybrid(BroodLoop):
 
     def _challenge(self, challengers: dict[str, np.ndarray]) -> None:
         self._has_evolved = False
-        contenders = challengers | ({} if self._title is None else {"published": self.published_genome})
+        contenders = challengers | {"published": self.published_genome}
         if not (scores := self._contest(contenders)):
             return
         winner = max(scores, key=scores.__getitem__)  # of equals, the first: a challenger
@@ -209,7 +211,8 @@ class Hybrid(BroodLoop):
         if self._has_evolved:
             challengers["population"] = self.folded_genome
         is_promising = self._title is None or self.standings.leads(self._prospects_fitness, self._title, RECORD_MARGIN)
-        if challengers and self._prospect is not None and is_promising:
+        is_due = challengers or self.gradient_share == 0
+        if is_due and self._prospect is not None and is_promising:
             challengers["prospect"] = self._prospect
         return challengers
 
@@ -246,7 +249,7 @@ class Hybrid(BroodLoop):
         standings = self.standings
         is_record = standings.note_contest(standings.learner, score)
         is_far_ahead = is_record and standings.leads(score, standings.population.record)
-        needs_polish = standings.leads(score, standings.best_scout) and not standings.population.score > score
+        needs_polish = standings.outclasses_scouts(score) and not standings.population.score > score
         if replaces := is_far_ahead or needs_polish:
             standings.is_polishing = needs_polish
             standings.population.record = max(standings.population.record, score)  # it must beat what it is given

@@ -50,12 +50,15 @@ class TwinCriticLearner(Learner):
         observation_size, *_, action_size = self.actor_layout.sizes
         capacity = self.config.replay_capacity(4 * (2 * observation_size + action_size + 2))
         self.replay = Replay(capacity, observation_size, action_size)
-        layout = self.config.critic_layout(self.actor_layout)
-        twins = np.stack([layout.initial_parameters(self.rng) for _ in range(2)])
-        self.critics = Critics(layout, twins, self.hardware, beta1=self.beta1)
+        self.critics = self.new_critics()
         self._rewards = {"count": 0, "sum_of_squares": 0.0}
         self._scaling = Scaling(np.zeros(observation_size, np.float32), np.ones(observation_size, np.float32))
         self.num_updates = 0
+
+    def new_critics(self) -> Critics:
+        layout = self.config.critic_layout(self.actor_layout)
+        twins = np.stack([layout.initial_parameters(self.rng) for _ in range(2)])
+        return Critics(layout, twins, self.hardware, beta1=self.beta1)
 
     def remember(self, transitions: np.ndarray, scaling: Scaling) -> int:
         """Add to the replay, and return its size. It stays raw, and each batch gets the latest scaling."""

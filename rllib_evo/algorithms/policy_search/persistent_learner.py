@@ -1,6 +1,7 @@
 """The hybrids' Learner: one SAC actor that is never reset, and a running average of it to publish."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import ClassVar
 
@@ -8,8 +9,9 @@ import numpy as np
 from torch import Tensor
 
 from rllib_evo.algorithms.policy_search.config import HybridConfig
-from rllib_evo.algorithms.policy_search.learners import TwinCriticLearner
+from rllib_evo.algorithms.policy_search.learners import TYPICAL_NORMALIZED_REWARD, TwinCriticLearner
 from rllib_evo.networks.hardware import to_numpy
+from rllib_evo.state import restore, state_of
 from rllib_evo.updates.actor_critic import ActorTrainer
 from rllib_evo.updates.adam import Adam
 from rllib_evo.updates.decomposition import GOOD_FIT, ReturnDecomposition
@@ -21,15 +23,21 @@ FIRST_TEMPERATURE = 0.03
 FIRST_SPREAD_OUTPUT = math.atanh(-1 / 6)
 """It stands for a standard deviation of 0.22. At 1, most cheetahs fall over and learn to run on their backs."""
 SAMPLED_REWARDS = 4096
+DIVERGED_AT = 0.2
+"""A median error of this share of a typical value shows that critics without targets have diverged."""
 
 
 class PersistentLearner(TwinCriticLearner):
     """Its actor gives means and log deviations. Elsewhere a genome has only the means."""
 
-    saved: ClassVar[tuple[str, ...]] = ("actor", "_average", "_log_temperature", "_temperature_adam", "_decomposition")
+    saved: ClassVar[tuple[str, ...]] = (
+        *("actor", "_average", "_log_temperature", "_temperature_adam"),
+        *("_decomposition", "_median_error", "_has_diverged"),
+    )
     beta1 = 0.5  # as in CrossQ. At 0.9, Walker2d learns a third more slowly
 
     config: HybridConfig
+    _median_error, _has_diverged = 0.0, False
 
     def build(self) -> None:
         super().build()
@@ -70,6 +78,21 @@ class PersistentLearner(TwinCriticLearner):
 
     def after_restore(self) -> None:
         self._choose_rewards()
+        self._choose_critics()
+
+    def _choose_critics(self) -> None:
+        layout = self.config.critic_layout(self.actor_layout)
+        self.critics.use_layout(replace(layout, batch_norm=False, layer_norm=True) if self._has_diverged else layout)
+
+    def _watch_critics(self, errors: Tensor) -> None:
+        """Where states can run away, so do values without targets. Layer normalisation bounds them."""
+        self._median_error += (float(errors.abs().median()) - self._median_error) / 100
+        if self._median_error * min(1 - self.config.gamma, 0.01) > DIVERGED_AT * TYPICAL_NORMALIZED_REWARD:
+            self._has_diverged = True
+            self._choose_critics()
+            new = self.new_critics()
+            new.reward_unit = self.critics.reward_unit
+            restore(self.critics, state_of(new))
 
     def pull_actor(self, genome: np.ndarray, share: float) -> None:
         """Move the actor and its average this share of the way to `genome`."""
@@ -92,6 +115,8 @@ class PersistentLearner(TwinCriticLearner):
         else:
             steps = columns(batches, self.replay.observation_size)
             errors = sac.update_without_targets(self._agent, steps, numbers, self.rng)
+            if config.normalize_rewards:
+                self._watch_critics(errors)
         # It spans at most a tenth of the run, or early on it would still be the untrained actor.
         rate = config.tau / 10 + 10 / numbers[-1]
         self._average.lerp_(self.actor.parameters, 1 - math.exp(-rate * len(numbers)))

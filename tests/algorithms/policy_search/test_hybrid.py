@@ -94,6 +94,36 @@ def test_the_published_policy_stays_until_it_is_beaten(build):
     assert action(algorithm) == pytest.approx(np.tanh(5))
 
 
+def test_the_untrained_policy_defends_its_place_too(build):
+    algorithm = build("AES-RL", **STILL, lr=0, gradient_share=1)
+    before = action(algorithm)
+    learner_of(algorithm).pull_actor(constant(algorithm, -5), 1)
+    assert algorithm.train()["search"]["learner_score"] < -4.9
+    assert action(algorithm) == before
+
+
+def test_scouts_alone_publish_their_best(build):
+    algorithm = build("AES-RL", **STILL, gradient_share=0, scout_share=1)
+    algorithm.train()
+    assert action(algorithm) > 0.5
+
+
+def test_a_policy_that_must_join_erl_is_not_displaced_by_a_lesser_offer(build):
+    algorithm = build("ERL", **STILL, gradient_share=0)
+    algorithm.admit(best := constant(algorithm, 5), replaces=True)
+    algorithm.admit(constant(algorithm, -5), replaces=False)
+    algorithm.tell_brood(algorithm.population.genomes, np.arange(algorithm.config.population_size, dtype=float))
+    assert (algorithm.population.genomes == best).all(1).any()
+
+
+def test_turns_that_the_population_earned_at_a_low_share_lapse_when_it_rises(build):
+    settings = {"env": Toy, "learning_starts": 0, "critic_update_ratio": 0.01, "timesteps_per_iteration": 500}
+    old, new = (build("AES-RL", **settings, gradient_share=share) for share in (1e-4, 0.9))
+    old.train()
+    new.set_state(old.get_state())
+    assert new.train()["search"]["gradient_individuals"] > 30
+
+
 @pytest.mark.parametrize("name", HYBRIDS)
 def test_evolution_alone_climbs(build, name):
     algorithm = build(name, **STILL, gradient_share=0, timesteps_per_iteration=1000)
@@ -151,6 +181,44 @@ def test_the_warm_up_is_neither_halfs_and_later_the_learner_plays_several_episod
     for algorithm.standings.learner.steps in (10_000, 110_000, 10**6):
         sizes.append(len(set(algorithm.next_brood().seeds)))
     assert sizes == [1, 2, 3]
+
+
+class Unstable(Toy):
+    """Without control its state grows by 5% a step, and beyond 4 it cannot be brought back."""
+
+    observation_space = Box(-np.inf, np.inf, (2,), np.float32)
+    action_space = Box(-1, 1, (2,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        self.state = np.random.default_rng(seed).uniform(-2, 2, 2)
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.state = 1.05 * self.state + 0.2 * action
+        return self.observe(), -self.state @ self.state, False, False, {}
+
+    def observe(self):
+        return self.state.astype(np.float32)
+
+
+@pytest.mark.slow
+def test_the_defaults_learn_where_states_run_away():
+    algorithm = AESRLConfig().update_from_dict({"env": Unstable, "max_episode_steps": 100, "seed": 0}).build_algo()
+    assert any(algorithm.train()["env_runners"]["episode_return_mean"] > -500 for _ in range(6))  # idle: -500,000
+    algorithm.stop()
+
+
+def test_critics_that_diverge_give_way_to_ones_with_targets_and_a_checkpoint_knows_which_it_has(build):
+    algorithm, restored = (build("AES-RL", env=Toy, gradient_share=1) for _ in range(2))
+    algorithm.train()
+    critics, healthy = learner_of(algorithm).critics, algorithm.get_state()
+    assert not critics.has_targets
+    critics.parameters *= 1e6
+    assert algorithm.train()["search"]["critic_updates"] and critics.has_targets
+    assert critics.parameters.abs().max() < 10
+    for state, has_targets in ((algorithm.get_state(), True), (healthy, False)):
+        restored.set_state(state)
+        assert learner_of(restored).critics.has_targets == has_targets
 
 
 class Late(Toy):
