@@ -19,7 +19,7 @@ from rllib_evo.settings import Fraction, NonNegative, Number, Positive, Positive
 FIRST_POLISH, FINEST_POLISH = 0.25, 0.1
 """The noise about a good policy of the learner's, as shares of `output_noise`."""
 POLISH_GAP, POLISH_RATE = 0.03, 1.2
-"""That noise grows or shrinks at this rate, until a pair typically differs by this share of the range of all returns."""
+"""That noise grows or shrinks at this rate, until a pair typically differs by this share of the returns' range."""
 
 
 class AESRLConfig(OptionalLearnerConfig, MeanComparisonConfig):

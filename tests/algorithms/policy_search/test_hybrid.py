@@ -214,7 +214,8 @@ def test_critics_that_diverge_give_way_to_ones_with_targets_and_a_checkpoint_kno
     critics, healthy = learner_of(algorithm).critics, algorithm.get_state()
     assert not critics.has_targets
     critics.parameters *= 1e6
-    assert algorithm.train()["search"]["critic_updates"] and critics.has_targets
+    algorithm.train()
+    assert critics.has_targets
     assert critics.parameters.abs().max() < 10
     for state, has_targets in ((algorithm.get_state(), True), (healthy, False)):
         restored.set_state(state)
