@@ -96,15 +96,16 @@ def show(runs: list[Run]) -> None:
         if not len(found := curves(runs, name, task)):
             return "-"
         returns = found[:, -1, 2]
-        return f"{np.median(returns):,.0f}" + (f" ({returns.min():,.0f} to {returns.max():,.0f})" * (len(found) > 1))
+        spread = f"{returns.min():,.0f} to {returns.max():,.0f}; " * (len(found) > 1)
+        return f"{np.median(returns):,.0f} ({spread}{len(found)})"
 
-    print("The median return at the last mark, and the range over seeds.")
+    print("The median return at the last mark, then the range and the number of seeds. * marks the tasks for tuning.")
     for tasks in (MUJOCO, BLIND):
-        names = [name for name in SEEDS if any(run["name"] == name and run["task"] in tasks for run in runs)]
-        headings = [f"{name}, {15 if name in PEERS else 5} minutes" for name in names]
-        labels = {task: f"{task}{' (tuned on)' * about.tuned_on}" for task, about in tasks.items()}
-        labels |= {task: f"{labels[task]}, solved at {BLIND[task].solved_at:,}" for task in tasks.keys() & BLIND}
-        print_table(["", *headings], [[labels[task], *(cell(name, task) for name in names)] for task in tasks])
+        raced = dict.fromkeys(run["name"] for run in runs if run["task"] in tasks)  # earlier releases too
+        names = sorted(raced, key=lambda name: (name in PEERS, name))
+        rows = [[name, "15" if name in PEERS else "5", *(cell(name, task) for task in tasks)] for name in names]
+        bars = [["Solved at", "", *(f"{about.solved_at:,}" for about in tasks.values())]] if tasks is BLIND else []
+        print_table(["", "minutes", *(task + "*" * about.tuned_on for task, about in tasks.items())], rows + bars)
     print(f"The lowest share of its core that a run had: {min((run['cpu_share'] for run in runs), default=1):.0%}")
 
 
