@@ -202,7 +202,7 @@ class Unstable(Toy):
 
 
 @pytest.mark.slow
-def test_the_defaults_learn_where_states_run_away():
+def test_the_defaults_learn_where_states_run_away(ray_address):
     algorithm = AESRLConfig().update_from_dict({"env": Unstable, "max_episode_steps": 100, "seed": 0}).build_algo()
     assert any(algorithm.train()["env_runners"]["episode_return_mean"] > -500 for _ in range(6))  # idle: -500,000
     algorithm.stop()
