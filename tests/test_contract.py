@@ -76,6 +76,15 @@ def continued(ray_address, tmp_path_factory, request):
     }
 
 
+def train_away_from(before, algorithm):
+    """A hybrid keeps its first policy until another beats it."""
+    for _ in range(5):
+        result = algorithm.train()
+        if not np.array_equal(weights(algorithm), before):
+            return result
+    pytest.fail("The weights never changed.")
+
+
 def test_it_is_registered_and_its_config_is_public(name, ray_address):
     assert get_trainable_cls(name.partition("/")[0]) is algorithm_of(name)
     assert getattr(rllib_evo, algorithm_of(name).config_class.__name__)().algo_class is algorithm_of(name)
@@ -84,9 +93,7 @@ def test_it_is_registered_and_its_config_is_public(name, ray_address):
 def test_it_trains_and_reports_the_result_keys(name, build):
     algorithm = build(name)
     before = weights(algorithm)
-    first, last = (flatten_dict(algorithm.train()) for _ in range(2))
-
-    assert not np.array_equal(weights(algorithm), before)
+    first, last = flatten_dict(algorithm.train()), flatten_dict(train_away_from(before, algorithm))
     own = [key for key in last if key.startswith(("env_runners/", f"{algorithm.result_prefix}/"))]
     assert (
         {key for key in own if not key.startswith(algorithm.open_ended_keys)}
@@ -193,7 +200,7 @@ def test_each_setting_of_its_search_space_changes_what_it_learns_after_a_restore
 def test_the_loaded_policy_is_the_trained_one_and_scores_as_reported(name, build, tmp_path):
     algorithm = build(name, num_report_episodes=30)
     untrained = algorithm.get_policy()
-    result = algorithm.train()
+    result = train_away_from(weights(algorithm), algorithm)
     algorithm.save(tmp_path)
     for pickled in tmp_path.rglob("*.pkl"):  # so that loading can unpickle nothing
         pickled.unlink()
