@@ -42,3 +42,5 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/merl_speed.py
 	$(BIN)/python benchmarks/frame_memory.py
 	$(BIN)/python benchmarks/report_size.py
+	$(BIN)/python benchmarks/command_overhead.py
+	$(BIN)/python benchmarks/ppo_race.py

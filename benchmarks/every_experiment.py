@@ -6,9 +6,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from rllib_evo.cli.main import main as rllib
 from rllib_evo.cli.terminal import print_table
 from rllib_evo.experiment.execution.connection import quiet_ray
+from rllib_evo_command.main import main as rllib
 
 SHIPPED = Path(__file__).parents[1] / "experiments"
 FILES = [file for file in sorted(SHIPPED.glob("*.yaml")) if "metaworld" not in file.name]  # it needs another MuJoCo

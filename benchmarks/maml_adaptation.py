@@ -32,7 +32,7 @@ FINE_TUNING_RATES = (0.01, 0.03, 0.1, 0.3, 1.0)
 
 def adapted(run: str, count: int, factor: float | None) -> dict[str, list[float]]:
     """As `rllib evaluate` does it, with the same policy and tasks, but in many envs at once."""
-    folder = announced_checkpoint(run, [checkpoint.POLICY, checkpoint.ENV], latest=False)
+    folder = announced_checkpoint(run, [checkpoint.POLICY, checkpoint.ENV]).folder
     learned, build = policy_in(folder).meta_learned, checkpoint.load(folder, checkpoint.ENV)
     rule = learned.rule if factor is None else replace(learned.rule, later_inner_lr_factor=factor)
     tasks = [draw_held_out(env, seed, learned.training_tasks) for env in [build()] for seed in range(count)]

@@ -81,7 +81,7 @@ def run(file: str, method: str, seed: int, episodes: int, flags: list[str]) -> d
     with tempfile.NamedTemporaryFile("w", suffix=".yaml") as ippo:
         yaml.safe_dump({"ippo": {"run": "SocialBaseline", "stop": experiment["stop"], "config": IPPO | task}}, ippo)
         with trained(ippo.name if method == "IPPO" else file, seed, flags) as (folder, _, _, results):
-            policy = policy_in(announced_checkpoint(folder, [checkpoint.POLICY], latest=True))
+            policy = policy_in(announced_checkpoint(folder, [checkpoint.POLICY], latest=True).folder)
     policy.team_reward = policy.team_reward or "default"
     # IPPO gets the better of drawing its actions and taking the likeliest.
     best = max(team_reward(policy, greedy=greedy) for greedy in ({True, False} if method == "IPPO" else {True}))

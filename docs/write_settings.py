@@ -22,7 +22,7 @@ from rllib_evo.registry import ALGORITHMS
 
 PAGE = Path(__file__).with_name("settings.md")
 FAMILIES = {
-    "Policy search": ["AES-RL", "CEM-RL", "ERL", "(1+1)-ES", "ACEM-RL", "P-CEM-RL", "TD3"],
+    "Policy search": ["AES-RL", "CEM-RL", "ERL", "(1+1)-ES", "ACEM-RL", "P-CEM-RL", "TD3", "BaselineSAC"],
     "ES and ARS": ["ES", "ARS"],
     "Social dilemmas": ["SocialBaseline", "MOA", "SCM", "A3C"],
 }

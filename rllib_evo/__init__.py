@@ -14,10 +14,12 @@ from rllib_evo.algorithms.policy_search.cemrl import CEMRLConfig, PCEMRLConfig
 from rllib_evo.algorithms.policy_search.erl import ERLConfig
 from rllib_evo.algorithms.policy_search.es import ESConfig
 from rllib_evo.algorithms.policy_search.one_plus_one import OnePlusOneESConfig
+from rllib_evo.algorithms.policy_search.sac import BaselineSACConfig
 from rllib_evo.algorithms.policy_search.td3 import TD3Config
 from rllib_evo.algorithms.social.a3c import A3CConfig
 from rllib_evo.algorithms.social.baseline import SocialBaselineConfig
 from rllib_evo.algorithms.social.moa import MOAConfig
+from rllib_evo.algorithms.social.ppo import BaselinePPOConfig
 from rllib_evo.algorithms.social.scm import SCMConfig
 from rllib_evo.cli.launch import TrainingError, run
 from rllib_evo.envs.catalogue import parallel_env
@@ -25,7 +27,7 @@ from rllib_evo.experiment.pbt import pbt
 from rllib_evo.models.meta_modules import MAMLModule
 from rllib_evo.models.social_modules import BaselineModule, MOAModule, SCMModule
 from rllib_evo.policy.policy import Policy
-from rllib_evo.results.policies import load_policy
+from rllib_evo.results.policies import export_policy, load_policy, save_policy
 from rllib_evo.version import VERSION
 
 __all__ = [
@@ -34,6 +36,8 @@ __all__ = [
     "AESRLConfig",
     "ARSConfig",
     "BaselineModule",
+    "BaselinePPOConfig",
+    "BaselineSACConfig",
     "CEMRLConfig",
     "ERLConfig",
     "ESConfig",
@@ -51,10 +55,12 @@ __all__ = [
     "SocialBaselineConfig",
     "TD3Config",
     "TrainingError",
+    "export_policy",
     "load_policy",
     "parallel_env",
     "pbt",
     "run",
+    "save_policy",
 ]
 
 __version__ = VERSION

@@ -1,3 +1,3 @@
-from rllib_evo.cli.main import main
+from rllib_evo_command.main import main
 
 main()

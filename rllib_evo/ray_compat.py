@@ -1,6 +1,7 @@
 """Every use of Ray's private API. Check this file first when the Ray version changes."""
 
 import csv
+import io
 import json
 import logging
 import math
@@ -31,7 +32,7 @@ from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 from ray.train._internal.session import _TrainingResult
 from ray.tune import Checkpoint
 from ray.tune.experiment import Trial
-from ray.tune.logger import CSVLoggerCallback, LoggerCallback
+from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback, LoggerCallback
 from ray.tune.registry import ENV_CREATOR, RLLIB_MODEL, _global_registry
 from ray.tune.schedulers import PopulationBasedTraining
 from ray.util import log_once
@@ -300,10 +301,44 @@ def ranking_in_tunes_state(filesystem: Any, experiment: str) -> tuple[dict[str, 
     with filesystem.open_input_stream(max(path for path in paths if "/experiment_state-" in path)) as stream:
         state = json.loads(stream.read())
     saving, controller = {}, state["runner_data"]
-    with suppress(ImportError, AttributeError, IndexError):  # it holds the trial's config, with the user's classes
-        manager = pickle.loads(bytes.fromhex(json.loads(state["trial_data"][0][1])["checkpoint_manager"]["value"]))
-        saving = vars(manager.checkpoint_config)
+    with suppress(pickle.UnpicklingError, AttributeError, IndexError, TypeError):
+        manager = bytes.fromhex(json.loads(state["trial_data"][0][1])["checkpoint_manager"]["value"])
+        saving = _Skimmer(io.BytesIO(manager)).load().state["_checkpoint_config"].state
     return saving, {"metric": controller.get("_metric"), "mode": controller.get("_mode") or "max"}
+
+
+class _Inert(dict[Any, Any]):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+    __call__ = append = extend = add = __init__
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+class _Skimmer(pickle.Unpickler):
+    """It reads a stranger's pickle for its plain values, and imports and runs nothing."""
+
+    def find_class(self, module: str, name: str) -> type:
+        return _Inert
+
+
+class LeanJSONLogger(JsonLoggerCallback):
+    """Tune would repeat the whole config in every row. Here only the first row after each start has it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._have_config: set[Trial] = set()
+
+    def log_trial_start(self, trial: Trial) -> None:
+        self._have_config.discard(trial)  # PBT may have changed it
+        super().log_trial_start(trial)
+
+    def log_trial_result(self, iteration: int, trial: Trial, result: dict[str, Any]) -> None:
+        row = {key: value for key, value in result.items() if key != "config" or trial not in self._have_config}
+        super().log_trial_result(iteration, trial, row)
+        self._have_config.add(trial)
 
 
 class SteadyCSVLogger(CSVLoggerCallback):

@@ -15,10 +15,12 @@ from rllib_evo.algorithms.policy_search.cemrl import CEMRL, PCEMRL
 from rllib_evo.algorithms.policy_search.erl import ERL
 from rllib_evo.algorithms.policy_search.es import ES
 from rllib_evo.algorithms.policy_search.one_plus_one import OnePlusOneES
+from rllib_evo.algorithms.policy_search.sac import BaselineSAC
 from rllib_evo.algorithms.policy_search.td3 import TD3
 from rllib_evo.algorithms.social.a3c import A3C
 from rllib_evo.algorithms.social.baseline import SocialBaseline
 from rllib_evo.algorithms.social.moa import MOA
+from rllib_evo.algorithms.social.ppo import BaselinePPO
 from rllib_evo.algorithms.social.scm import SCM
 from rllib_evo.algorithms.stock.trainable import STOCK, StockTrainable
 from rllib_evo.envs.catalogue import MULTI_AGENT, SPECS
@@ -36,6 +38,7 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
         *(AESRL, CEMRL, ERL, PCEMRL, ACEMRL, OnePlusOneES, TD3, ES, ARS),
         *(SocialBaseline, MOA, SCM, A3C),
         *(MAML, MERL, IDAPT),
+        *(BaselinePPO, BaselineSAC),
     )
 }
 ENVIRONMENTS: dict[str, EnvSource] = {

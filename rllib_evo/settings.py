@@ -1,5 +1,6 @@
 """The types in which configs declare their settings, and the check of a value against one."""
 
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -86,8 +87,8 @@ def refusal(error: ValidationError, *path: str) -> ConfigError:
     return ConfigError(f"`{name}` cannot be {faults[0]['input']!r}: {cause}.", name)
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
-    """Return " Did you mean ...?" with the nearest known word, or nothing if none is near."""
-    by_lower_case = {name.lower(): name for name in known}
-    nearest = get_close_matches(word.lower(), by_lower_case, n=1)
+def suggestion(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    """Return " Did you mean ...?" with the nearest known word that is not private, or nothing if none is near."""
+    by_lower_case = {name.lower(): name for name in known if not re.search(r"(^|[./])_", name)}
+    nearest = get_close_matches(word.lower(), by_lower_case, 1, cutoff)
     return f" Did you mean `{by_lower_case[nearest[0]]}`?" if nearest else ""

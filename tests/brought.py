@@ -14,9 +14,9 @@ PAGE = Path(__file__).parents[1] / "docs" / "your-env.md"
 COLUMNS = {
     "AES-RL, CEM-RL, ERL": ["AES-RL", "CEM-RL", "ERL", "AES-RL/paper", "CEM-RL/paper"],
     "P-CEM-RL, ACEM-RL, (1+1)-ES": ["P-CEM-RL", "ACEM-RL", "(1+1)-ES"],
-    "TD3": ["TD3"],
+    "TD3, BaselineSAC": ["TD3", "BaselineSAC"],
     "ES, ARS": ["ES", "ARS"],
-    "SocialBaseline, A3C": ["SocialBaseline/PPO", "A3C", "SocialBaseline/IMPALA"],
+    "SocialBaseline, A3C, BaselinePPO": ["SocialBaseline/PPO", "BaselinePPO", "A3C", "SocialBaseline/IMPALA"],
     "MOA, SCM": ["MOA/PPO", "SCM/IMPALA"],
     "MAML": ["MAML"],
     "MERL": ["MERL"],

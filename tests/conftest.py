@@ -65,7 +65,7 @@ def rllib(capsys, monkeypatch, tmp_path):
     """Run the command in this process, from a folder with `tiny.yaml`. Return status, output and errors."""
     from support import TINY
 
-    from rllib_evo.cli.main import main
+    from rllib_evo_command.main import main
 
     experiment = {"run": "AES-RL", "stop": {"training_iteration": 2}, "storage_path": "out", "config": TINY}
     (tmp_path / "tiny.yaml").write_text(yaml.safe_dump({"[bold]tiny": experiment}))

@@ -34,6 +34,15 @@ CHECKPOINTS = {
     "MOA": ("MOA/A3C", _WORLD),
     "SCM": ("SCM/PPO", _WORLD),
     "A3C": ("A3C", {"env": "Pendulum-v1", "max_episode_steps": 12}),
+    "BaselineSAC": ("BaselineSAC", {}),
+    "BaselinePPO": (
+        "BaselinePPO",
+        {
+            "env": "rover_env",
+            "env_config": {"num_agents": 2, "coupling": 1, "episode_length": 3},
+            "central_critic": True,
+        },
+    ),
     "MERL": ("MERL", {"env": "rover_env", "env_config": {"num_agents": 2, "coupling": 1, "episode_length": 3}}),
     "IDAPT-states": ("IDAPT/PPO", {"initial_steps": 30, "steps_per_round": TINY_IDAPT["initial_steps"]}),
     "IDAPT-tuned": ("IDAPT/tuned", {"source_env": "InvertedPendulumSource", "target_env": "InvertedPendulumHard"}),

@@ -54,6 +54,11 @@ TINY_SOCIAL = {
     "min_sample_timesteps_per_iteration": 30,
     "lr": 0.01,
 }
+TINY_PPO = TINY_SOCIAL | {
+    "model_config": {"fcnet_hiddens": [8], "max_seq_len": 4},
+    "train_batch_size": 18,
+    "num_epochs": 2,
+}
 TINY_MAML = {
     "env": "PointEnv",
     "seed": 0,
@@ -96,7 +101,7 @@ TINY_IDAPT = {
 QUICK = {"env": "toy_envs.Toy", "seed": 0, "min_sample_timesteps_per_iteration": 80, "normalize_observations": False}
 PPO = {"num_env_runners": 0, "seed": 0, "train_batch_size": 64, "minibatch_size": 32, "num_epochs": 1}
 TINY_BY_FAMILY = {
-    **{"search": TINY, "social": TINY_SOCIAL, "a3c": TINY_SOCIAL},
+    **{"search": TINY, "social": TINY_SOCIAL, "a3c": TINY_SOCIAL, "ppo": TINY_PPO},
     **{"maml": TINY_MAML, "merl": TINY_MERL, "transfer": TINY_IDAPT},
 }
 TINY_BY_RULE = {

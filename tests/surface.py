@@ -15,7 +15,6 @@ import yaml
 from typing_extensions import is_typeddict
 
 import rllib_evo
-from rllib_evo.cli.main import app
 from rllib_evo.envs.meta.point import PointEnv
 from rllib_evo.envs.rover import options as rover
 from rllib_evo.envs.social.options import WORLDS
@@ -27,10 +26,13 @@ from rllib_evo.models.meta_modules import MAML_MLP
 from rllib_evo.models.social_modules import MODELS
 from rllib_evo.policy.policy import Adaptation
 from rllib_evo.registry import ALGORITHMS, ENVIRONMENTS
+from rllib_evo.runtime import diagnosis
+from rllib_evo_command.main import app
 
 RECORD = Path(__file__).parent / "data" / "surface.yaml"
 FUNCTIONS = [
     *(rllib_evo.load_policy, rllib_evo.parallel_env, rllib_evo.pbt, rllib_evo.run),
+    *(rllib_evo.save_policy, rllib_evo.export_policy),
     *(rllib_evo.Policy.act, rllib_evo.Policy.reset, rllib_evo.Policy.forget, rllib_evo.Policy.adapt),
 ]
 ENV_OPTIONS = {
@@ -89,6 +91,7 @@ def groups():
         )
         yield "older config key", name, older_keys(vocabulary)
         yield "result key", name, [*algorithm.result_keys(), *algorithm.open_ended_keys]
+    yield "result key", "diagnosis", diagnosis.NAMES
     for env, sections in ENV_OPTIONS.items():
         yield from (("env option", env, contents(start.rstrip("."), kind)) for start, kind in sections.items())
     yield "info key", "cleanup_env", SOCIAL_METRICS

@@ -87,7 +87,7 @@ def test_the_best_by_an_evaluation_is_a_policy_that_was_evaluated(ray_address, t
 
 
 def test_a_lucky_rate_of_success_does_not_outlive_episodes_that_mention_none(build, tmp_path):
-    from rllib_evo.runtime.ranking import Goal
+    from rllib_evo.runtime.goal import Goal
 
     Goal(key := "env_runners/info_final/is_success").write(Folder.at(tmp_path))
     algorithm = build("ARS", env=Toy, callbacks_on_train_result=lambda result, **_: result.update({key: 0.4}))
@@ -190,7 +190,7 @@ def small_disk(tmp_path):
 def test_a_full_disk_is_named_and_costs_no_earlier_result(start, small_disk, tmp_path):
     experiment = {"run": "ARS", "config": QUICK, "checkpoint_freq": 1, "storage_path": str(small_disk)}
     (tmp_path / "mine.yaml").write_text(yaml.safe_dump({"mine": experiment}))
-    program = "from rllib_evo.cli.main import main\nfrom rllib_evo.experiment.execution import supervisor"
+    program = "from rllib_evo_command.main import main\nfrom rllib_evo.experiment.execution import supervisor"
     (tmp_path / "impatient.py").write_text(f"{program}\nsupervisor.STORE_PATIENCE_S = 3\nmain()")
     command, trial = start("impatient", "train", "-f", "mine.yaml", cwd=tmp_path), small_disk / "mine/0"
     command.wait_until(lambda: list(trial.glob("checkpoint_00001*/trial.pkl")))

@@ -135,3 +135,11 @@ class Crashing(Delayed):
                 continue
             os._exit(1)
         return super().reward(action)
+
+
+class Steering(Toy):
+    """The reward asks for the highest action, and the distance for the lowest."""
+
+    def step(self, action):
+        observation, _, terminated, truncated, _ = super().step(action)
+        return observation, float(action[0]), terminated, truncated, {"goal": {"distance": 1 + float(action[0])}}

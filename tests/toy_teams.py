@@ -169,3 +169,17 @@ class PublicGoods(ParallelEnv):
         rewards = {agent: 2.0 * (total - pays) - pays for agent, pays in actions.items()}
         ends = dict.fromkeys(agents, is_over), dict.fromkeys(agents, False)
         return dict.fromkeys(agents, np.ones(1, np.float32)), rewards, *ends, {}
+
+
+class Whispering(Meeting):
+    """Each agent is paid the cue that only the other one sees."""
+
+    def observe(self, agents):
+        self.cues = {agent: int(self.rng.integers(3)) for agent in agents}
+        self.cue = 0
+        return {agent: np.array([*np.eye(3)[cue], 0], np.float32) for agent, cue in self.cues.items()}
+
+    def step(self, actions):
+        rewards = {"a": float(self.cues["b"]), "b": float(self.cues["a"])}
+        observations, _, *rest = super().step(actions)
+        return observations, rewards, *rest

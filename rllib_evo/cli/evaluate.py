@@ -7,19 +7,18 @@ import sys
 from contextlib import redirect_stdout
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import product
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Argument, Option
-
+from rllib_evo import nested
 from rllib_evo.checkpoint.folders import Folder
-from rllib_evo.cli.options import Latest
 from rllib_evo.cli.outputs import check_output, write_output
 from rllib_evo.cli.terminal import note, number, print_table, table_text
 from rllib_evo.envs.social.outcomes import CLEANED_BY, OUTCOMES
-from rllib_evo.experiment.reading.yaml_text import mapping
+from rllib_evo.experiment.reading.yaml_text import mapping, parse
 from rllib_evo.policy.video import FORMATS
-from rllib_evo.results.evaluation import Terms, evaluate_all
+from rllib_evo.results.evaluation import Terms, Venue, evaluate_all
 from rllib_evo.results.schelling import KINDS, Row, diagram, schelling
 from rllib_evo.settings import ConfigError
 
@@ -27,43 +26,17 @@ Table = tuple[list[str], list[list[str]]]
 
 
 def evaluate(
-    runs: Annotated[list[str], Argument(metavar="RUN...", help="Checkpoint, trial or experiment folders.")],
-    envs: Annotated[list[str] | None, Option("--env", help="Score here instead of in the run's own env.")] = None,
-    env_config: Annotated[str, Option(metavar="JSON", help="Options for each env.")] = "{}",
-    episodes: Annotated[int | None, Option(min=1, help="Episodes for each run and env. By default, 10.")] = None,
-    steps: Annotated[int | None, Option(min=1, help="Start no episode after this many steps.")] = None,
-    greedy: Annotated[bool, Option("--greedy", help="Take the likeliest actions, instead of drawing them.")] = False,
-    video: Annotated[Path | None, Option(metavar="FILE", help="Film the first episode, as .mp4 or .gif.")] = None,
-    run: Annotated[
-        str | None, Option("--run", "--algo", help="Only checked: a checkpoint knows its algorithm.")
-    ] = None,
-    seed: Annotated[int, Option(min=0, help="Seed of the first episode. The others count up from it.")] = 0,
-    adapt_steps: Annotated[int | None, Option(min=0, help="A meta-learner's steps on each held-out task.")] = None,
-    seats: Annotated[
-        list[str] | None, Option("--seat", metavar="AGENT=RUN", help="Let another run's agent take this seat.")
-    ] = None,
-    diagram_file: Annotated[
-        Path | None,
-        Option("--schelling", metavar="FILE", help="Mix a cooperative and a selfish run, and draw a .png or .svg."),
-    ] = None,
-    latest: Latest = False,
-    as_json: Annotated[bool, Option("--json", help="Print only a JSON list.")] = False,
-    save: Annotated[bool, Option(help="Keep the table and every episode's scores in RUN/evaluation.")] = True,
+    runs: list[str], venues: list[Venue], terms: Terms, diagram_file: Path | None, *, as_json: bool, save: bool
 ) -> None:
-    """Score trained policies on fresh episodes. Needs no Ray cluster."""
-    env_names: list[str | None] = [*dict.fromkeys(envs)] if envs else [None]
-    video = video and check_output(video, "--video", FORMATS)
-    if video:  # or pygame looks for a display, and prints an error where there is none
-        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    episodes = episodes or (None if steps else 10)
-    terms = Terms(episodes, steps, seed, greedy, adapt_steps, mapping(env_config, "--env-config"), run, video, latest)
-    terms = replace(terms, seats=_seats(seats or []))
+    if terms.video:
+        terms = replace(terms, video=check_output(terms.video, "--video", FORMATS))
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame looks for a display, and prints an error
     with redirect_stdout(sys.stderr):  # an env may print
         if diagram_file:
-            scores = _draw_schelling(runs, env_names, terms, diagram_file)
+            scores = _draw_schelling(runs, venues, terms, diagram_file)
             tables = [_schelling_table(scores)]
         else:
-            scores = evaluate_all(runs, env_names, terms)
+            scores = evaluate_all(runs, venues, terms)
             tables = [_table(scores), *_agent_tables(scores)]
     # JSON has no NaN, so it becomes null.
     listing = json.dumps(json.loads(json.dumps(scores), parse_constant=lambda _: None), indent=2)
@@ -79,7 +52,21 @@ def evaluate(
         _save(Folder.at(run) / "evaluation", {f"{name}.json": listing, f"{name}.txt": text})
 
 
-def _seats(given: list[str]) -> dict[str, str]:
+def venues_in(envs: list[str], configs: list[str]) -> list[Venue]:
+    """As many of each go in pairs. A single one goes with all of the other kind."""
+    names: list[str | None] = [*envs] or [None]
+    options = [mapping(text, "--env-config") for text in configs] or [{}]
+    if len(names) > 1 and len(options) not in (1, len(names)):
+        raise ConfigError(f"There are {len(names)} --env, and {len(options)} --env-config. Give one, or one for each.")
+    pairs = zip(names, options, strict=True) if len(names) == len(options) else product(names, options)
+    return list({repr(pair): Venue(*pair) for pair in pairs}.values())
+
+
+def tasks_in(texts: list[str]) -> list[Any]:
+    return [parse(text, "--task") for text in texts]
+
+
+def seats_in(given: list[str]) -> dict[str, str]:
     seats: dict[str, str] = {}
     for text in given:
         agent, _, run = text.partition("=")
@@ -90,7 +77,7 @@ def _seats(given: list[str]) -> dict[str, str]:
     return seats
 
 
-def _draw_schelling(runs: list[str], envs: list[str | None], terms: Terms, file: Path) -> list[Row]:
+def _draw_schelling(runs: list[str], envs: list[Venue], terms: Terms, file: Path) -> list[Row]:
     from rllib_evo.report.drawing import picture  # matplotlib is slow to import
 
     if len(runs) != 2 or len(envs) != 1:
@@ -117,7 +104,7 @@ def _agent_tables(scores: list[dict[str, Any]]) -> list[Table]:
     rows = [
         [
             score.get("seats", {}).get(agent, score["run"]),
-            score["env"],
+            _place(score),
             agent,
             number(own),
             number(cells) if (cells := score.get("social", {}).get(CLEANED_BY + agent)) is not None else "",
@@ -132,11 +119,18 @@ def _table(scores: list[dict[str, Any]]) -> Table:
     def spread(score: dict[str, Any]) -> str:
         return f"{number(score['return_mean'])} +/- {number(score['return_std'])}"
 
+    metrics = list(dict.fromkeys(score["metric"]["name"] for score in scores if "metric" in score))
+
+    def of_metrics(score: dict[str, Any], value: float | None) -> list[str]:
+        own = score.get("metric", {}).get("name")
+        return [number(value) if name == own and value is not None else "" for name in metrics]
+
     headings = [
         "run",
         "env",
         "episodes",
         "return",
+        *metrics,
         "invalid episodes",
         "success",
         "by adaptation step, from 0",
@@ -146,9 +140,10 @@ def _table(scores: list[dict[str, Any]]) -> Table:
     rows = [
         [
             score["run"],
-            score["env"],
+            _place(score),
             str(len(score["returns"])),
             spread(score),
+            *of_metrics(score, score.get("metric", {}).get("mean")),
             str(score["invalid_episodes"] or ""),
             f"{score['success_rate']:.0%}" if "success_rate" in score else "",
             "  ".join(map(number, score.get("return_mean_by_step", []))),
@@ -159,10 +154,22 @@ def _table(scores: list[dict[str, Any]]) -> Table:
     ]
     firsts = {id(score["across_runs"]): score for score in scores[::-1] if "across_runs" in score}
     for first in reversed(firsts.values()):
-        each, env = first["across_runs"], first["env"]
+        each, env = first["across_runs"], _place(first)
         like = "" if each["runs"] == len({score["run"] for score in scores}) else f" like {first['run']}"
-        rows.append([f"means of {each['runs']} runs{like}", env, "", spread(each), *[""] * (len(headings) - 4)])
+        row = [
+            f"means of {each['runs']} runs{like}",
+            env,
+            "",
+            spread(each),
+            *of_metrics(first, each.get("metric_mean")),
+        ]
+        rows.append(row + [""] * (len(headings) - len(row)))
     return _without_empty_columns(headings, rows)
+
+
+def _place(score: dict[str, Any]) -> str:
+    options = [f"{key}={json.dumps(value)}" for key, value in nested.by_name(score.get("env_config", {})).items()]
+    return " ".join([score["env"], *options, *([f"task={json.dumps(score['task'])}"] if "task" in score else [])])
 
 
 def _without_empty_columns(headings: list[str], rows: list[list[str]]) -> Table:

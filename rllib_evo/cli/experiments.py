@@ -1,19 +1,13 @@
 """`rllib experiments`."""
 
 from pathlib import Path
-from typing import Annotated
-
-from typer import Argument
 
 from rllib_evo.cli.outputs import check_folder, write_output
 from rllib_evo.cli.terminal import note, out
 from rllib_evo.experiment.reading import files
 
 
-def experiments(
-    folder: Annotated[Path, Argument(metavar="[FOLDER]", help="It is made if need be.")] = Path("experiments"),
-) -> None:
-    """Copy the shipped experiment files into a folder. A file that is there already is left as it is."""
+def copy_shipped(folder: Path) -> None:
     folder, shipped = check_folder(folder, "FOLDER"), files.shipped()
     for name, source in shipped.items():
         path, content = check_folder((folder / name).parent, "FOLDER") / name.name, source.read_bytes()

@@ -1,27 +1,31 @@
 """`rllib export`."""
 
+import sys
+from collections.abc import Mapping
+from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-from typer import Argument, Option
-
-from rllib_evo.cli.options import Latest
+from rllib_evo.cli.evaluate import tasks_in
 from rllib_evo.cli.outputs import check_output, write_output
+from rllib_evo.cli.terminal import number, print_table
 from rllib_evo.cli.terminal import out as console
-from rllib_evo.cli.terminal import print_table
 from rllib_evo.policy.export import FORMATS, exported
 from rllib_evo.policy.graph import PolicyGraph
+from rllib_evo.results.evaluation import Terms, Venue, adapted
 from rllib_evo.results.policies import load_policy
 
 
-def export(
-    run: Annotated[str, Argument(metavar="RUN", help="A checkpoint, trial or experiment folder.")],
-    out: Annotated[Path, Option(metavar="FILE", help="Ends in .onnx or .pt2.")],
-    latest: Latest = False,
-) -> None:
-    """Write a policy to a file that runs without Ray or this library."""
+def export(run: str, out: Path, choice: Mapping[str, Any], task: str | None, adapt_steps: int | None) -> None:
     out = check_output(out, "--out", FORMATS)
-    graph = PolicyGraph(load_policy(run, latest=latest))
+    if task is None and adapt_steps is None:
+        policy = load_policy(run, **choice)
+    else:
+        terms = Terms(adapt_steps=adapt_steps, tasks=tasks_in([] if task is None else [task]), choice=choice)
+        with redirect_stdout(sys.stderr):  # an env may print
+            policy, returns = adapted(run, Venue(), terms)
+        console.print(f"Adapting took the return from {number(returns[0])} to {number(returns[-1])}.")
+    graph = PolicyGraph(policy)
     write_output(out, exported(graph, out.suffix.lower()))
     inputs = graph.blank_inputs(1)
     rows = [

@@ -3,6 +3,7 @@
 import math
 import os
 import shlex
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
 from rllib_evo import cluster, overriding, registry
 from rllib_evo.cli.progress import show_progress
+from rllib_evo.cli.ranking import MOST_RANKED, print_ranking, sweep_groups
 from rllib_evo.cli.terminal import err, note, number, out
 from rllib_evo.experiment.execution import connection, debugging, preparation, running, signals
 from rllib_evo.experiment.execution.preparation import Prepared
@@ -24,7 +26,9 @@ from rllib_evo.experiment.reading import files
 from rllib_evo.experiment.reading.spec import Experiment
 from rllib_evo.experiment.storing import resuming, storage
 from rllib_evo.experiment.storing.storage import Location
-from rllib_evo.runtime import resources
+from rllib_evo.report.groups import Group
+from rllib_evo.runtime import diagnosis, resources
+from rllib_evo.runtime.episode_metrics import FLAT_RETURN
 from rllib_evo.settings import ConfigError, notify
 
 
@@ -52,6 +56,8 @@ def run(
     *,
     config: Mapping[str, Any] | None = None,
     stop: Mapping[str, Any] | None = None,
+    metric: str | None = None,
+    mode: str | None = None,
     storage_path: str | os.PathLike[str] | None = None,
     resume: bool = False,
     dry_run: bool = False,
@@ -76,6 +82,8 @@ def run(
     changes = {
         "config": config and dict(config),
         "stop": stop,
+        "metric": metric,
+        "mode": mode,
         "storage_path": storage_path and os.fspath(storage_path),
     }
     options = Options(resumed, dry_run, debug, ray_address, queue_trials)
@@ -143,7 +151,7 @@ def _train(
     """Return how the trials ended, and why the run was given up if it was."""
     experiment, standings, failure = plan.experiment, plan.standings[:1] if debug else plan.standings, None
     _announce(plan, location, debug=debug)
-    with show_progress(experiment.stop, num_trials=len(standings), live=out.is_terminal and not debug) as on_result:
+    with show_progress(experiment, standings, live=out.is_terminal and not debug) as on_result:
         if debug:
             outcomes = debugging.run_in_process(experiment, standings[0], location, interruption, on_result)
         else:
@@ -153,11 +161,12 @@ def _train(
     if failure is None and outcomes and all(map(_has_no_valid_episode, outcomes)):
         failure = "The run ended without a valid episode: each met a NaN or an infinity, or lost its env."
 
+    groups = sweep_groups(experiment, location) if len(standings) > 1 else []
     for outcome in outcomes:
         subject, result = f"Trial {outcome.label}" if len(standings) > 1 else "Training", outcome.result
         if outcome.is_finished:
-            summary = f"a return of {number(result['episode_reward_mean'])} after {result['timesteps_total']:,} steps"
-            out.print(f"{subject} ended with {summary}.", style="bold")
+            if not groups:
+                out.print(f"{subject} ended with {_ending(experiment, result)}.", style="bold")
         elif outcome.error is not None and failure is None:
             err.print(f"{subject} failed:", style="red")
             err.print(outcome.error)
@@ -166,15 +175,48 @@ def _train(
                 f"{subject} stopped. "
                 + (f"Its last checkpoint is {outcome.checkpoint}" if outcome.checkpoint else "It has no checkpoint.")
             )
+    _tell_findings(outcomes)
+    if groups:
+        print_ranking(groups, most=MOST_RANKED)
     if failure is not None:
         err.print(f"Error: {failure}", style="red")
     out.print(f"Results are in {location}")
-    if sum(outcome.is_finished for outcome in outcomes) < len(standings):
-        if not debug:
-            out.print(f"Continue with: rllib train --resume {shlex.quote(str(location))}")
-    elif failure is None:
-        out.print(f"Score the policy with: rllib evaluate {shlex.quote(str(location))}")
+    if sum(outcome.is_finished for outcome in outcomes) < len(standings) and not debug:
+        out.print(f"Continue with: rllib train --resume {shlex.quote(str(location))}")
+    if failure is None and any(outcome.is_finished for outcome in outcomes):
+        _suggest_commands(experiment, location, groups)
     return outcomes, failure
+
+
+def _ending(experiment: Experiment, result: dict[str, Any]) -> str:
+    goal = experiment.goal().among(result)
+    own = f"{goal.name} {number(result[goal.key])} and " if goal.key != FLAT_RETURN and goal.key in result else ""
+    return f"{own}a return of {number(result['episode_reward_mean'])} after {result['timesteps_total']:,} steps"
+
+
+def _tell_findings(outcomes: list[Outcome]) -> None:
+    labels = defaultdict(list)
+    for outcome in outcomes:
+        for sentence in diagnosis.findings(outcome.result) if outcome.is_finished else ():
+            labels[sentence].append(outcome.label)
+    for sentence, own in labels.items():
+        whose = "The run" if len(outcomes) == 1 else "Every trial" if len(own) == len(outcomes) else f"Trial {own[0]}"
+        others = f", like {len(own) - 1} more," if 1 < len(own) < len(outcomes) else ""
+        note(f"{whose}{others} needs a look. {sentence}")
+
+
+def _suggest_commands(experiment: Experiment, location: Location, groups: list[Group]) -> None:
+    run, subject = shlex.quote(str(location)), "the winner" if groups else "the policy"
+    if groups[1:]:
+        out.print(f"The best settings are those of {groups[0].label}.", style="bold")
+        # Loading never goes by a target's reward unless it is told to, but the table does.
+        target = getattr(experiment.algorithm, "target_return_key", None)
+        if target and not experiment.goal().metric and math.isfinite(groups[0].trials[0].last(target)):
+            run += f" --metric {target}"
+    out.print(f"Score {subject} with: rllib evaluate {run}")
+    if experiment.run in registry.ALGORITHMS:
+        out.print(f"Export it with: rllib export {run} --out policy.pt2")
+    out.print(f"See the curves with: rllib report {shlex.quote(str(location))}")
 
 
 def _has_no_valid_episode(outcome: Outcome) -> bool:
@@ -195,7 +237,9 @@ def _announce(plan: Prepared, location: Location, *, debug: bool) -> None:
         out.print("One trial runs in this process, with no remote workers.")
     if not plan.resumed and not location.address.endswith(f"/{storage.folder_name(experiment)}"):
         note(f"An earlier run is left as it is; --resume would continue it. This one goes to {location}.")
-    for standing in plan.standings if plan.resumed else ():
+    if (goal := experiment.goal()).metric:
+        out.print(f"The best policy is the one with the {goal.extreme} {goal.name}.")
+    for standing in plan.standings[: plan.num_settled] if plan.resumed else ():
         if standing.is_finished:
             state = "has finished"
         elif standing.record is None:

@@ -1,13 +1,14 @@
 """Printing. Users' names and values are never read as markup."""
 
 import io
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Sequence
 
 from rich.console import Console
 from rich.table import Column, Table
+
+from rllib_evo.checkpoint.files import CheckpointError
+from rllib_evo.redaction import redact
+from rllib_evo.settings import ConfigError
 
 out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
@@ -43,17 +44,8 @@ def note(message: str) -> None:
     err.print(f"Note: {message}", style="yellow")
 
 
-@contextmanager
-def warnings_as_notes() -> Iterator[None]:
-    """Show each warning once, as one line."""
-    shown: set[str] = set()
-
-    def show(message: Warning | str, category: type[Warning], filename: str, *details: Any, **more: Any) -> None:
-        is_between_libraries = "-packages" in filename and issubclass(category, (DeprecationWarning, FutureWarning))
-        if str(message) not in shown and not is_between_libraries:
-            shown.add(str(message))
-            note(str(message))
-
-    with warnings.catch_warnings():
-        warnings.showwarning = show
-        yield
+def explain(error: ValueError) -> bool:
+    """Print it if it is about the user's input, and say whether it was."""
+    if is_ours := isinstance(error, ConfigError | CheckpointError):
+        err.print(f"Error: {redact(str(error))}", style="red")
+    return is_ours

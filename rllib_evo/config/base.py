@@ -62,6 +62,8 @@ class Config(AlgorithmConfig):
     method, even at the key's default, or a sweep over it would compare two.
     """
 
+    takes_any_task: ClassVar[bool] = True
+    """Otherwise it needs more than an env, and is not offered in the place of an algorithm that refuses one."""
     gpu_users: ClassVar[tuple[str, ...]] = gpu_shares.SHARES
     """The shares of the workers that compute on a GPU if they get one."""
 
@@ -352,6 +354,7 @@ class Config(AlgorithmConfig):
             advice=cls.advice,
             fixed=dict(cls.fixed),
             inert=[{key: value for key, value in form.items() if key not in sections} for form in forms],
+            owners_of=algorithms_with,
         )
 
     def _adopt_stray_attributes(self) -> None:
@@ -375,6 +378,16 @@ class Config(AlgorithmConfig):
             for name in rllib_keys.RUNNER_CALLBACKS:
                 if isinstance(callbacks, type) and getattr(callbacks, name, None) is not getattr(RLlibCallback, name):
                     notify(f"`{callbacks.__name__}.{name}` is never called: {rllib_keys.NO_RUNNER_CALLBACKS}.")
+
+
+def algorithm_configs(base: type[Config] = Config) -> list[type[Config]]:
+    """Return the config of each algorithm that has been defined."""
+    found = [each for own in base.__subclasses__() for each in algorithm_configs(own)]
+    return list(dict.fromkeys([base] * ("algorithm_class" in vars(base)) + found))
+
+
+def algorithms_with(setting: str) -> list[str]:
+    return sorted({each.algorithm_name for each in algorithm_configs() if setting in each.declared()})
 
 
 def _is_from_tune(key: Any) -> bool:

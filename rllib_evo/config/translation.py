@@ -1,6 +1,6 @@
 """Rewriting a config dict in current names, so that nothing further in meets an old one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -43,6 +43,8 @@ class Vocabulary:
     """Keys that cannot be changed, with the values that describe what is done anyway."""
     inert: list[dict[str, Any]] = field(default_factory=list)
     """RLlib's other keys at their defaults, as `to_dict` and as attributes hold them."""
+    owners_of: Callable[[str], list[str]] = lambda key: []
+    """Names the algorithms that have a setting."""
 
     def translate(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Return `given` with current names only. Notify of keys without effect; refuse the unknown."""
@@ -109,10 +111,14 @@ class Vocabulary:
         elif name in self.without_effect:
             notify(f"`{key}` has no effect: {self.without_effect[name]}.")
         elif name in self.advice or any(name in form for form in self.inert):
-            raise ConfigError(f"{self.owner} does not support `{key}`. {self.advice.get(name, '')}".strip(), key)
+            owners = self.owners_of(key)
+            advice = self.advice.get(name) or (f"It is a setting of {', '.join(owners)}." if owners else "")
+            raise ConfigError(f"{self.owner} does not support `{key}`. {advice}".strip(), key)
         else:
             known = [*self.defaults, *(alias for alias, target in self.aliases.items() if target in self.defaults)]
-            raise ConfigError(f"{self.owner} has no setting `{key}`.{suggestion(key, known)}", key)
+            owners = self.owners_of(key)
+            hint = f" It is a setting of {', '.join(owners)}." if owners else ""
+            raise ConfigError(f"{self.owner} has no setting `{key}`.{suggestion(key, known)}{hint}", key)
 
 
 def same(first: Any, second: Any) -> bool:

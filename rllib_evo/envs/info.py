@@ -12,6 +12,8 @@ UNPAID = "gave_no_reward"
 """In the `info` of a step whose reward was None."""
 UNTRANSFORMED_REWARD = "untransformed_reward"
 """If an agent's `info` has this, its return is reported from it. It still learns from the reward."""
+_OF_THE_VECTOR = ("final_info", "final_obs", "players")
+"""Sections that Gymnasium's vector envs and envpool add."""
 
 
 class InfoLog:
@@ -19,15 +21,21 @@ class InfoLog:
         self._tallies: dict[str, tuple[float, int, float]] = {}
         """Each key's sum, count and last value."""
 
-    def add(self, info: Mapping[str, Any]) -> None:
+    def add(self, info: Mapping[str, Any], section: str = "") -> None:
+        """The keys of a dict in it are joined to its own with a slash."""
         tallies = self._tallies
         for key, value in info.items():
             if isinstance(value, NUMBERS):
                 last = float(value)
             elif key in SUCCESS_KEYS and (value is None or isinstance(value, np.ndarray)):
                 last = float(value is not None and value.all())
+            elif isinstance(value, np.ndarray) and value.size == 1 and value.dtype.kind in "biuf":
+                last = float(value.item())
             else:
+                if isinstance(value, dict):
+                    self.add(value, f"{section}{key}/")
                 continue
+            key = f"{section}{key}" if section else key
             total, count, _ = tallies.get(key, (0.0, 0, 0.0))
             tallies[key] = total + last, count + 1, last
 
@@ -45,13 +53,16 @@ class InfoTable:
         self._size, self._tallies = size, dict[str, np.ndarray]()
         """[3, E] for each key."""
 
-    def add(self, indices: np.ndarray, infos: Mapping[str, Any]) -> None:
-        for key, values in infos.items():
+    def add(self, indices: np.ndarray, infos: Mapping[str, Any], section: str = "") -> None:
+        for name, values in infos.items():
+            key = f"{section}{name}"
+            if isinstance(values, dict) and name not in _OF_THE_VECTOR:
+                self.add(indices, values, f"{key}/")
             is_number = isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "biuf"
-            if is_number and str(key)[0] != "_":
+            if is_number and str(name)[0] != "_":
                 if key not in self._tallies:
                     self._tallies[key] = np.zeros((3, self._size))
-                given, (totals, counts, lasts) = infos.get(f"_{key}", ...), self._tallies[key]
+                given, (totals, counts, lasts) = infos.get(f"_{name}", ...), self._tallies[key]
                 own, values = indices[given], values[given]
                 totals[own] += values
                 counts[own] += 1

@@ -12,7 +12,7 @@ from rllib_evo.envs.agent_spaces import ACTION_MASK, PerAgent, by_agent, leaves
 
 def check_lone_agent(action_space: gym.Space[Any]) -> None:
     if isinstance(action_space, PerAgent):
-        raise ValueError("It is a multi-agent env, not a single-agent `gymnasium.Env`. Use MERL or SocialBaseline.")
+        raise ValueError("It is a multi-agent env, not a single-agent `gymnasium.Env`.")
 
 
 def check_agent(observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
@@ -31,7 +31,7 @@ def check_bounded(action_space: gym.Space[Any]) -> None:
         if isinstance(leaf, gym.spaces.Box) and not leaf.is_bounded():
             raise ValueError(
                 f"The action space must be bounded on both sides, but it has {leaf}. "
-                "Give the Box finite `low` and `high`, or use SocialBaseline, which needs none."
+                "Give the Box finite `low` and `high`."
             )
 
 

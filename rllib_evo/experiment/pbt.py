@@ -23,7 +23,7 @@ from rllib_evo.experiment.search_space import SearchSpace
 from rllib_evo.nested import Path
 from rllib_evo.registry import tune_name
 from rllib_evo.runtime.episode_metrics import FLAT_RETURN
-from rllib_evo.runtime.ranking import GOAL, Goal
+from rllib_evo.runtime.goal import GOAL, Goal
 from rllib_evo.settings import ConfigError
 
 SCHEDULE_FILE = "pbt_schedule.json"

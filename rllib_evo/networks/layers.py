@@ -60,6 +60,18 @@ class Output(Linear):
             return super().forward(x.float())
 
 
+class Scaler(nn.Module):
+    """Maps x to (x - shift) * factor. The two travel with the weights, but statistics set them, and no gradient."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.shift, self.factor = nn.Parameter(torch.zeros(size)), nn.Parameter(torch.ones(size))
+
+    def forward(self, x: Tensor) -> Tensor:
+        shift, factor = (each.detach().view(-1, 1, x.shape[-1]) for each in (self.shift, self.factor))
+        return ((x.reshape(len(shift), -1, x.shape[-1]) - shift) * factor).view(x.shape)
+
+
 def unit_norm(layer: Linear, norm: float = 1.0) -> Linear:
     """Give each unit Gaussian weights, scaled to `norm`, as the social-dilemma papers do."""
     with torch.no_grad():

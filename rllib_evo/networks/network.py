@@ -18,7 +18,7 @@ from rllib_evo.networks.distributions import masked
 from rllib_evo.networks.encoders import build_encoder, needs_encoder
 from rllib_evo.networks.flat_encoder import FlatEncoder
 from rllib_evo.networks.hardware import Weights
-from rllib_evo.networks.layers import Output, dense, glorot, unit_norm
+from rllib_evo.networks.layers import Output, Scaler, dense, glorot, unit_norm
 from rllib_evo.networks.memory import Memory
 from rllib_evo.networks.mlp import Layout
 from rllib_evo.networks.numpy_mlp import StackedMLP
@@ -37,11 +37,13 @@ DEFAULTS: dict[str, Any] = {
     "is_stochastic": True,  # or else an action is the tanh of the outputs, or the highest of them
     "free_log_std": True,
     "vf_share_layers": None,  # for no value at all
+    "scales_inputs": False,  # of a network without an encoder
+    "state_size": 0,  # the numbers that a central critic sees of all agents
 }
 """Beside these, settings have `fcnet_hiddens` and `fcnet_activation`, and the rest of a config's `model_config`."""
 NETWORK = "network"
 """The key of such settings in an RLModule's config."""
-PARTS_THAT_ACT = ("encoder.", "dense.", "memory.", "policy.", "log_std")
+PARTS_THAT_ACT = ("encoder.", "scaler.", "dense.", "memory.", "policy.", "log_std")
 
 
 class Pass(NamedTuple):
@@ -60,6 +62,8 @@ class Network(nn.Module):
         self.inputs, self.action_space = Inputs.of(observation_space, action_space, settings), action_space
         self.actions = actions = replace(Actions.of(action_space), is_masked=self.inputs.is_masked)
         self.encoder, self.num_features = build_encoder(self.inputs, action_space, settings)
+        is_scaled = settings["scales_inputs"] and not needs_encoder(self.inputs, settings)
+        self.scaler = Scaler(self.num_features) if is_scaled else None
         sizes, activation = [self.num_features, *settings["fcnet_hiddens"]], settings["fcnet_activation"]
         memory_size = settings["lstm_cell_size"] if settings["use_lstm"] else 0
         shape = self.encoder.memory_shape if isinstance(self.encoder, Encoder) else (2, memory_size)
@@ -70,17 +74,32 @@ class Network(nn.Module):
         is_free = spreads and settings["free_log_std"]
         self.policy = glorot(Output(width, actions.size if is_free else actions.size + spreads))
         self.log_std = nn.Parameter(torch.zeros(spreads)) if is_free else None
-        self.value_dense = dense(sizes, activation) if settings["vf_share_layers"] is False else None
+        self.value_dense = self.state_scaler = None
+        if settings["vf_share_layers"] is False:
+            self.value_dense = dense([sizes[0] + settings["state_size"], *sizes[1:]], activation)
+            self.state_scaler = Scaler(settings["state_size"]) if settings["state_size"] else None
         self.value = None
         if settings["vf_share_layers"] is not None:
-            self.value = unit_norm(Output(width if self.value_dense is None else sizes[-1], 1), norm=0.01)
+            own = width if self.value_dense is None else sizes[-1] + settings["state_size"] * (len(sizes) == 1)
+            self.value = unit_norm(Output(own, 1), norm=0.01)
 
-    def forward(self, observations: Tensor, memory: Tensor) -> Pass:
-        """`observations` are [B, L, ...], and `memory` is from before the first."""
+    def forward(self, observations: Tensor, memory: Tensor, states: Tensor | None = None) -> Pass:
+        """`observations` are [B, L, ...], and `memory` is from before the first. A central critic needs `states`."""
+        outputs, x, memory, features = self.act(observations, memory)
+        if self.value is None:
+            return Pass(outputs, outputs.new_zeros(outputs.shape[:-1]), memory, features)
+        if self.value_dense is not None:
+            seen = features if self.state_scaler is None else torch.cat([features, self.state_scaler(states)], dim=-1)
+            x = self.value_dense(seen)
+        return Pass(outputs, self.value(x).squeeze(-1), memory, features)
+
+    def act(self, observations: Tensor, memory: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Return a `Pass` that has the last hidden layer in the place of the values."""
         if isinstance(self.encoder, Encoder):
             features, memory = self.encoder.step(observations, memory)
         else:
             features = self.encoder(observations)
+        features = features if self.scaler is None else self.scaler(features)
         x = self.dense(features)
         if self.memory is not None:
             x, memory = self.memory(x, memory)
@@ -90,11 +109,7 @@ class Network(nn.Module):
             log_std = self.log_std.view(-1, 1, means.shape[-1])  # a stack's copies divide the first axis among them
             log_std = (log_std + torch.zeros_like(means).reshape(len(log_std), -1, means.shape[-1])).view(means.shape)
             outputs = torch.cat([means, log_std, scores], dim=-1)
-        outputs = masked(outputs, observations, self.actions)
-        if self.value is None:
-            return Pass(outputs, outputs.new_zeros(outputs.shape[:-1]), memory, features)
-        values = self.value(x if self.value_dense is None else self.value_dense(features))
-        return Pass(outputs, values.squeeze(-1), memory, features)
+        return masked(outputs, observations, self.actions), x, memory, features
 
     def blank_memories(self, *shape: int) -> dict[str, Tensor]:
         weight = self.policy.get_parameter("weight")
@@ -133,9 +148,13 @@ def numpy_pass(
     hiddens, log_std = settings["fcnet_hiddens"], weights.get("log_std")
     layout = Layout((inputs.size, *hiddens, len(weights["policy.bias"])), settings["fcnet_activation"])
     mlp = StackedMLP(layout, np.concatenate([weights[name].ravel() for name in _layer_names(len(hiddens))])[None])
-    if log_std is not None:
-        return lambda x: np.insert(mlp(x[None, None])[0], [len(log_std)], log_std, axis=1)
-    return lambda x: mlp(x[None, None])[0]
+    shift, factor = weights.get("scaler.shift"), weights.get("scaler.factor")
+
+    def outputs(x: np.ndarray) -> np.ndarray:
+        means = mlp((x if shift is None else (x - shift) * factor)[None, None])[0]
+        return means if log_std is None else np.insert(means, [len(log_std)], log_std, axis=1)
+
+    return outputs
 
 
 def _layer_names(hidden: int) -> list[str]:

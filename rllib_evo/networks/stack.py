@@ -1,7 +1,7 @@
 """Copies of a network that act and learn as one."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -42,7 +42,7 @@ class Stack:
     def __len__(self) -> int:
         return len(self.weights)
 
-    def for_agents(self, part: nn.Module, *inputs: Tensor) -> Sequence[Any]:
+    def for_agents(self, part: Callable[..., Any], *inputs: Tensor) -> Sequence[Any]:
         """Run a part of `network` on inputs whose first axis is the agents', whichever copies they have."""
         if self._seating is None:
             return part(*inputs)

@@ -1,5 +1,6 @@
 """What a meta-trained policy keeps, in order to adapt to a new task."""
 
+import copy
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
@@ -28,6 +29,7 @@ class MetaLearned:
     """Their fingerprints, or None if training left the env's task alone."""
     max_episode_steps: int | None = None
     scaling: np.ndarray | None = None
+    test_tasks: list[Task] | None = None
 
     def stored(self) -> dict[str, Any]:
         """`asdict` would take an encoder's source apart too."""
@@ -61,7 +63,10 @@ class MetaLearned:
         return adapter.adapt(pool, self.parameters, self.rate_offsets, [task], [seed], steps=steps)[0]
 
     def meta_test(self, env: gym.Env[Any, Any], normaliser: Normaliser | None, seed: int, steps: int | None) -> Adapted:
-        """Adapt to the held-out task that `seed` draws, or to the env as it is if it or training had no tasks."""
+        """Adapt to the held-out task that `seed` picks, or to the env as it is if it or training had no tasks."""
+        if self.test_tasks and has_tasks(env):
+            task = copy.deepcopy(self.test_tasks[seed % len(self.test_tasks)])
+            return self.adapt(env, normaliser, steps, task, None, seed)
         training = self.training_tasks
         task = draw_held_out(env, seed, training) if training is not None and has_tasks(env) else AS_IT_IS
         return self.adapt(env, normaliser, steps, task, None, seed)

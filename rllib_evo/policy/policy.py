@@ -115,12 +115,12 @@ class Policy:
         if self.meta_learned is None:
             raise TypeError("Only a meta-learned policy can adapt.")
         adapted = self.meta_learned.adapt(env, self.normaliser, steps, task, episodes, seed)
-        return Adaptation(self.with_parameters(adapted.parameters), list(map(mean_return, adapted.episodes)))
+        return Adaptation(self.with_learned(parameters=adapted.parameters), list(map(mean_return, adapted.episodes)))
 
-    def with_parameters(self, parameters: np.ndarray) -> "Policy":
-        """For a meta-learned policy."""
+    def with_learned(self, **changes: Any) -> "Policy":
+        """For a meta-learned policy. `changes` are to its `MetaLearned`."""
         assert self.meta_learned is not None
-        return self.of_meta_learned(replace(self.meta_learned, parameters=parameters)).with_normaliser(self.normaliser)
+        return self.of_meta_learned(replace(self.meta_learned, **changes)).with_normaliser(self.normaliser)
 
     def with_normaliser(self, normaliser: Normaliser | None) -> Self:
         (policy := copy.copy(self)).normaliser = normaliser

@@ -1,7 +1,7 @@
 """Scoring any policy."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
@@ -35,6 +35,8 @@ class Score:
     agent_payoffs: dict[str, float] = field(default_factory=dict)
     """The same as the env paid them, with its mechanisms."""
     is_paid: bool = True
+    episodes: Sequence[EpisodeSummary] = ()
+    """The one that was played, or those after the last step of adapting."""
 
 
 def score(
@@ -57,7 +59,7 @@ def score(
         return _play(env, policy, seed, greedy, watch or (lambda: None))
     parameters, stages, _ = policy.meta_learned.meta_test(env.env, policy.normaliser, seed, adapt_steps)
     if watch:
-        _play(env, policy.with_parameters(parameters), seed, greedy, watch)
+        _play(env, policy.with_learned(parameters=parameters), seed, greedy, watch)
     return _score_after_adapting(stages)
 
 
@@ -87,11 +89,11 @@ def _play(env: AgentsEnv, policy: Policy, seed: int, greedy: bool, watch: Callab
     social = env.env.world_metrics() if hasattr(env.env, "world_metrics") else {}  # `info` lacks them if we cut it off
     success, payoffs = success_rate([episode]), dict(zip(episode.agent_returns, envs.payoffs[0].tolist(), strict=True))
     has_succeeded = None if math.isnan(success) else success >= 1 if envs.agents[1:] else success > 0
-    details = social, episode.agent_returns, payoffs, episode.is_paid
+    details = social, episode.agent_returns, payoffs, episode.is_paid, [episode]
     return Score(episode.total_reward, episode.length, has_succeeded, None, *details)
 
 
 def _score_after_adapting(stages: list[list[EpisodeSummary]]) -> Score:
     returns, length = [*map(mean_return, stages)], round(fmean(episode.length for episode in stages[-1]))
     success = success_rate(stages[-1])
-    return Score(returns[-1], length, None if math.isnan(success) else success, returns)
+    return Score(returns[-1], length, None if math.isnan(success) else success, returns, episodes=stages[-1])

@@ -9,10 +9,11 @@ import numpy as np
 
 from rllib_evo import nested
 from rllib_evo.report.groups import Group
-from rllib_evo.report.logs import CHARTS, SECONDS
+from rllib_evo.report.logs import CHARTS, SCORE, SECONDS
 from rllib_evo.report.statistics import Estimate, on_one_grid
 from rllib_evo.runtime.charts import AcrossGroups, ByAgent, ByGradientStep, ByStage, ChartSpec, WithinGroup
 from rllib_evo.runtime.episode_metrics import FLAT_RETURN, STEPS
+from rllib_evo.runtime.goal import EVALUATION_RETURN
 
 MOST_COLOURED = 8
 """The other groups are grey, and have no charts of their own."""
@@ -49,30 +50,33 @@ class Chart:
 def learning_curves(groups: Sequence[Group]) -> list[Chart]:
     longest = max(seconds[-1] for group in groups for seconds in group.column(SECONDS))
     unit, size = ("hours", 3600) if longest > 3 * 3600 else ("minutes", 60) if longest > 180 else ("seconds", 1)
-    return [
-        Chart("Return against steps", "", _STEPS_LABEL, "return", _by_group(groups, STEPS, FLAT_RETURN)),
-        Chart(
-            "Return against wall time",
-            "",
-            f"{unit} of training",
-            "return",
-            _by_group(groups, SECONDS, FLAT_RETURN, unit=size),
-        ),
+    name = groups[0].goal.name
+    title, clock = name.capitalize() if name == "return" else name, f"{unit} of training"
+    charts = [
+        Chart(f"{title} against steps", "", _STEPS_LABEL, name, _by_group(groups, STEPS, SCORE)),
+        Chart(f"{title} against wall time", "", clock, name, _by_group(groups, SECONDS, SCORE, unit=size)),
     ]
+    for key, own in ((FLAT_RETURN, "Return"), (EVALUATION_RETURN, "Return in evaluation")):
+        if key != groups[0].goal.key and (lines := _by_group(groups, STEPS, key)):
+            charts.append(Chart(f"{own} against steps", "", _STEPS_LABEL, "return", lines))
+    return charts
 
 
 def family_charts(groups: Sequence[Group]) -> list[Chart]:
+    schedules = [chart for group in groups[:MOST_COLOURED] for chart in _schedule(group)]
+    return [*charts_of(CHARTS, groups), *schedules]
+
+
+def charts_of(specs: Sequence[ChartSpec], groups: Sequence[Group]) -> list[Chart]:
     best = groups[:MOST_COLOURED]
     charts = [
         Chart(spec.title, "", _STEPS_LABEL, spec.y_label, _by_group(best, STEPS, *spec.labels))
-        for spec in CHARTS
+        for spec in specs
         if isinstance(spec, AcrossGroups)
     ]
-    for group in best:
-        charts += [
-            *(_OF_ONE_GROUP[type(spec)](group, spec) for spec in CHARTS if type(spec) in _OF_ONE_GROUP),
-            *_schedule(group),
-        ]
+    charts += [
+        _OF_ONE_GROUP[type(spec)](group, spec) for group in best for spec in specs if type(spec) in _OF_ONE_GROUP
+    ]
     return [chart for chart in charts if chart.lines]
 
 
@@ -89,7 +93,7 @@ def _within(group: Group, spec: ChartSpec) -> Chart:
 
 def _by_agent(group: Group, spec: ChartSpec) -> Chart:
     """Of one trial, as an agent that cleans under one seed may eat under another, and a mean would hide both."""
-    trial = group.trials[int(np.argsort(group.final_returns)[len(group.trials) // 2])]
+    trial = group.trials[int(np.argsort(group.finals())[len(group.trials) // 2])]
     alone = replace(group, trials=[trial])
     subject = f"{group.label}, its median trial" if group.trials[1:] else group.label
     (prefix,) = spec.labels

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from rllib_evo import nested
-from rllib_evo.report.logs import Trial
+from rllib_evo.report.logs import SCORE, Trial
 from rllib_evo.report.statistics import Estimate, estimate
-from rllib_evo.runtime.episode_metrics import FLAT_RETURN
+from rllib_evo.runtime.goal import Goal
 
 _LONGEST_LABEL = 64
 
@@ -41,13 +41,22 @@ class Group:
         seeds = [text_of(seed) for trial in self.trials if (seed := trial.settings.get("seed")) is not None]
         return "repeated seeds" if len(set(seeds)) < len(seeds) else None
 
-    @cached_property
-    def final_returns(self) -> np.ndarray:
-        return np.array([returns[np.isfinite(returns)][-1] for returns in self.column(FLAT_RETURN)])
+    @property
+    def goal(self) -> Goal:
+        return self.trials[0].goal
+
+    def finals(self, key: str = SCORE) -> np.ndarray:
+        return np.array([trial.last(key) for trial in self.trials])
 
     @cached_property
     def final(self) -> Estimate:
-        return self.estimate(self.final_returns[:, None])
+        """Of the metric."""
+        return self.estimate(self.finals()[:, None])
+
+    @property
+    def standing(self) -> float:
+        """Higher is better."""
+        return self.goal.score(self.final.centre[0])
 
     def column(self, key: str) -> list[np.ndarray]:
         return [trial.columns[key] for trial in self.trials if key in trial.columns]
@@ -65,11 +74,16 @@ def grouped(trials: Sequence[Trial]) -> dict[str, list[Group]]:
         key = json.dumps([trial.algorithm, settings, population], sort_keys=True)
         groups.setdefault(key, Group(trial.algorithm, settings)).trials.append(trial)
     by_env = defaultdict(list)
-    for group in sorted(groups.values(), key=lambda group: -group.final.centre[0]):
+    for group in sorted(groups.values(), key=lambda group: -group.standing):
         by_env[group.env].append(group)
     for peers in by_env.values():
         _label(peers)
     return dict(sorted(by_env.items()))
+
+
+def ranked(trials: Sequence[Trial]) -> list[Group]:
+    """All of a sweep's groups, with the best first."""
+    return sorted((group for groups in grouped(trials).values() for group in groups), key=lambda each: -each.standing)
 
 
 def differing(groups: Sequence[Group]) -> list[str]:

@@ -6,8 +6,9 @@ import json
 import posixpath
 import re
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,21 +17,27 @@ import pyarrow.csv
 from ray.tune.utils import flatten_dict
 
 from rllib_evo import nested
+from rllib_evo.checkpoint import logs
 from rllib_evo.checkpoint.files import MANIFEST, CheckpointError, checkpoint_number, reading
 from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.redaction import redacted
 from rllib_evo.registry import ALGORITHMS
+from rllib_evo.runtime import diagnosis
 from rllib_evo.runtime.charts import ByStage
 from rllib_evo.runtime.episode_metrics import FLAT_RETURN, STEPS
+from rllib_evo.runtime.goal import EVALUATION_RETURN, Goal
 
 SECONDS = "time_total_s"
+SCORE = "/score"
+"""The column of the metric, under whichever key a trial has logged it."""
 CHARTS = list({chart.title: chart for algorithm in ALGORITHMS.values() for chart in algorithm.charts}.values())
 """Those of all algorithms. A trial's keys tell which apply to it, since plain Tune stores no algorithm's name."""
 _TEXTS = {chart.stage_key for chart in CHARTS if isinstance(chart, ByStage)}
 _TARGET_RETURNS = {key for algorithm in ALGORITHMS.values() if (key := algorithm.target_return_key)}
 _OTHER_NAMES = {"timesteps_total": STEPS, "episode_reward_mean": FLAT_RETURN}
 _OF_CHARTS = [pattern for chart in CHARTS for pattern in chart.patterns]
-_WANTED = re.compile("|".join([SECONDS, *_OTHER_NAMES, *_OTHER_NAMES.values(), *_TARGET_RETURNS, *_OF_CHARTS]))
+_WANTED = [SECONDS, EVALUATION_RETURN, *_OTHER_NAMES, *_OTHER_NAMES.values(), *_TARGET_RETURNS, *_OF_CHARTS]
+_WANTED.append(f"{diagnosis.SECTION}/.+")
 _LOGS = ("progress.csv", "result.json")
 
 
@@ -44,28 +51,63 @@ class Trial:
     columns: dict[str, np.ndarray]
     population: dict[str, Any] | None
     """Under PBT: the winner's record, or {} while there is none."""
+    goal: Goal = field(default_factory=Goal)
+
+    def last(self, key: str) -> float:
+        """Return the latest value that is a number, or NaN."""
+        values = self.columns.get(key, np.empty(0))
+        return float([np.nan, *values[np.isfinite(values)][-1:]][-1])
 
     @property
     def experiment(self) -> str:
         return posixpath.basename(self.experiment_path)
 
 
-def read_trials(runs: Sequence[str]) -> list[Trial]:
-    """Each run is a trial's folder, an experiment's, or one that holds experiments."""
-    folders, trials = dict[str, Folder](), []
+def read_trials(runs: Sequence[str], metric: str | None = None, mode: str | None = None) -> list[Trial]:
+    """Each run is a trial's folder, an experiment's, or one that holds experiments. All trials get the same goal."""
+    folders = dict[str, Folder]()
     for run in runs:
         with reading(run):
             folders |= {folder.path: folder for folder in _trial_folders(run)}
-    for folder in folders.values():
+    experiments = {folder.parent.path: folder.parent for folder in folders.values()}
+    goals = [Goal.of(experiment).changed(metric, mode) for experiment in experiments.values()]
+    if len({(goal.keys[0], goal.mode) for goal in goals}) > 1:
+        if metric:
+            raise CheckpointError(f"These runs differ in whether a high `{metric}` is good. Give --mode.")
+        warnings.warn(
+            "These runs have different metrics, so the return ranks them. --metric names another.", stacklevel=1
+        )
+        goals = [Goal().changed(None, mode)]
+    try:
+        return trials_in(folders.values(), goals[0])
+    except _NoMetricError as error:
+        if metric:
+            raise
+        warnings.warn(f"{error} The return ranks them instead.", stacklevel=1)
+        return trials_in(folders.values(), Goal())
+
+
+class _NoMetricError(CheckpointError):
+    pass
+
+
+def trials_in(folders: Iterable[Folder], goal: Goal) -> list[Trial]:
+    trials, wanted, keys = [], re.compile("|".join([*_WANTED, *map(re.escape, goal.keys)])), set[str]()
+    for folder in folders:
         with reading(folder.path):
-            columns = _columns(folder)
+            columns = _columns(folder, wanted, goal, keys)
             if np.isfinite(columns.get(FLAT_RETURN, [])).any() and columns.keys() >= {STEPS, SECONDS}:
-                trials.append(_trial(folder, columns))
+                own = goal.among(columns)
+                trials.append(_trial(folder, columns | {SCORE: columns.get(own.key, np.empty(0))}, own))
             else:
                 warnings.warn(f"{folder.path} has reported no return yet, and is left out.", stacklevel=1)
     if not trials:
         raise CheckpointError("None of these trials has reported a return yet.")
-    return trials
+    if not (scored := [trial for trial in trials if np.isfinite(trial.last(SCORE))]):
+        raise _NoMetricError(f"None of these trials has reported `{goal.name}`.{goal.hint(keys - set(goal.keys))}")
+    for trial in (trial for trial in trials if np.isnan(trial.last(SCORE))):
+        warnings.warn(f"{trial.experiment_path}/{trial.name} has no `{goal.name}`, and is left out.", stacklevel=1)
+    return scored
 
 
 def _trial_folders(run: str) -> list[Folder]:
@@ -78,7 +120,7 @@ def _trial_folders(run: str) -> list[Folder]:
     return [Folder(folder.filesystem, (folder / place).path.rstrip("/")) for place in sorted(places)]
 
 
-def _trial(folder: Folder, columns: dict[str, np.ndarray]) -> Trial:
+def _trial(folder: Folder, columns: dict[str, np.ndarray], goal: Goal) -> Trial:
     parent, name = folder.parent, folder.name
     about, own = _json(parent, "params.json"), _json(folder, "params.json")
     # The command records every setting, and each trial only those that it was given.
@@ -90,10 +132,10 @@ def _trial(folder: Folder, columns: dict[str, np.ndarray]) -> Trial:
     settings = shared | _dotted(own) | start
     for key in _TARGET_RETURNS & columns.keys():
         if np.isfinite(columns[key]).any():  # a transfer is judged where its policy is to work
-            columns = columns | {FLAT_RETURN: columns[key]}
+            columns = columns | {FLAT_RETURN: columns[key]} | ({} if goal.metric else {SCORE: columns[key]})
         else:  # never scored there, so it stands with the runs on its source
             settings.pop("target_env", None)
-    return Trial(parent.path, name, algorithm, settings, columns, population)
+    return Trial(parent.path, name, algorithm, settings, columns, population, goal)
 
 
 def _dotted(config: dict[str, Any]) -> dict[str, Any]:
@@ -107,27 +149,40 @@ def _json(folder: Folder, name: str) -> dict[str, Any]:
         raise CheckpointError(f"{(folder / name).path} is damaged: {error}") from None
 
 
-def _columns(folder: Folder) -> dict[str, np.ndarray]:
-    """Tune's CSV file has only the columns of the first result, which may have come before any episode ended."""
-    logs = (_columns_in(folder, name) for name in _LOGS if folder.has(name))
-    return next((columns for columns in logs if FLAT_RETURN in columns), {})
+def _columns(folder: Folder, wanted: re.Pattern[str], goal: Goal, keys: set[str]) -> dict[str, np.ndarray]:
+    """Tune's CSV file has only the columns of the first result, which may have come before any episode ended.
+
+    All the logs' keys are added to `keys`.
+    """
+
+    @cache
+    def is_wanted(key: str) -> bool:
+        keys.add(key)
+        return bool(wanted.fullmatch(key))
+
+    columns: dict[str, np.ndarray] = {}
+    for name in filter(folder.has, _LOGS):
+        columns = _columns_in(folder, name, is_wanted) or columns
+        if FLAT_RETURN in columns and goal.among(columns).key in columns:
+            break
+    return columns
 
 
-def _columns_in(folder: Folder, name: str) -> dict[str, np.ndarray]:
+def _columns_in(folder: Folder, name: str, is_wanted: Callable[[str], bool]) -> dict[str, np.ndarray]:
     try:
-        columns = _from_csv(folder.read(name)) if name == "progress.csv" else _from_json_lines(folder, name)
-    except ValueError as error:
-        raise CheckpointError(f"{(folder / name).path} is damaged: {error}") from None
+        columns = (_from_csv if name == "progress.csv" else _from_json_lines)(logs.read(folder, name), is_wanted)
+    except (ValueError, TypeError) as error:
+        raise CheckpointError(f"{(folder / name).path} is damaged, or its metric is no number: {error}") from None
     for old, current in _OTHER_NAMES.items():
         if old in columns:
             columns.setdefault(current, columns.pop(old))
     return columns
 
 
-def _from_csv(content: bytes) -> dict[str, np.ndarray]:
+def _from_csv(content: bytes, is_wanted: Callable[[str], bool]) -> dict[str, np.ndarray]:
     whole_lines = memoryview(content)[: content.rfind(b"\n") + 1]  # a running trial may be in the middle of one
     heading = next(csv.reader([content.partition(b"\n")[0].decode("utf-8-sig")]))
-    types = {name: pa.string() if name in _TEXTS else pa.float64() for name in heading if _WANTED.fullmatch(name)}
+    types = {name: pa.string() if name in _TEXTS else pa.float64() for name in heading if is_wanted(name)}
     if not (types and whole_lines):
         return {}
     options = pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types))
@@ -136,14 +191,13 @@ def _from_csv(content: bytes) -> dict[str, np.ndarray]:
     return {name: table[name].to_numpy() for name in types}
 
 
-def _from_json_lines(folder: Folder, name: str) -> dict[str, np.ndarray]:
-    rows = list(_results(folder, name))
+def _from_json_lines(content: bytes, is_wanted: Callable[[str], bool]) -> dict[str, np.ndarray]:
+    rows = [{key: value for key, value in result.items() if is_wanted(key)} for result in _results(content)]
     keys = dict.fromkeys(key for row in rows for key in row)
     return {key: np.array([row.get(key) for row in rows], object if key in _TEXTS else float) for key in keys}
 
 
-def _results(folder: Folder, name: str) -> Iterator[dict[str, Any]]:
-    for line in io.BytesIO(folder.read(name)):
+def _results(content: bytes) -> Iterator[dict[str, Any]]:
+    for line in io.BytesIO(content):
         if line.endswith(b"\n") and line.strip():
-            result = flatten_dict({key: value for key, value in json.loads(line).items() if key != "config"})
-            yield {key: value for key, value in result.items() if _WANTED.fullmatch(key)}
+            yield flatten_dict({key: value for key, value in json.loads(line).items() if key != "config"})

@@ -13,11 +13,13 @@ import jinja2
 import numpy as np
 from markupsafe import Markup
 
-from rllib_evo.report.charts import MOST_COLOURED, Chart, family_charts, learning_curves
+from rllib_evo.report.charts import MOST_COLOURED, Chart, charts_of, family_charts, learning_curves
 from rllib_evo.report.drawing import colour_of, picture
 from rllib_evo.report.groups import Group, differing, grouped, text_of
-from rllib_evo.report.logs import SECONDS, read_trials
+from rllib_evo.report.logs import read_trials
 from rllib_evo.report.statistics import AS_GOOD_AS_ALL, FEWEST_SEEDS, RESAMPLES
+from rllib_evo.report.summary import findings, other_scores, summary
+from rllib_evo.runtime import diagnosis
 from rllib_evo.runtime.episode_metrics import STEPS
 from rllib_evo.version import VERSION
 
@@ -32,21 +34,25 @@ class Section:
     env: str
     groups: list[Group]
     charts: list[Chart]
+    diagnosis: list[Chart]
 
     @property
     def differing(self) -> list[str]:
         return differing(self.groups)
 
 
-def sections_of(runs: Sequence[str]) -> list[Section]:
-    by_env = grouped(read_trials(runs)).items()
-    return [Section(env, groups, [*learning_curves(groups), *family_charts(groups)]) for env, groups in by_env]
+def sections_of(runs: Sequence[str], metric: str | None = None, mode: str | None = None) -> list[Section]:
+    return [
+        Section(env, groups, [*learning_curves(groups), *family_charts(groups)], charts_of(diagnosis.CHARTS, groups))
+        for env, groups in grouped(read_trials(runs, metric, mode)).items()
+    ]
 
 
 def page(sections: Sequence[Section], title: str) -> str:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"text": text_of, "figure": figure_text, "svg": _inline_svg, "summary": summary}
     environment.filters |= {"steps": steps_text, "clock": lambda seconds: timedelta(seconds=round(seconds))}
+    environment.filters |= {"findings": findings, "other_scores": other_scores}
     return environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8")).render(
         title=title,
         sections=sections,
@@ -58,24 +64,6 @@ def page(sections: Sequence[Section], title: str) -> str:
         resamples=RESAMPLES,
         most_coloured=MOST_COLOURED,
     )
-
-
-def summary(group: Group) -> dict[str, Any]:
-    low, high = (None, None) if group.final.interval is None else group.final.interval[:, 0].tolist()
-    return {
-        "env": group.env,
-        "group": group.label,
-        "algorithm": group.algorithm,
-        "trials": len(group.trials),
-        "iqm": float(group.final.centre[0]),
-        "low": low,
-        "high": high,
-        "no_interval": (group.dependence or "too few seeds") if low is None else None,
-        "min": float(group.final_returns.min()),
-        "max": float(group.final_returns.max()),
-        "steps": round(np.median([np.nanmax(each) for each in group.column(STEPS)])),
-        "seconds": float(np.median([np.nanmax(each) for each in group.column(SECONDS)])),
-    }
 
 
 def steps_text(group: Group) -> str:
@@ -96,7 +84,7 @@ def figure_files(sections: Sequence[Section]) -> Iterator[tuple[str, bytes]]:
     rows = [[*summary(group).values(), *(group.settings.get(key) for key in keys)] for group in groups]
     yield "summary.csv", _csv([*summary(groups[0]), *keys], rows)
     for section in sections:
-        for chart in section.charts:
+        for chart in (*section.charts, *section.diagnosis):
             name = re.sub(r"\W+", "-", f"{section.env[:60]} {chart.title[:60]} {chart.subject}".lower()).strip("-")
             name = name.encode()[:_LONGEST_NAME].decode(errors="ignore")
             while name in used:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -22,12 +22,13 @@ from rllib_evo.envs.filming import filming
 from rllib_evo.envs.guard import Care, guarded
 from rllib_evo.envs.info import mean_by_key
 from rllib_evo.envs.masks import MaskedByInfo
+from rllib_evo.envs.meta.tasks import AS_IT_IS, Task, check_takes_tasks, has_tasks
 from rllib_evo.envs.multi_agent import AgentsEnv, as_agents
 from rllib_evo.envs.sources import EnvFactory, announce_unpickling, find_source
 from rllib_evo.envs.spaces import check_same_spaces
 from rllib_evo.envs.time_limits import EndlessEpisodeError
 from rllib_evo.envs.transfer.wrappers import Unpaid, is_pixels
-from rllib_evo.policy.policy import Policy
+from rllib_evo.policy.policy import Adaptation, Policy
 from rllib_evo.policy.scoring import Score, score
 from rllib_evo.policy.seating import Seating
 from rllib_evo.policy.video import enlarged, recording
@@ -36,6 +37,9 @@ from rllib_evo.registry import ENVIRONMENTS
 from rllib_evo.results.policies import announced_checkpoint, policy_in
 from rllib_evo.results.runs import Run, reading
 from rllib_evo.runtime.environments import identity
+from rllib_evo.runtime.episode_metrics import FLAT_RETURN, episode_metrics
+from rllib_evo.runtime.goal import EVALUATION, Goal
+from rllib_evo.runtime.ranking import metric_of, numbers_in
 from rllib_evo.settings import ConfigError, notify, suggestion
 
 _USUAL_FPS = 15
@@ -50,6 +54,17 @@ class Match:
     env: AgentsEnv
     likeness: str
     """The same for runs that differ only in their seed, on the same env."""
+    goal: Goal
+    about: dict[str, Any]
+    """What tells it apart from the run's other matches on that env."""
+
+
+class Venue(NamedTuple):
+    """An env to score in."""
+
+    name: str | None = None
+    """None is the run's own."""
+    env_config: Mapping[str, Any] = {}
 
 
 @dataclass(frozen=True)
@@ -62,23 +77,25 @@ class Terms:
     seed: int = 0
     greedy: bool = False
     adapt_steps: int | None = None
-    env_config: dict[str, Any] = field(default_factory=dict)
+    tasks: Sequence[Task] = ()
+    """For a meta-learned policy, in the place of its own test tasks."""
     algorithm: str | None = None
     """What the runs must be of."""
     video: Path | None = None
     """Of the first episode. With several pairs, each file gets a number."""
-    latest: bool = False
+    choice: Mapping[str, Any] = field(default_factory=dict)
+    """Of each run's checkpoint: keywords of `find_checkpoint`."""
     seats: Mapping[str, Run] = field(default_factory=dict)
     """Agents that are played by their namesakes from other runs."""
 
 
-def evaluate(run: Run, *, env: str | None = None, **options: Any) -> dict[str, Any]:
+def evaluate(run: Run, *, env: str | None = None, env_config: Mapping[str, Any] = {}, **options: Any) -> dict[str, Any]:
     """`evaluate_all` for one run and one env."""
-    return evaluate_all([run], [env], Terms(**options))[0]
+    return evaluate_all([run], [Venue(env, env_config)], Terms(**options))[0]
 
 
-def evaluate_all(runs: Sequence[Run], envs: Sequence[str | None], terms: Terms) -> list[dict[str, Any]]:
-    """Score each run on each env, where None is the run's own. Every pair is checked before any episode is played."""
+def evaluate_all(runs: Sequence[Run], envs: Sequence[Venue], terms: Terms) -> list[dict[str, Any]]:
+    """Score each run on each env. Every pair is checked before any episode is played."""
     with ExitStack() as open_envs:
         matches = [_seated(match, terms) for match in matches_of(runs, envs, terms, open_envs)]
         scores = [_scored(match, terms, number if matches[1:] else None) for number, match in enumerate(matches, 1)]
@@ -86,20 +103,22 @@ def evaluate_all(runs: Sequence[Run], envs: Sequence[str | None], terms: Terms) 
         alike = [each for match, each in zip(matches, scores, strict=True) if match.likeness == likeness]
         if len(means := {each["checkpoint"]: each["return_mean"] for each in alike}) > 1:
             across = {"runs": len(means), **_spread(list(means.values()))}  # one policy's episodes are not independent
+            if len({each.get("metric", {}).get("name") for each in alike}) == 1 and "metric" in alike[0]:
+                across["metric_mean"] = float(np.mean([each["metric"]["mean"] for each in alike]))
             for each in alike:
                 each["across_runs"] = across
     return scores
 
 
-def matches_of(runs: Sequence[Run], envs: Sequence[str | None], terms: Terms, open_envs: ExitStack) -> list[Match]:
+def matches_of(runs: Sequence[Run], envs: Sequence[Venue], terms: Terms, open_envs: ExitStack) -> list[Match]:
     matches: list[Match] = []
     for run in runs:
-        folder = announced_checkpoint(run, [checkpoint.POLICY, checkpoint.ENV], latest=terms.latest)
+        folder, goal, _ = announced_checkpoint(run, [checkpoint.POLICY, checkpoint.ENV], **terms.choice)
         _check_terms(run, folder, policy := policy_in(folder), terms)
-        for name in envs:
+        for name, options in envs:
             factory = _own_factory(folder) if name is None else _named_factory(name, policy, folder)
             has_masks = any(isinstance(each, MaskedByInfo) for each in by_agent(policy.observation_space).values())
-            factory = replace(factory, env_config=factory.env_config | terms.env_config, masks_in_info=has_masks)
+            factory = replace(factory, env_config=factory.env_config | dict(options), masks_in_info=has_masks)
             is_transfer = checkpoint.has_part(folder, checkpoint.SOURCE_ENV)
             env = open_envs.enter_context(_built(factory, len(matches), needs_reward=not is_transfer))
             try:
@@ -109,16 +128,37 @@ def matches_of(runs: Sequence[Run], envs: Sequence[str | None], terms: Terms, op
             if terms.video and matches:  # the first pair is filmed before any other episode anyway
                 with filming(env.env):
                     pass
-            likeness = json.dumps([_settings_in(folder), identity(factory)], sort_keys=True)
-            matches.append(Match(run, folder, policy, factory.name, env, likeness))
+            for own, about in _by_task(policy, env, factory.name, terms):
+                about |= {"env_config": redacted(dict(options))} if options else {}
+                likeness = json.dumps([_settings_in(folder), identity(factory), about], sort_keys=True)
+                matches.append(Match(run, folder, own, factory.name, env, likeness, goal, about))
     return matches
+
+
+def _by_task(policy: Policy, env: AgentsEnv, name: str, terms: Terms) -> list[tuple[Policy, dict[str, Any]]]:
+    """Each task that was named gets a match of its own."""
+    own = policy.meta_learned.test_tasks if policy.meta_learned and has_tasks(env.env) else None
+    if not (tasks := terms.tasks or own):
+        return [(policy, {})]
+    try:
+        check_takes_tasks(env.env, tasks)
+    except ValueError as error:
+        raise ConfigError(f"The policy cannot adapt in `{name}`. {error}") from None
+    return [(policy.with_learned(test_tasks=[task]), {"task": redacted(task)}) for task in tasks]
+
+
+def adapted(run: Run, venue: Venue, terms: Terms) -> Adaptation:
+    """Return the run's policy once it has adapted to the only one of `terms.tasks`, or to the env as it is."""
+    with ExitStack() as open_envs:
+        match = matches_of([run], [venue], terms, open_envs)[0]
+        return match.policy.adapt(match.env.env, terms.adapt_steps, task=[*terms.tasks, AS_IT_IS][0], seed=terms.seed)
 
 
 def guest_of(match: Match, run: Run, terms: Terms) -> Policy:
     """Return another run's policy, if its agents can sit in the match's env."""
     if len(match.env.possible_agents) < 2:
         raise ConfigError(f"`{match.env_name}` has one agent, so runs cannot play in it together.")
-    policy = policy_in(announced_checkpoint(run, [checkpoint.POLICY], latest=terms.latest))
+    policy = policy_in(announced_checkpoint(run, [checkpoint.POLICY], **terms.choice).folder)
     try:
         check_same_spaces(policy, match.env, match.env_name)
     except ValueError as error:
@@ -157,8 +197,10 @@ def _settings_in(folder: Folder) -> list[Any]:
 
 
 def _check_terms(run: Run, folder: Folder, policy: Policy, terms: Terms) -> None:
-    if terms.adapt_steps is not None and not policy.meta_learned:
-        raise ConfigError(f"--adapt-steps needs a meta-learned policy, which {run} does not hold.")
+    if (terms.adapt_steps is not None or terms.tasks) and not policy.meta_learned:
+        raise ConfigError(
+            f"{'--task' if terms.tasks else '--adapt-steps'} needs a meta-learned policy, which {run} does not hold."
+        )
     if terms.greedy and policy.meta_learned:
         raise ConfigError("--greedy cannot score a meta-learned policy, which adapts from the actions that it draws.")
     if terms.algorithm and (saved := checkpoint.read_manifest(folder)["algorithm"]) != terms.algorithm:
@@ -204,10 +246,12 @@ def _scored(match: Match, terms: Terms, number: int | None) -> dict[str, Any]:
     return {
         **_addresses(match),
         "env": match.env_name,
+        **match.about,
         "returns": returns,
         "lengths": [each.length for each in scores],
         "invalid_episodes": played - len(scores),
         **_spread(returns or [math.nan]),
+        **_metric(match.goal, scores),
         **(outcome if any(each is not None for each in successes) else {}),
         **({"return_mean_by_step": np.mean(by_step, axis=0).tolist()} if by_step else {}),
         **({"social": social} if social else {}),
@@ -215,6 +259,16 @@ def _scored(match: Match, terms: Terms, number: int | None) -> dict[str, Any]:
         **({"seats": {agent: str(run) for agent, run in terms.seats.items()}} if terms.seats else {}),
         **({"video": str(video)} if video else {}),
     }
+
+
+def _metric(goal: Goal, scores: list[Score]) -> dict[str, Any]:
+    """Nothing, if it is the return or does not come from episodes."""
+    known = numbers_in({"env_runners": episode_metrics([episode for each in scores for episode in each.episodes])})
+    goal = replace(goal, metric=goal.metric and goal.metric.removeprefix(EVALUATION)).among(known)
+    if goal.key == FLAT_RETURN or goal.key not in known:
+        return {}
+    values = [metric_of(goal.key, each.episodes) for each in scores]
+    return {"metric": {"name": goal.name, "mean": known[goal.key], "values": values}}
 
 
 def _addresses(match: Match) -> dict[str, str]:
@@ -232,6 +286,8 @@ def _spread(returns: list[float]) -> dict[str, float]:
 def _own_factory(folder: Folder, part: str = checkpoint.ENV) -> EnvFactory:
     try:
         with reading(folder.path):
+            if not checkpoint.has_part(folder, part):
+                raise CheckpointError(f"{folder.path} holds only a policy. Name its env with --env.")
             factory: EnvFactory = checkpoint.load(folder, part)
     except ImportError as error:
         raise _cannot_import(folder.path, error) from error

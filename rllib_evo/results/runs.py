@@ -1,5 +1,6 @@
 """From a checkpoint, trial or experiment folder to one checkpoint, with the reason that it was chosen."""
 
+import math
 import os
 import pickle
 import posixpath
@@ -9,8 +10,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
+from pydantic import TypeAdapter
 from ray.tune import Checkpoint
 
 from rllib_evo.checkpoint import format_1
@@ -26,38 +28,68 @@ from rllib_evo.checkpoint.files import (
 )
 from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.registry import ALGORITHMS
+from rllib_evo.report.groups import ranked
+from rllib_evo.report.logs import trials_in
 from rllib_evo.runtime.episode_metrics import FLAT_RETURN, RETURN
-from rllib_evo.runtime.ranking import ROUND, Goal, numbers_in
+from rllib_evo.runtime.goal import EVALUATION_RETURN, Goal
+from rllib_evo.runtime.ranking import ROUND, numbers_in
+from rllib_evo.settings import checked
 
 Run: TypeAlias = str | os.PathLike[str] | Checkpoint
 
 
 class Choice(NamedTuple):
     folder: Folder
+    goal: Goal
     reason: str | None = None
     """A sentence. None if the run was a checkpoint itself."""
 
 
-def find_checkpoint(run: Run, needed: Sequence[str] = (), *, latest: bool = False) -> Choice:
-    """Return `run` itself, a trial's best or `latest` checkpoint, or that of the trial in which it is best.
+def find_checkpoint(
+    run: Run, needed: Sequence[str] = (), *, latest: bool = False, metric: str | None = None, mode: str | None = None
+) -> Choice:
+    """Return `run` itself, a trial's best or `latest` checkpoint, or that of the best seed of the best settings.
 
     One is passed over if a `needed` file is not whole. By default, all are needed.
     """
+    mode = checked("mode", mode, TypeAdapter(Literal["min", "max", None]))
     with reading(run):
         folder = Folder(run.filesystem, run.path) if isinstance(run, Checkpoint) else Folder.at(run)
         if not (files := folder.file_sizes()):
             raise CheckpointError(f"{folder.path} is not a folder with a run in it.")
         if MANIFEST in files or CONSTRUCTOR in files:
-            return Choice(folder)
+            kept_for = _Saved(folder).manifest.get("best", {}).get("metric") if MANIFEST in files else None
+            return Choice(folder, Goal(kept_for).changed(metric, mode))
         trials = _by_trial(folder, list(files))
-        goal = Goal.of(trials[0][0].folder.parent.parent)
+        keys = {key for saved in trials for each in saved for key in each.keys}
+        goal = (wanted := Goal.of(trials[0][0].folder.parent.parent).changed(metric, mode)).among(keys)
+        if metric and goal.key not in keys:
+            raise CheckpointError(f"No checkpoint in {folder.path} has the metric `{metric}`.{goal.hint(keys)}")
         picks = [pick for saved in trials if (pick := _pick(saved, goal, needed, latest=latest))]
         if not picks:
-            return Choice(trials[0][-1].folder)  # whoever opens it says what is wrong
+            return Choice(trials[0][-1].folder, goal)  # whoever opens it says what is wrong
+        picks, of_settings = _of_best_settings(picks, wanted)
         saved, reason = max(picks, key=lambda pick: goal.score(pick[0].value(goal)))
-        if len(trials) > 1:
-            reason += f" Of the {len(trials)} trials, {saved.folder.parent.name} has the best {goal.key}."
-        return Choice(saved.folder, f"Using {saved.folder.path}: {reason}")
+        if len(picks) > 1:
+            of_settings += f" Of {'their' if of_settings else 'the'} {len(picks)} trials, {saved.folder.parent.name}"
+            of_settings += f" has the {goal.extreme} {goal.name}."
+        return Choice(saved.folder, goal, f"Using {saved.folder.path}: {reason}{of_settings}")
+
+
+def _of_best_settings(picks: list[tuple["_Saved", str]], goal: Goal) -> tuple[list[tuple["_Saved", str]], str]:
+    """Keep the trials of the group that `rllib report` ranks first. One lucky seed must not choose the settings."""
+    by_name = {saved.folder.parent.name: (saved, reason) for saved, reason in picks}
+    algorithm = ALGORITHMS.get(picks[0][0].manifest.get("algorithm", ""))
+    if len(picks) == 1 or (algorithm and algorithm.target_return_key and not goal.metric):  # that would be an oracle
+        return picks, ""
+    experiment = picks[0][0].folder.parent.parent
+    with suppress(CheckpointError), warnings.catch_warnings(action="ignore"):  # the logs may not have been kept
+        groups = ranked(trials_in(map(experiment.__truediv__, experiment.subfolders()), goal))
+        for place, group in enumerate(groups if len(groups) > 1 else (), 1):
+            if own := [by_name[trial.name] for trial in group.trials if trial.name in by_name]:
+                rank = "first" if place == 1 else f"number {place}, and the first with a checkpoint,"
+                return own, f" Its settings ({group.label}) come {rank} of {len(groups)}."
+    return picks, ""
 
 
 @dataclass(frozen=True)
@@ -78,6 +110,11 @@ class _Saved:
         with suppress(OSError, pickle.UnpicklingError, EOFError, ImportError):
             return numbers_in(format_1.loads(self.folder.read(TRIAL_RECORD))["result"])
         return numbers_in({FLAT_RETURN: self.manifest.get(RETURN)})
+
+    @property
+    def keys(self) -> list[str]:
+        """Of the figures by which it can be ranked."""
+        return [*self.result, *([self.manifest["best"]["metric"]] if "best" in self.manifest else [])]
 
     @property
     def order(self) -> tuple[int, float]:
@@ -128,7 +165,11 @@ def _pick(saved: list[_Saved], goal: Goal, needed: Sequence[str], *, latest: boo
     for each, reason in _preferences(saved[::-1], goal, needed, latest=latest):
         if each.is_whole(needed):
             iteration = each.result.get("training_iteration")
-            return each, reason + (f", from iteration {iteration:.0f}." if iteration else ".")
+            reason += f", from iteration {iteration:.0f}." if iteration else "."
+            evaluated = None if goal.key == EVALUATION_RETURN else each.result.get(EVALUATION_RETURN)
+            return each, reason + (
+                "" if evaluated is None else f" The last evaluation by then returned {evaluated:.4g}."
+            )
     return None
 
 
@@ -142,12 +183,19 @@ def _preferences(
         best = next((each for each in newest_first if each.is_best_by(goal) and each.is_whole(needed)), None)
         # A checkpoint that was ranked as it was made has lost to the best, however lucky its report was.
         rivals = [each for each in plain if not (best and each.manifest.get("was_ranked"))]
-        bar = goal.score(best.value(goal)) if best else max((each.range(goal)[1] for each in plain[:1]), default=0)
+        if goal.metric and not best:  # the metric is not the run's own, so all that was kept has its chance
+            rivals = newest_first
+        bar = (
+            goal.score(best.value(goal))
+            if best
+            else max((each.range(goal)[1] for each in plain[:1]), default=-math.inf)
+        )
         winners = sorted((each for each in rivals if each.range(goal)[0] > bar), key=lambda each: each.range(goal))
-        for each in filter(None, (*reversed(winners), best)):
+        ties = [each for each in plain[:1] if goal.metric and not best and each.value(goal) is not None]
+        for each in filter(None, (*reversed(winners), best, *ties)):
             episodes = each is best and each.manifest["best"]["episodes"]
             figure = f"{each.value(goal):.4g}" + (f" over {episodes} episodes" if episodes else "")
-            yield each, f"the best checkpoint by {goal.key} ({figure})"
+            yield each, f"the checkpoint with the {goal.extreme} {goal.name} ({figure})"
     elif not latest:
         yield from ((each, "the last finished round") for each in rounds)
     yield from ((each, "the latest checkpoint") for each in plain)

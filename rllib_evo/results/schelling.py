@@ -15,14 +15,14 @@ from rllib_evo.policy.scoring import score
 from rllib_evo.policy.seating import Seating
 from rllib_evo.report.charts import Chart, Line
 from rllib_evo.report.statistics import Estimate
-from rllib_evo.results.evaluation import Match, Terms, guest_of, matches_of, valid_scores
+from rllib_evo.results.evaluation import Match, Terms, Venue, guest_of, matches_of, valid_scores
 from rllib_evo.results.runs import Run
 
 KINDS = ("cooperator", "defector")
 Row = dict[str, Any]
 
 
-def schelling(cooperative: Run, selfish: Run, env: str | None, terms: Terms) -> list[Row]:
+def schelling(cooperative: Run, selfish: Run, env: Venue, terms: Terms) -> list[Row]:
     """Return a row for each number of cooperators, from none to all.
 
     The env is by default the selfish run's, whose rewards are the game itself. A mechanism in it changes the payoffs.

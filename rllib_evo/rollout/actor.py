@@ -32,7 +32,8 @@ class StackActor:
                 forgets = torch.from_numpy(is_new.T[..., None, None]).to(device)
                 memories |= {name: memory.masked_fill(forgets, 0) for name, memory in memories.items()}
             by_agent = torch.from_numpy(seen.swapaxes(0, 1)[:, :, None].copy()).to(device)
-            outputs, _, memories["memory"], features = stack.for_agents(stack.network, by_agent, memories["memory"])
+            passed = stack.for_agents(stack.network.act, by_agent, memories["memory"])
+            outputs, _, memories["memory"], features = passed
             outputs = outputs.numpy(force=True)[:, :, 0].swapaxes(0, 1)
             noise = standard_noise(stack.network.actions, self.rng, *outputs.shape[:2], in_bulk=True)
             decisions.append({"actions": draw_actions(outputs, stack.network.actions, noise), "outputs": outputs})

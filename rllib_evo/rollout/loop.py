@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count, islice
+from time import perf_counter
 
 import numpy as np
 
 from rllib_evo.envs.batches import Envs, Step
 from rllib_evo.envs.summaries import EpisodeSummary
+from rllib_evo.rollout.meter import current_meter
 
 Decisions = list[dict[str, np.ndarray]]
 """For each group: its `actions` [E, n, ...], and whatever else the actor wants to have recorded."""
@@ -50,23 +52,28 @@ class _Loop:
 
     def __iter__(self) -> Iterator[tuple[Decisions, Step]]:
         envs, resting = self._envs, [index for index in range(self._envs.size) if index not in self._open]
-        seen_present, listener = b"", envs.listener
+        seen_present, listener, meter = b"", envs.listener, current_meter()
         while True:
+            start = perf_counter()
             if resting and self._begin(resting):
                 seen_present = b""
             if not self._open:
                 return
-            decisions = self._actor(envs)
-            step = envs.step([each["actions"] for each in decisions])
+            asked, decisions, decided = perf_counter(), self._actor(envs), perf_counter()
+            step = envs.step(actions := [each["actions"] for each in decisions])
+            meter.note_step(envs, actions, step.acted)
             for index in self._open if listener else ():
                 listener.stepped(envs, index)  # type: ignore[union-attr]
             if (present := envs.present.tobytes()) != seen_present:  # as a rule it is not, and this look is quick
                 seen_present, is_running = present, np.asarray(envs.present.any(1))
                 for index in sorted(index for index in self._open if not is_running[index]):
-                    self._ended[self._open.pop(index)] = envs.summary(index)
+                    self._ended[self._open.pop(index)] = episode = envs.summary(index)
+                    meter.note_episode(episode)
                     resting.append(index)
                     if listener:
                         listener.ended(envs, index)
+            meter.reading.acting_seconds += decided - asked
+            meter.reading.env_seconds += perf_counter() - decided + asked - start
             yield decisions, step
 
     def _begin(self, resting: list[int]) -> bool:

@@ -13,7 +13,7 @@ from rllib_evo.networks.hardware import to_numpy
 from rllib_evo.rollout.actor import StackActor
 from rllib_evo.rollout.late_rewards import LateRewards
 from rllib_evo.rollout.loop import Decisions, rollout
-from rllib_evo.rollout.sequences import Sequences, cut, joined
+from rllib_evo.rollout.sequences import Sequences, cut, joined, joint_observations
 
 
 @dataclass
@@ -53,10 +53,11 @@ class Sampler:
         actor.rng = rng
         trajectories = rollout(envs, act, _seeds_from(rng), steps)
         del self._history[: len(self._history) - envs.lengths.max()]
-        sequences = []
+        is_central = actor.stacks[0].network.state_scaler is not None
+        sequences, states = [], joint_observations(trajectories, envs.groups) if is_central else None
         for group, own in enumerate(zip(*memories, strict=True)):
             at_cuts = {name: torch.stack([each[name] for each in own]).numpy(force=True) for name in own[0]}
-            fresh = cut(trajectories, group, envs.groups[group], self._length, at_cuts)
+            fresh = cut(trajectories, group, envs.groups[group], self._length, at_cuts, states)
             sequences.append(self._late[group].settle(fresh, trajectories, envs, envs.groups[group]))
         env_steps = int(trajectories.acted.any(2).sum())
         return Fragment(sequences, env_steps, [each.is_valid for each in trajectories.episodes])

@@ -23,11 +23,17 @@ Sequences = dict[str, np.ndarray]
 
 
 def cut(
-    trajectories: Trajectories, group: int, agents: list[int], length: int, memories: Mapping[str, np.ndarray]
+    trajectories: Trajectories,
+    group: int,
+    agents: list[int],
+    length: int,
+    memories: Mapping[str, np.ndarray],
+    states: np.ndarray | None = None,
 ) -> Sequences:
     """Cut at every `length` steps, and where an agent is new. The result is in order of agent, env and time.
 
-    `memories` [T / length, n, E, 2, H] are from before the steps at the regular cuts.
+    `memories` [T / length, n, E, 2, H] are from before the steps at the regular cuts. Any `states` are from
+    `joint_observations`, and become a column like the observations.
     """
     acted, is_new = (each[..., agents].T for each in (trajectories.acted, trajectories.is_new))  # [n, E, T]
     begins = acted & (is_new | (np.arange(acted.shape[-1]) % length == 0))
@@ -43,12 +49,24 @@ def cut(
             for name, each in memories.items()
         },
         "observations": trajectories.observations[group][rows, env[:, None], agent[:, None]],
+        **({} if states is None else {"states": states[rows, env[:, None]]}),
         "rewards": trajectories.rewards[..., agents][steps].astype(np.float32),
         "length": lengths,
         "follows": goes_on & (start > 0),
         "terminated": trajectories.terminated[..., agents][times[:, -1], env, agent],
         **{"agent": agent, "env": env, "seed": trajectories.seeds[start, env], "start": start},
     }
+
+
+def joint_observations(trajectories: Trajectories, groups: list[list[int]]) -> np.ndarray:
+    """Return [T + more, E, S]: what all agents see, end to end. One that is absent sees zeros."""
+    acted, next_rows = trajectories.acted, trajectories.next_rows
+    present = np.zeros((len(trajectories.observations[0]), *acted.shape[1:]), bool)
+    present[next_rows, np.arange(acted.shape[1])] = acted & ~trajectories.terminated  # for the closing rows
+    present[: len(acted)] = acted
+    pairs = zip(trajectories.observations, groups, strict=True)
+    parts = (seen.reshape(*seen.shape[:3], -1) * present[..., group, None] for seen, group in pairs)
+    return np.concatenate([part.reshape(*part.shape[:2], -1) for part in parts], axis=-1)
 
 
 def take(sequences: Sequences, rows: np.ndarray) -> Sequences:

@@ -1,6 +1,7 @@
 """The Algorithm that all others extend: set-up checks, iterations and result keys."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -22,7 +23,7 @@ from rllib_evo.envs.sources import EnvFactory
 from rllib_evo.envs.summaries import EpisodeSummary
 from rllib_evo.networks.hardware import threads_for
 from rllib_evo.policy.policy import Policy
-from rllib_evo.runtime import resources
+from rllib_evo.runtime import diagnosis, resources
 from rllib_evo.runtime.charts import ByAgent, ChartSpec
 from rllib_evo.runtime.checkpointing import Checkpointing
 from rllib_evo.runtime.dispatcher import Dispatcher, Result
@@ -36,6 +37,7 @@ from rllib_evo.runtime.episode_metrics import (
     STEPS,
     episode_metrics,
 )
+from rllib_evo.runtime.goal import EVALUATION
 from rllib_evo.runtime.learner import Learner, LearnerHandle
 from rllib_evo.runtime.ranking import numbers_in
 from rllib_evo.runtime.seeding import draw_seeds, stream
@@ -73,9 +75,13 @@ class Algorithm(ray_compat.AlgorithmHooks, Checkpointing):
     ranks_by_return: ClassVar[bool] = True
     """Do the returns of different iterations say which policy is better?"""
 
+    saved: ClassVar[tuple[str, ...]] = ("_return_bounds",)
+
     config: Config
     env_creator: CheckedEnv
     _discards_in_a_row: int
+    _return_bounds: tuple[float, ...] = ()
+    """The lowest and the highest of all episodes so far."""
 
     # What a family defines
 
@@ -117,6 +123,10 @@ class Algorithm(ray_compat.AlgorithmHooks, Checkpointing):
     def own_metrics(self, result: dict[str, Any]) -> dict[str, float]:
         """Return the family's metrics. `result` already has those of the report episodes."""
         raise NotImplementedError
+
+    def own_diagnosis(self) -> dict[str, float]:
+        """Return those of `diagnosis.NAMES` that the family knows, and that are not among its metrics."""
+        return self.learner.call(self.config.learner_class.diagnosis)
 
     @classmethod
     def describe_stage(cls, result: dict[str, Any]) -> str | None:
@@ -235,7 +245,7 @@ class Algorithm(ray_compat.AlgorithmHooks, Checkpointing):
 
     def finish_setup(self) -> None:
         self._discards_in_a_row = self._failures_counted = 0
-        self._result = {}
+        self._result, self._evaluated, self._return_bounds = {}, dict[str, float](), ()
         self._keeper, self.callback_metrics = None, MetricsLogger(root=True)
         self.learner: LearnerHandle[Any] = LearnerHandle(self.learner_group)
         self.dispatcher = Dispatcher(self.env_runner_group, self.config, self._on_runner_restart, self._on_metrics)
@@ -260,6 +270,7 @@ class Algorithm(ray_compat.AlgorithmHooks, Checkpointing):
 
     def step(self) -> dict[str, Any]:
         self.dispatcher.deadline = time.monotonic() + self.seconds_left()
+        self.dispatcher.start_reading()
         in_learner_process = self.config.num_learners == 0
         with threads_for(self.config.learner_cpus if in_learner_process else self.config.num_cpus_for_main_process):
             result = dict(super().step())
@@ -286,11 +297,20 @@ class Algorithm(ray_compat.AlgorithmHooks, Checkpointing):
         # Every key is there from the first iteration, which fixes the columns of Tune's CSV file.
         recorded = result.get(self.result_prefix, {})
         result[self.result_prefix] = dict.fromkeys(self.metric_names, np.nan) | recorded | self.own_metrics(result)
+        result[diagnosis.SECTION] = self._diagnosis(result[self.result_prefix])
+        self._evaluated = {key: value for key, value in self._result.items() if key.startswith(EVALUATION)}
         self._result = numbers_in(result)
+
+    def _diagnosis(self, own: dict[str, Any]) -> dict[str, float]:
+        figures = diagnosis.figures(own, reading := self.dispatcher.reading) | self.own_diagnosis()
+        if seen := [*self._return_bounds, *filter(math.isfinite, (reading.lowest_return, reading.highest_return))]:
+            self._return_bounds, figures["return_range"] = (min(seen), max(seen)), max(seen) - min(seen)
+        return figures
 
     def log_result(self, result: dict[str, Any]) -> None:
         """By now the result has all that evaluation and the user's callbacks add."""
         super().log_result(result)
+        self.add_late_keys(result, self._evaluated, evaluates=bool(self.config.evaluation_interval))
         self._result = numbers_in(result)
         if (keeper := self.keeper()) and (self.ranks_by_return or keeper.goal.metric):
             play, env = self._play_for_ranking if self.ranks_by_return else None, self.env_runner.env_creator.factory

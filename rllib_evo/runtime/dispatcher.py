@@ -17,6 +17,7 @@ from rllib_evo import ray_compat
 from rllib_evo.config.base import Config
 from rllib_evo.envs.normaliser import Normaliser, pooled
 from rllib_evo.envs.watchdog import EnvStuckError
+from rllib_evo.rollout.meter import Reading
 from rllib_evo.runtime.env_runner import Done
 
 logger = logging.getLogger(__name__)
@@ -67,6 +68,15 @@ class Dispatcher:
         """The statistics of all the runners' envs, if those keep any."""
         self.deadline = math.inf
         """On the monotonic clock: when the stop rule's time is up."""
+        self.start_reading()
+
+    def start_reading(self) -> None:
+        self._reading, self._since, self._seconds_away = Reading(), time.perf_counter(), 0.0
+
+    @property
+    def reading(self) -> Reading:
+        """Of the jobs since `start_reading`. Its other seconds include all that this process did between them."""
+        return self._reading + Reading(other_seconds=time.perf_counter() - self._since - self._seconds_away)
 
     @property
     def has_room(self) -> bool:
@@ -114,7 +124,9 @@ class Dispatcher:
 
     def _poll(self, *, wait: bool) -> None:
         # Runners coming back go first, or a stream of quick results could keep them waiting.
+        start = time.perf_counter()
         ready, _ = ray.wait([*self._restarting, *self._running], timeout=_LONGEST_WAIT_S if wait else 0)
+        self._seconds_away += time.perf_counter() - start
         for ref in ready:
             if ref in self._restarting:
                 self._welcome_back(ref)
@@ -158,7 +170,9 @@ class Dispatcher:
             self._running[self._actors[runner].run.remote(*self._arguments(ticket))] = (runner, ticket)
 
     def _do_here(self, ticket: _Ticket) -> Any:
-        return self._take_in(ticket, self._local_runner.do(*self._arguments(ticket)))
+        start, done = time.perf_counter(), self._local_runner.do(*self._arguments(ticket))
+        self._seconds_away += time.perf_counter() - start
+        return self._take_in(ticket, done)
 
     def _arguments(self, ticket: _Ticket) -> tuple[Any, ...]:
         ticket.normaliser = self.normaliser
@@ -167,6 +181,7 @@ class Dispatcher:
     def _take_in(self, ticket: _Ticket, done: Done) -> Any:
         self.num_env_failures += done.num_env_failures
         if not ticket.is_aside:
+            self._reading += done.reading
             self.normaliser = pooled(self.normaliser, ticket.normaliser, done.normaliser)
             if done.metrics:
                 self._on_metrics(done.metrics)

@@ -16,6 +16,7 @@ from ray.rllib.utils.checkpoints import Checkpointable
 from rllib_evo import cluster, ray_compat
 from rllib_evo.config import credentials
 from rllib_evo.config.base import Config
+from rllib_evo.envs.agent_spaces import by_agent
 from rllib_evo.envs.guard import Care
 from rllib_evo.envs.info import with_failures
 from rllib_evo.envs.normaliser import Normaliser
@@ -23,6 +24,7 @@ from rllib_evo.envs.pool import EnvPool
 from rllib_evo.envs.summaries import EpisodeSummary
 from rllib_evo.envs.watchdog import Patience
 from rllib_evo.networks.hardware import Hardware, threads_for
+from rllib_evo.rollout.meter import Meter, Reading
 from rllib_evo.runtime.environments import CheckedEnv
 from rllib_evo.runtime.episode_hooks import EpisodeHooks
 from rllib_evo.runtime.episode_metrics import AGENT_RETURNS
@@ -50,6 +52,7 @@ class Done(NamedTuple):
     normaliser: Normaliser | None
     metrics: dict[str, Any] | None
     """What callbacks have logged."""
+    reading: Reading
 
 
 class EnvRunner(KeepsFailures, RLlibEnvRunner, Checkpointable):
@@ -75,6 +78,7 @@ class EnvRunner(KeepsFailures, RLlibEnvRunner, Checkpointable):
             self.modules[DEFAULT_MODULE_ID] if list(self.modules.keys()) == [DEFAULT_MODULE_ID] else self.modules
         )
         self._evaluation_rng = stream(config.seed, f"runner {self.worker_index}")
+        self._meter = Meter([*by_agent(self.action_space).values()])
         self.hooks = EpisodeHooks(config, self) or None
 
     @property
@@ -129,8 +133,11 @@ class EnvRunner(KeepsFailures, RLlibEnvRunner, Checkpointable):
         """`normaliser` is that of all runners so far, and `seconds_left` what the stop rule leaves the run."""
         care, failures_before = self._care, self._care.num_failures
         care.statistics.normaliser, care.patience.deadline = normaliser, time.monotonic() + seconds_left
-        result, metrics = job(self), self.get_metrics() if self.hooks else None
-        return Done(result, care.num_failures - failures_before, care.statistics.normaliser, metrics)
+        with self._meter.running() as reading:
+            start, result = time.perf_counter(), job(self)
+        reading.other_seconds = time.perf_counter() - start - reading.env_seconds - reading.acting_seconds
+        metrics = self.get_metrics() if self.hooks else None
+        return Done(result, care.num_failures - failures_before, care.statistics.normaliser, metrics, reading)
 
     def run(self, *arguments: Any) -> Done:
         """Do a job in this runner's own process."""

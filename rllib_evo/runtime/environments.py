@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
@@ -9,6 +10,7 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+from pettingzoo import ParallelEnv
 from ray import cloudpickle, tune
 from ray.rllib.env.env_context import EnvContext
 
@@ -16,7 +18,7 @@ from rllib_evo import cluster, nested, ray_compat
 from rllib_evo.checkpoint import files as checkpoint
 from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.config import credentials, memory
-from rllib_evo.config.base import Config
+from rllib_evo.config.base import Config, algorithm_configs
 from rllib_evo.envs import variables
 from rllib_evo.envs.agent_spaces import ACTION_MASK, by_agent
 from rllib_evo.envs.catalogue import SPECS, OwnEnv
@@ -71,6 +73,7 @@ class Inspection(NamedTuple):
     has_mask: bool = False
     has_agents_in_tuples: bool = False
     vector_size: int = 0
+    is_pettingzoo: bool = False
 
 
 def label_of(name: str, context: EnvContext) -> str:
@@ -138,8 +141,20 @@ def _checked(config: Config, env: Any, options: dict[str, Any], check: Callable[
         if found.lack:
             raise ValueError(found.lack)
     except ValueError as error:
-        raise ConfigError(f"{config.algorithm_name} cannot train on `{name}`. {error}", *keys_at_fault(error)) from None
+        others = "" if found.lack else others_that_take(*spaces, config.algorithm_name)
+        message = f"{config.algorithm_name} cannot train on `{name}`. {error}{others}"
+        raise ConfigError(message, *keys_at_fault(error)) from None
     return CheckedEnv(factory, *spaces, vector_size=found.vector_size)
+
+
+def others_that_take(observation_space: gym.Space[Any], action_space: gym.Space[Any], refusing: str) -> str:
+    """Return a sentence that names them, or nothing if there are none or if only a setting is at fault."""
+    names = []
+    for kind in (kind for kind in algorithm_configs() if kind.takes_any_task):
+        with suppress(ValueError), warnings.catch_warnings(action="ignore"):
+            kind().check_spaces(observation_space, action_space)
+            names.append(kind.algorithm_name)
+    return f" These algorithms take its spaces: {', '.join(sorted(names))}." if names and refusing not in names else ""
 
 
 def check_training_and_evaluation_envs(config: Config) -> None:
@@ -224,7 +239,8 @@ def _inspected(pickled_factory: bytes, check: Callable[[Any], None] | None) -> I
             has_agents = isinstance(env, gym.Env) and _patiently(has_an_entry_for_each_agent, env)
             # Ours have none, and their first reset would take seconds to compile.
             has_mask = bool(factory.wrappers or not isinstance(factory.source, OwnEnv)) and _has_mask(env)
-            return Inspection(spaces, None, normaliser_of(env) is not None, has_mask, has_agents, vector_size(env))
+            kind = has_agents, vector_size(env), isinstance(env, AgentsEnv) and isinstance(env.env, ParallelEnv)
+            return Inspection(spaces, None, normaliser_of(env) is not None, has_mask, *kind)
         except ValueError as error:
             return Inspection(spaces, str(error))
 

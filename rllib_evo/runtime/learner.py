@@ -57,6 +57,10 @@ class Learner(Stateful, KeepsFailures, TorchLearner):
         with threads_for(self.config.learner_cpus):
             return job(self)
 
+    def diagnosis(self) -> dict[str, float]:
+        """Return figures of the latest updates, by their names in `runtime/diagnosis.py`. It changes nothing."""
+        return {}
+
     def get_state(self, components: Any = None, *, not_components: Any = None, **kwargs: Any) -> dict[str, Any]:
         state = dict(super().get_state(components, not_components=not_components, **kwargs))
         if self._check_component(OWN_STATE, components, not_components):

@@ -29,6 +29,8 @@ FIRST_TEMPERATURE = 0.03
 """In the critics' unit, in which a typical reward is 0.3."""
 FIRST_SPREAD_OUTPUT = math.atanh(-1 / 6)
 """It stands for a standard deviation of 0.22. At 1, most cheetahs fall over and learn to run on their backs."""
+PROBED_STEPS, PROBE_RECENCY, LONGEST_PROBE = 256, 3, 300
+"""Values are held against what followed this many recent steps, for up to so many steps."""
 DIVERGED_AT = 0.2
 """A median error of this share of a typical value shows that critics without targets have diverged."""
 
@@ -59,6 +61,7 @@ class TwinCritics(Stateful):
     hardware: Hardware
     rng: np.random.Generator
     replay: Replay | FrameReplay
+    actor: ActorTrainer | None = None
     _terminates = False
     """Has any episode ended in a terminal state?"""
 
@@ -110,6 +113,22 @@ class TwinCritics(Stateful):
             self._scaling.apply_in_place(rows, start)
         return torch.from_numpy(rows).to(self.hardware.device)
 
+    @torch.inference_mode()
+    def diagnosis(self) -> dict[str, float]:
+        """Where an episode or the probe was cut off, what would have followed is taken to be the mean real return."""
+        if not (self.num_updates and len(self.replay)):
+            return {}
+        figures = self.actor.figures(self.critics) if self.actor else {"critic_grad_norm": self.critics.gradient_norm}
+        size, gamma, rng = self.replay.observation_size, self.recipe.gamma, np.random.default_rng(0)
+        rows = self.replay.sample(PROBED_STEPS, rng, steps=LONGEST_PROBE, gamma=gamma, recency=PROBE_RECENCY)
+        self._scaling.apply_in_place(rows, 0)
+        steps = columns(torch.from_numpy(rows).to(self.hardware.device), size)
+        seen = 1 - gamma * (1 - float(steps.terminated.mean()))
+        return figures | {
+            "q_mean": float(self.critics.frozen.forward(steps.observation_action).mean()) * self.critics.reward_unit,
+            "real_return": float(steps.reward.mean()) / seen if seen > 0 else math.nan,
+        }
+
     def train(self, updates: int) -> float:
         """Make at least one, and return the last loss."""
         end, batch_bytes = self.num_updates + updates, 8 * self.recipe.train_batch_size * self.replay.observation_size
@@ -133,6 +152,7 @@ class TunedSAC(TwinCritics):
     )
     beta1 = 0.5  # as in CrossQ. At 0.9, Walker2d learns a third more slowly
 
+    actor: ActorTrainer
     _median_error, _has_diverged = 0.0, False
 
     def start_actor(self, layout: Layout, parameters: np.ndarray) -> None:

@@ -1,11 +1,9 @@
 """Keeping a trial's best policy. `docs/storage.md` gives the rule."""
 
-import json
 import math
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,11 +14,11 @@ from rllib_evo.checkpoint import files as checkpoint
 from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.envs.info import SUCCESS_KEYS
 from rllib_evo.envs.summaries import EpisodeSummary
-from rllib_evo.runtime.episode_metrics import FLAT_RETURN, OLD_RESULT_KEYS, episode_metrics
+from rllib_evo.runtime.episode_metrics import AGENT_RETURNS, episode_metrics
+from rllib_evo.runtime.goal import EVALUATION, RUNNERS, Goal
 
-GOAL = "goal.json"
 BEST, ROUND = "best_", "round_"
-EVALUATION = "evaluation/"
+_OF_EPISODES = tuple(RUNNERS + each for each in ("episode_return_", "episode_len_", "info_", AGENT_RETURNS))
 EPISODES_AT_ONCE = 10
 CLEAR_LEAD = 3
 """In standard errors."""
@@ -30,49 +28,6 @@ Play = Callable[[int, int, bool], Sequence[EpisodeSummary] | None]
 
 It gives None if it cannot.
 """
-
-
-@dataclass(frozen=True)
-class Goal:
-    """What the trials of a run, and whoever loads it, need to know of its experiment."""
-
-    metric: str | None = None
-    """None if the user named none."""
-    mode: str = "max"
-    time_total_s: float | None = None
-    """From the stop rule."""
-    start: int = 0
-    """How often the run has been resumed."""
-
-    @classmethod
-    def given(cls, checkpoint_config: Mapping[str, Any], scheduler: Mapping[str, Any], **more: Any) -> "Goal":
-        if metric := checkpoint_config.get("checkpoint_score_attribute"):
-            return cls(metric, checkpoint_config.get("checkpoint_score_order", "max"), **more)
-        return cls(scheduler.get("metric"), scheduler.get("mode", "max"), **more)
-
-    @classmethod
-    def of(cls, experiment: Folder) -> "Goal":
-        """A run by plain Tune has no record of ours, and one of release 0.1.0 only its settings."""
-        with suppress(OSError, ValueError, KeyError):
-            if experiment.has(GOAL):
-                return cls(**json.loads(experiment.read(GOAL)))
-            if experiment.has("params.json"):
-                about = json.loads(experiment.read("params.json"))
-                return cls.given(about["checkpoint_config"], about["scheduler"])
-            return cls.given(*ray_compat.ranking_in_tunes_state(experiment.filesystem, experiment.path))
-        return cls()
-
-    def write(self, experiment: Folder) -> None:
-        experiment.write(GOAL, json.dumps(asdict(self)).encode())
-
-    @property
-    def key(self) -> str:
-        metric = self.metric or FLAT_RETURN
-        return f"env_runners/{OLD_RESULT_KEYS[metric]}" if metric in OLD_RESULT_KEYS else metric
-
-    def score(self, value: float | None) -> float:
-        """Higher is better, and no value is worst."""
-        return -math.inf if value is None or math.isnan(value) else value if self.mode == "max" else -value
 
 
 def numbers_in(result: Mapping[str, Any]) -> dict[str, float]:
@@ -99,16 +54,17 @@ class Keeper:
         """Keep the current policy if it is at least as good as the best so far in this env."""
         if not self._kept:  # plain Tune stores its state only once the run has begun
             self.goal = Goal.of(self._trial.parent)
-        goal, terms = self.goal, {"metric": self.goal.key, "mode": self.goal.mode, "env": env}
+        goal = self.goal.among(result)
+        terms = {"metric": goal.key, "mode": goal.mode, "env": env}
         before, self._last_report = self._last_report, (reported := result.get(goal.key))
-        if reported is None or (goal.key.startswith(EVALUATION) and reported == before):  # RLlib repeats the last one
+        if reported is None or (goal.key.startswith(EVALUATION) and reported == before):  # the last one is repeated
             return
         latest = next(filter(None, reversed(self._kept.values())), None)
         best = latest if latest and terms.items() <= latest.items() else {}
         to_beat = goal.score(best.get("value"))
         if goal.score(reported) < min(to_beat, goal.score(best.get("reported"))):
             return
-        value, episodes = self._measure(play, most_episodes, to_beat) if play and most_episodes else (None, 0)
+        value, episodes = self._measure(goal, play, most_episodes, to_beat) if play and most_episodes else (None, 0)
         value = reported if value is None else value
         if goal.score(value) >= to_beat and math.isfinite(value):
             self._replace(terms | {"value": value, "reported": reported, "episodes": episodes, "start": goal.start})
@@ -116,13 +72,13 @@ class Keeper:
     def keep_round(self, number: int) -> None:
         self._write(self._trial / f"{ROUND}{number}", {"round": number})
 
-    def _measure(self, play: Play, most: int, to_beat: float) -> tuple[float | None, int]:
+    def _measure(self, goal: Goal, play: Play, most: int, to_beat: float) -> tuple[float | None, int]:
         """The report that made the policy a candidate was chosen for being high, so only new episodes count."""
-        key, episodes = self.goal.key.removeprefix(EVALUATION), list[EpisodeSummary]()
-        in_evaluation = self.goal.key.startswith(EVALUATION)
+        key, episodes = goal.key.removeprefix(EVALUATION), list[EpisodeSummary]()
+        in_evaluation = goal.key.startswith(EVALUATION)
         for prefix, same in self._episode_keys.items():
             key = key.replace(prefix, same)
-        if not key.removeprefix("env_runners/").startswith(("episode_", "info_", "agent_")):
+        if not key.startswith(_OF_EPISODES):
             return None, 0
         while len(episodes) < most:
             if (new := play(min(EPISODES_AT_ONCE, most - len(episodes)), len(episodes), in_evaluation)) is None:
@@ -130,10 +86,10 @@ class Keeper:
             episodes += new
             if not (valid := [episode for episode in episodes if episode.is_valid]):
                 return math.nan, 0
-            if (value := _metric(key, valid)) is None:
+            if (value := metric_of(key, valid)) is None:
                 return None, 0
-            error = np.std([_metric(key, [each]) or 0 for each in valid]) / math.sqrt(len(valid))
-            if not 0 <= self.goal.score(value) - to_beat < CLEAR_LEAD * error:
+            error = np.std([metric_of(key, [each]) or 0 for each in valid]) / math.sqrt(len(valid))
+            if not 0 <= goal.score(value) - to_beat < CLEAR_LEAD * error:
                 break
         return value, len(valid)
 
@@ -171,12 +127,24 @@ class KeepsBest:
             self.keep_best_in(Folder(*folder))
         return self._keeper
 
+    def add_late_keys(self, result: dict[str, Any], earlier: Mapping[str, float], *, evaluates: bool) -> None:
+        """Tune's CSV file has only the keys of the first result, and its schedulers need theirs in every one.
+
+        So between evaluations, their scores are the `earlier` ones, or NaN.
+        """
+        flat = flatten_dict({key: value for key, value in result.items() if key != "config"})
+        scores = [EVALUATION + key for key in flat if evaluates and key.startswith(_OF_EPISODES)]
+        late = {key: earlier.get(key, math.nan) for key in scores if key not in flat}
+        if (keeper := self.keeper()) and keeper.goal.is_column and (name := str(keeper.goal.metric)) not in flat:
+            late[name] = (known := flat | late).get(keeper.goal.among(known).key, math.nan)
+        result |= late
+
     def seconds_left(self) -> float:
         """By the run's stop rule."""
         limit = (keeper := self.keeper()) and keeper.goal.time_total_s
         return limit - ray_compat.seconds_trained(self) if limit else math.inf
 
 
-def _metric(key: str, episodes: Sequence[EpisodeSummary]) -> float | None:
+def metric_of(key: str, episodes: Sequence[EpisodeSummary]) -> float | None:
     failure = 0.0 if key.rpartition("/")[2] in SUCCESS_KEYS else None  # an env may mention only successes
     return numbers_in({"env_runners": episode_metrics(episodes)}).get(key, failure)

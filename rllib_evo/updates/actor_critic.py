@@ -3,6 +3,7 @@
 Actions are in [-1, 1] here. Mapping them to an environment's box is the policy's job.
 """
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -105,6 +106,11 @@ class Critics(Stateful):
         self.networks.backward_to_parameters(output_gradient)
         self._adam.step(lr)
 
+    @property
+    def gradient_norm(self) -> float:
+        """Of the last update, or NaN."""
+        return float(self._adam.gradient.norm()) or math.nan
+
     def move_targets(self, tau: float) -> None:
         self.target_parameters.lerp_(self.parameters, tau)
 
@@ -122,6 +128,14 @@ class Critics(Stateful):
         self.reward_unit = unit
 
 
+class Judgement(NamedTuple):
+    """Of an actor's actions on a batch. Nothing is worked out from it until somebody asks."""
+
+    values: Tensor
+    log_probabilities: Tensor | None = None
+    alpha: float = 0.0
+
+
 class ActorTrainer(Stateful):
     """An actor, tanh(MLP(s)), and the Adam that trains it."""
 
@@ -131,6 +145,21 @@ class ActorTrainer(Stateful):
         self.parameters = hardware.tensor(genome)
         self._adam = Adam(self.parameters, beta1=beta1, slow=layout.num_slow)
         self.network = fastest_mlp(layout, self.parameters, self._adam.gradient, hardware=hardware)
+        self.latest: Judgement | None = None
+
+    def figures(self, critics: Critics) -> dict[str, float]:
+        """Describe the last update, in which it learned from these critics."""
+        if (latest := self.latest) is None:
+            return {}
+        value = float(latest.values.mean())
+        entropy = math.nan if latest.log_probabilities is None else -float(latest.log_probabilities.mean())
+        return {
+            "actor_loss": -value - (latest.alpha and latest.alpha * entropy),
+            "q_mean": value * critics.reward_unit,
+            "entropy": entropy,
+            "actor_grad_norm": float(self._adam.gradient.norm()),
+            "critic_grad_norm": critics.gradient_norm,
+        }
 
     @torch.inference_mode()
     def update(
@@ -153,9 +182,10 @@ class ActorTrainer(Stateful):
         gradient, action = torch.zeros_like(outputs), outputs[:, head].tanh()
         if actions:
             action[:, actions.num_numbers :] = choices.log_shares(outputs[:, head], observation, actions).exp()
-        by_action = _value_gradient(critic, observation, action, others)
+        values, by_action = _value_and_gradient(critic, observation, action, others)
+        self.latest = Judgement(values)
         if bonus:
-            by_action = by_action + bonus[0] * _value_gradient(bonus[1], observation, action, others)
+            by_action = by_action + bonus[0] * _value_and_gradient(bonus[1], observation, action, others)[1]
         gradient[:, head] = by_action * (1 - action * action)
         gradient[:, head].add_(softshrink(outputs[:, head], SATURATED), alpha=2 * saturation_penalty / outputs.shape[0])
         if actions:
@@ -169,8 +199,9 @@ class ActorTrainer(Stateful):
         self._adam.step(lr)
 
 
-def _value_gradient(critic: MLP, observation: Tensor, action: Tensor, others: Others) -> Tensor:
-    """Differentiate -mean Q by `action`."""
+def _value_and_gradient(critic: MLP, observation: Tensor, action: Tensor, others: Others) -> tuple[Tensor, Tensor]:
+    """Return Q, and the derivative of -mean Q by `action`."""
     value = critic.forward(others.around(observation, action))  # [B, 1]
     start = sum(each.shape[1] for each in (*others.inputs[: others.place], observation))
-    return critic.backward_to_input(torch.full_like(value, -1 / value.shape[0]), slice(start, start + action.shape[1]))
+    columns = slice(start, start + action.shape[1])
+    return value, critic.backward_to_input(torch.full_like(value, -1 / value.shape[0]), columns)

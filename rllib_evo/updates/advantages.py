@@ -86,3 +86,9 @@ def _most_telling(features: np.ndarray, returns: np.ndarray) -> np.ndarray:
     spreads = np.sqrt(np.einsum("tf,tf->f", centred, centred)) + 1e-8
     correlations = abs((returns - returns.mean()).astype(centred.dtype) @ centred) / spreads
     return features[:, np.sort(np.argsort(-correlations, kind="stable")[:MOST_FEATURES])]
+
+
+def explained_variance(values: np.ndarray, targets: np.ndarray) -> float:
+    """Return 1 - Var(targets - values) / Var(targets), or NaN if the targets do not vary."""
+    variance = float(targets.var())
+    return 1 - float((targets - values).var()) / variance if variance else np.nan

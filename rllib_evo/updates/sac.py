@@ -18,7 +18,7 @@ from torch.nn.functional import softplus
 from rllib_evo.networks.distributions import LOG_STD_RANGE, log_std_slope, squashed_log_std
 from rllib_evo.networks.mlp import MLP
 from rllib_evo.updates import choices
-from rllib_evo.updates.actor_critic import ActorTrainer, Critics
+from rllib_evo.updates.actor_critic import ActorTrainer, Critics, Judgement
 from rllib_evo.updates.adam import Adam
 from rllib_evo.updates.transitions import Columns
 
@@ -118,6 +118,7 @@ class SAC:
         """The state's value and the temperature learn from the same draw."""
         outputs, mean, log_std, draw = self._draw(agent, features, rng)
         value, slope = lower_value(agent.critics.frozen, state, draw.action)
+        agent.actor.latest = Judgement(value, draw.log_probability, alpha)
         gradient, count, least_entropy = torch.zeros_like(outputs), mean.shape[1], -float(mean.shape[1])
         of_means, of_log_stds = (half[:, agent.head] for half in gradient.chunk(2, dim=1))
         if actions := agent.actor.network.layout.chooses:

@@ -10,6 +10,8 @@ from toy_envs import Counting
 from rllib_evo.algorithms.stock.trainable import STOCK
 from rllib_evo.cli.progress import status_line
 from rllib_evo.registry import ALGORITHMS
+from rllib_evo.runtime.goal import Goal
+from rllib_evo_command.algorithms import OURS, RLLIBS
 
 OWN_FILE = """
 import toy_envs
@@ -124,8 +126,41 @@ def test_a_failed_run_is_retried_and_then_shows_the_users_traceback_with_status_
 
 def test_the_status_line_follows_the_nearest_counter():
     result = {"episode_reward_mean": 1234.5, "timesteps_total": 50_000, "time_total_s": 20.0}
-    line = status_line(result, {"timesteps_total": 200_000, "time_total_s": 400, "episode_reward_mean": 1300})
+    line = status_line(result, {"timesteps_total": 200_000, "time_total_s": 400, "episode_reward_mean": 1300}, Goal())
     assert " ".join(line.split()) == "25% return 1,234 50,000 steps 2,500 steps/s 00:20 in 01:00 left"
+
+
+def test_after_a_restore_the_status_line_counts_only_what_is_new():
+    start = {"timesteps_total": 100_000, "time_total_s": 1.0}
+    result = {
+        "episode_reward_mean": 5,
+        "timesteps_total": 110_000,
+        "time_total_s": 11.0,
+        "env_runners/info_final/gap": 2,
+    }
+    line = status_line(result, {"timesteps_total": 200_000}, Goal("gap"), start)
+    assert " ".join(line.split()) == "55% gap 2 return 5 110,000 steps 1,000 steps/s 00:11 in 01:30 left"
+
+
+def test_the_list_is_the_registry():
+    assert {name: kind.__doc__ for name, kind in ALGORITHMS.items()} == OURS
+    assert list(STOCK) == RLLIBS
+
+
+def test_help_the_list_and_usage_errors_import_neither_ray_nor_torch():
+    program = """
+    import sys
+    from rllib_evo_command.main import main
+    for arguments in (["--help"], ["list"], ["train", "--help"], ["train"], ["train", "--nosuch"], ["evaluate"]):
+        try:
+            main(arguments)
+        except SystemExit as stop:
+            print("status", stop.code)
+    assert not {"ray", "torch", "rllib_evo"} & sys.modules.keys()
+    """
+    process = run_python(program)
+    assert process.returncode == 0, process.stderr
+    assert re.findall(r"status (\d)", process.stdout) == list("000222")
 
 
 @pytest.mark.slow

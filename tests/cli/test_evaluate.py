@@ -211,3 +211,13 @@ def test_an_env_that_never_ends_is_named(rllib, runs):
     with endless, mock.patch("rllib_evo.envs.time_limits.LONGEST_UNLIMITED_EPISODE", 50):
         status, _, errors = rllib("evaluate", "low")
     assert (status, "does not end" in errors) == (2, True), errors
+
+
+def test_each_env_config_gets_its_row(rllib, build, tmp_path):
+    build("ARS", env="toy_envs.Toy").save(tmp_path / "run")
+    lengths = ["--env-config", '{"length": 2}', "--env-config", '{"length": 7}']
+    for envs in ([], ["--env", "toy_envs.Toy", "--env", "toy_envs.Counting"]):
+        scores = json.loads(rllib("evaluate", "run", "--json", *envs, *lengths)[1])
+        assert [(each["env_config"]["length"], each["lengths"][0]) for each in scores] == [(2, 2), (7, 7)]
+    assert "toy_envs.Toy length=7" in rllib("evaluate", "run", *lengths)[1]
+    assert rllib("evaluate", "run", *envs, *lengths, "--env-config", "{}")[0] == 2

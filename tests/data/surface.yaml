@@ -8,8 +8,8 @@ command:
   rllib: [evaluate, experiments, export, list, report, train]
 config key:
   (1+1)-ES: [target_success_rate, variance_factor]
-  (1+1)-ES A3C ACEM-RL AES-RL ARS CEM-RL ERL ES IDAPT MAML MERL MOA P-CEM-RL SCM SocialBaseline TD3: [action_space,
-    callbacks_class, callbacks_on_algorithm_init, callbacks_on_checkpoint_loaded, callbacks_on_env_runners_recreated,
+  (1+1)-ES A3C ACEM-RL AES-RL ARS BaselinePPO BaselineSAC CEM-RL ERL ES IDAPT MAML MERL MOA P-CEM-RL SCM SocialBaseline TD3: [
+    action_space, callbacks_class, callbacks_on_algorithm_init, callbacks_on_checkpoint_loaded, callbacks_on_env_runners_recreated,
     callbacks_on_environment_created, callbacks_on_episode_created, callbacks_on_episode_end, callbacks_on_episode_start,
     callbacks_on_episode_step, callbacks_on_evaluate_end, callbacks_on_evaluate_start, callbacks_on_train_result,
     custom_evaluation_function, custom_resources_for_main_process, custom_resources_per_env_runner, custom_resources_per_learner,
@@ -25,46 +25,59 @@ config key:
     num_learners, num_ranking_episodes, num_report_episodes, observation_space, placement_strategy, placement_strategy=PACK,
     placement_strategy=SPREAD, placement_strategy=STRICT_PACK, placement_strategy=STRICT_SPREAD, restart_failed_env_runners,
     sample_timeout_s, seed]
-  (1+1)-ES A3C ACEM-RL AES-RL ARS CEM-RL ERL ES IDAPT MERL MOA P-CEM-RL SCM SocialBaseline TD3: [precision, precision=auto,
-    precision=bfloat16, precision=float32]
-  (1+1)-ES A3C ACEM-RL AES-RL ARS CEM-RL ERL ES IDAPT MOA P-CEM-RL SCM SocialBaseline TD3: [num_envs_per_env_runner]
-  (1+1)-ES A3C ACEM-RL AES-RL ARS CEM-RL ERL ES MAML MERL MOA P-CEM-RL SCM SocialBaseline TD3: [model_config.conv_filters,
-    model_config.lstm_cell_size, model_config.max_seq_len, model_config.use_lstm]
-  (1+1)-ES A3C ACEM-RL AES-RL CEM-RL ERL IDAPT MAML MERL MOA P-CEM-RL SCM SocialBaseline TD3: [gamma]
+  (1+1)-ES A3C ACEM-RL AES-RL ARS BaselinePPO BaselineSAC CEM-RL ERL ES IDAPT MERL MOA P-CEM-RL SCM SocialBaseline TD3: [
+    precision, precision=auto, precision=bfloat16, precision=float32]
+  (1+1)-ES A3C ACEM-RL AES-RL ARS BaselinePPO BaselineSAC CEM-RL ERL ES IDAPT MOA P-CEM-RL SCM SocialBaseline TD3: [
+    num_envs_per_env_runner]
+  (1+1)-ES A3C ACEM-RL AES-RL ARS BaselinePPO BaselineSAC CEM-RL ERL ES MAML MERL MOA P-CEM-RL SCM SocialBaseline TD3: [
+    model_config.conv_filters, model_config.lstm_cell_size, model_config.max_seq_len, model_config.use_lstm]
+  (1+1)-ES A3C ACEM-RL AES-RL BaselinePPO BaselineSAC CEM-RL ERL IDAPT MAML MERL MOA P-CEM-RL SCM SocialBaseline TD3: [
+    gamma]
   (1+1)-ES ACEM-RL AES-RL: [population_control_gain]
-  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ERL ES IDAPT MERL MOA P-CEM-RL SCM SocialBaseline TD3: [train_batch_size]
-  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ERL ES IDAPT P-CEM-RL TD3: [num_envs_per_env_runner=auto]
-  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ERL ES MAML MERL P-CEM-RL TD3: [model_config.conv_filters=auto, normalize_observations]
-  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ERL ES MERL P-CEM-RL TD3: [exploration_noise]
-  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ERL ES P-CEM-RL TD3: [exploration_correlation]
-  (1+1)-ES ACEM-RL AES-RL CEM-RL ERL IDAPT MERL P-CEM-RL TD3: [critic_update_ratio, replay_buffer_config.capacity,
+  (1+1)-ES ACEM-RL AES-RL ARS BaselinePPO BaselineSAC CEM-RL ERL ES IDAPT MERL MOA P-CEM-RL SCM SocialBaseline TD3: [
+    train_batch_size]
+  (1+1)-ES ACEM-RL AES-RL ARS BaselinePPO BaselineSAC CEM-RL ERL ES MAML MERL P-CEM-RL TD3: [normalize_observations]
+  (1+1)-ES ACEM-RL AES-RL ARS BaselineSAC CEM-RL ERL ES IDAPT P-CEM-RL TD3: [num_envs_per_env_runner=auto]
+  (1+1)-ES ACEM-RL AES-RL ARS BaselineSAC CEM-RL ERL ES MAML MERL P-CEM-RL TD3: [model_config.conv_filters=auto]
+  (1+1)-ES ACEM-RL AES-RL ARS BaselineSAC CEM-RL ERL ES MERL P-CEM-RL TD3: [exploration_noise]
+  (1+1)-ES ACEM-RL AES-RL ARS BaselineSAC CEM-RL ERL ES P-CEM-RL TD3: [exploration_correlation]
+  (1+1)-ES ACEM-RL AES-RL BaselinePPO BaselineSAC CEM-RL ERL P-CEM-RL TD3: [normalize_rewards]
+  (1+1)-ES ACEM-RL AES-RL BaselineSAC CEM-RL ERL IDAPT MERL P-CEM-RL TD3: [critic_update_ratio, replay_buffer_config.capacity,
     tau]
-  (1+1)-ES ACEM-RL AES-RL CEM-RL ERL IDAPT P-CEM-RL TD3: [num_steps_sampled_before_learning_starts]
-  (1+1)-ES ACEM-RL AES-RL CEM-RL ERL MERL P-CEM-RL TD3: [actor_lr, critic_activation, critic_activation=elu, critic_activation=leaky_relu,
-    critic_activation=relu, critic_activation=tanh, critic_layer_norm, critic_lr, saturation_penalty, target_noise,
-    target_noise_clip]
+  (1+1)-ES ACEM-RL AES-RL BaselineSAC CEM-RL ERL IDAPT P-CEM-RL TD3: [num_steps_sampled_before_learning_starts]
+  (1+1)-ES ACEM-RL AES-RL BaselineSAC CEM-RL ERL MERL P-CEM-RL TD3: [actor_lr, critic_activation, critic_activation=elu,
+    critic_activation=leaky_relu, critic_activation=relu, critic_activation=tanh, critic_layer_norm, critic_lr,
+    saturation_penalty, target_noise, target_noise_clip]
+  (1+1)-ES ACEM-RL AES-RL BaselineSAC CEM-RL ERL P-CEM-RL TD3: [critic_hiddens, critic_update_ratio=auto, model_config.fcnet_hiddens=auto,
+    n_step, n_step=auto, replay_recency]
   (1+1)-ES ACEM-RL AES-RL CEM-RL ERL P-CEM-RL: [gradient_share, gradient_share=auto, max_critic_lag]
-  (1+1)-ES ACEM-RL AES-RL CEM-RL ERL P-CEM-RL TD3: [critic_hiddens, critic_update_ratio=auto, model_config.fcnet_hiddens=auto,
-    n_step, n_step=auto, normalize_rewards, replay_recency]
   (1+1)-ES ACEM-RL AES-RL CEM-RL P-CEM-RL: [actor_update_ratio, critic_updates_per_snapshot, initial_variance]
   (1+1)-ES AES-RL: [num_mean_episodes, pair_mean_episodes, replay_mean_episodes, variance_floor]
-  A3C IDAPT MAML MOA SCM SocialBaseline: [entropy_coeff, lambda_]
-  A3C MAML MOA SCM SocialBaseline: [grad_clip, model_config.vf_share_layers, rollout_fragment_length=auto, vf_loss_coeff]
-  A3C MAML MOA SCM SocialBaseline TD3: [rollout_fragment_length]
-  A3C MERL MOA SCM SocialBaseline: [share_parameters]
-  A3C MOA SCM SocialBaseline: [clip_rewards, lr_schedule_steps, lr_schedule_weights, mechanisms, vf_loss_coeff=auto]
+  A3C BaselinePPO BaselineSAC MAML MOA SCM SocialBaseline TD3: [rollout_fragment_length]
+  A3C BaselinePPO IDAPT MAML MOA SCM SocialBaseline: [entropy_coeff, lambda_]
+  A3C BaselinePPO MAML MOA SCM SocialBaseline: [grad_clip, model_config.vf_share_layers, rollout_fragment_length=auto,
+    vf_loss_coeff]
+  A3C BaselinePPO MERL MOA SCM SocialBaseline: [share_parameters]
+  A3C BaselinePPO MOA SCM SocialBaseline: [clip_rewards, lr_schedule_steps, lr_schedule_weights, mechanisms, vf_loss_coeff=auto]
   ACEM-RL ARS CEM-RL ERL ES MERL P-CEM-RL: [population_size]
   ACEM-RL CEM-RL P-CEM-RL: [extra_variance_decay, final_extra_variance, initial_extra_variance]
   AES-RL: [mean_lr, mean_rule, mean_rule=baseline-absolute, mean_rule=baseline-relative, mean_rule=fixed-linear,
     mean_rule=fixed-sigmoid, negative_step_ratio, num_pairs, output_noise, return_baseline, return_scale, variance_rule,
     variance_rule=adaptive, variance_rule=fixed, variance_window]
+  AES-RL BaselineSAC CEM-RL ERL: [critic_batch_norm]
+  AES-RL BaselineSAC CEM-RL ERL IDAPT MERL TD3: [policy_delay]
   AES-RL CEM-RL: [persistent_learner]
-  AES-RL CEM-RL ERL: [critic_batch_norm, decompose_returns, learner_pull, scout_share]
-  AES-RL CEM-RL ERL IDAPT MERL TD3: [policy_delay]
+  AES-RL CEM-RL ERL: [decompose_returns, learner_pull, scout_share]
   AES-RL CEM-RL ERL MERL: [num_contest_episodes]
   ARS ERL MERL: [num_elites]
   ARS ES: [survival_bonus]
   ARS ES MERL: [weight_noise]
+  BaselinePPO: [central_critic]
+  BaselinePPO IDAPT MAML MOA SCM SocialBaseline: [clip_param]
+  BaselinePPO IDAPT MOA SCM SocialBaseline: [minibatch_size, num_epochs]
+  BaselinePPO MAML: [initial_log_std]
+  BaselinePPO MAML MOA SCM SocialBaseline: [kl_coeff, kl_target, vf_clip_param]
+  BaselinePPO MOA SCM SocialBaseline: [min_advantage_std, sample_while_learning]
   CEM-RL P-CEM-RL: [importance_mixing, mirrored_sampling]
   ERL MERL: [crossover_prob, mutation_prob]
   ES: [weight_decay]
@@ -85,16 +98,14 @@ config key:
     visual.finetuning_epochs, visual.finetuning_lr_factor, visual.generator_lr, visual.instance_norm, visual.method,
     visual.method=cyclegan, visual.method=matching, visual.outer_kernel, visual.pretraining_epochs, visual.pretraining_steps,
     visual.state_coeff, visual.tolerance, visual.train_batch_size, visual.width]
-  IDAPT MAML MOA SCM SocialBaseline: [clip_param]
   IDAPT MERL: [rl_algorithm=SAC]
   IDAPT MERL MOA SCM SocialBaseline: [rl_algorithm]
-  IDAPT MOA SCM SocialBaseline: [minibatch_size, num_epochs, rl_algorithm=PPO]
-  MAML: [context_size, earlier_steps_weight, episodes_per_task, initial_log_std, inner_adaptation_steps, inner_grad_clip,
-    inner_lambda, inner_loss, inner_loss=log_likelihood, inner_loss=ratio, inner_lr, later_inner_lr_factor, learn_inner_lr,
-    lr_schedule, maml_optimizer_steps, max_kl, meta_batch_size, meta_gradient, meta_gradient=first_order, meta_gradient=frozen,
+  IDAPT MOA SCM SocialBaseline: [rl_algorithm=PPO]
+  MAML: [context_size, earlier_steps_weight, episodes_per_task, inner_adaptation_steps, inner_grad_clip, inner_lambda,
+    inner_loss, inner_loss=log_likelihood, inner_loss=ratio, inner_lr, later_inner_lr_factor, learn_inner_lr, lr_schedule,
+    maml_optimizer_steps, max_kl, meta_batch_size, meta_gradient, meta_gradient=first_order, meta_gradient=frozen,
     meta_gradient=second_order, model_config.free_log_std, num_tasks, outer_algorithm, outer_algorithm=PPO, outer_algorithm=TRPO,
-    standardize_advantages, use_meta_env, value_function, value_function=learned, value_function=linear]
-  MAML MOA SCM SocialBaseline: [kl_coeff, kl_target, vf_clip_param]
+    standardize_advantages, test_tasks, use_meta_env, value_function, value_function=learned, value_function=linear]
   MERL: [actualize, alpha, credit, credit=leniency, credit=mean, credit=min, episodes_per_team, episodes_per_team=auto,
     experience_filter, extinction_magnitude, extinction_prob, frames, generations_per_iteration, kaiming_init, lineage_depth,
     migration, mirrored_search, mirrored_search=auto, mutation_noise, mutation_noise=gaussian, mutation_noise=laplace,
@@ -105,8 +116,7 @@ config key:
   MOA SCM: [influence_agents, influence_divergence_measure, influence_divergence_measure=jsd, influence_divergence_measure=kl,
     influence_only_when_visible, influence_reward_clip, influence_reward_schedule_steps, influence_reward_schedule_weights,
     influence_reward_weight, moa_loss_weight, moa_use_lstm, train_moa_only_when_visible]
-  MOA SCM SocialBaseline: [min_advantage_std, rl_algorithm=A3C, rl_algorithm=IMPALA, sample_while_learning, vtrace_clip_pg_rho_threshold,
-    vtrace_clip_rho_threshold]
+  MOA SCM SocialBaseline: [rl_algorithm=A3C, rl_algorithm=IMPALA, vtrace_clip_pg_rho_threshold, vtrace_clip_rho_threshold]
   P-CEM-RL: [parallel_critic]
   SCM: [curiosity_reward_clip, curiosity_reward_schedule_steps, curiosity_reward_schedule_weights, curiosity_reward_weight,
     scm_forward_vs_inverse_loss_weight, scm_loss_weight]
@@ -143,33 +153,34 @@ file key:
   experiment: [callbacks, callbacks.type=aim, callbacks.type=comet, callbacks.type=csv, callbacks.type=json, callbacks.type=mlflow,
     callbacks.type=tensorboard, callbacks.type=wandb, checkpoint_config.checkpoint_at_end, checkpoint_config.checkpoint_frequency,
     checkpoint_config.checkpoint_score_attribute, checkpoint_config.checkpoint_score_order, checkpoint_config.num_to_keep,
-    config, env, max_failures, name, num_samples, restore, run, scheduler, scheduler.type=asha, scheduler.type=fifo,
-    scheduler.type=hyperband, scheduler.type=median_stopping_rule, scheduler.type=pbt, stop, storage_path, store_diff,
-    timezone]
+    config, env, max_failures, metric, mode, name, num_samples, restore, run, scheduler, scheduler.type=asha, scheduler.type=fifo,
+    scheduler.type=hyperband, scheduler.type=median_stopping_rule, scheduler.type=pbt, search_alg, stop, storage_path,
+    store_diff, timezone]
 flag:
-  evaluate: [--adapt-steps, --env-config, --episodes, --greedy, --json, --save, --schelling, --seat, --seed, --steps,
-    --video]
-  evaluate export: [--latest]
+  evaluate: [--env-config, --episodes, --greedy, --json, --save, --schelling, --seat, --seed, --steps, --video]
+  evaluate export: [--adapt-steps, --latest, --task]
+  evaluate export report train: [--metric, --mode]
   evaluate train: [--env, --run]
   export report: [--out]
   report: [--figures, --title]
   train: [--checkpoint-freq, --config, --config-file, --debug, --dry-run, --experiment-name, --keep-checkpoints-num,
     --max-failures, --num-samples, --queue-trials, --ray-address, --ray-num-cpus, --ray-num-gpus, --restore, --resume,
-    --scheduler, --scheduler-config, --set, --stop, --storage-path, --store-diff]
+    --scheduler, --scheduler-config, --search-alg, --set, --stop, --storage-path, --store-diff]
 info key:
   cleanup_env harvest_env: [apples_eaten, clean_beams, efficiency, equality, fire_beams, hits, peace, sustainability,
     waste_cleaned]
   switch_env: [is_success, switches_on_at_termination, timestep_first_switch_pull, timestep_last_switch_pull, total_pulled_off,
     total_pulled_on, total_successes]
 name:
-  rllib_evo: [A3CConfig, ACEMRLConfig, AESRLConfig, ARSConfig, BaselineModule, CEMRLConfig, ERLConfig, ESConfig,
-    IDAPTConfig, MAMLConfig, MAMLModule, MERLConfig, MOAConfig, MOAModule, OnePlusOneESConfig, PCEMRLConfig, Policy,
-    SCMConfig, SCMModule, SocialBaselineConfig, TD3Config, TrainingError, load_policy, parallel_env, pbt, run]
+  rllib_evo: [A3CConfig, ACEMRLConfig, AESRLConfig, ARSConfig, BaselineModule, BaselinePPOConfig, BaselineSACConfig,
+    CEMRLConfig, ERLConfig, ESConfig, IDAPTConfig, MAMLConfig, MAMLModule, MERLConfig, MOAConfig, MOAModule, OnePlusOneESConfig,
+    PCEMRLConfig, Policy, SCMConfig, SCMModule, SocialBaselineConfig, TD3Config, TrainingError, export_policy, load_policy,
+    parallel_env, pbt, run, save_policy]
 older config key:
-  (1+1)-ES A3C ACEM-RL AES-RL ARS CEM-RL ERL ES IDAPT MAML MERL MOA P-CEM-RL SCM SocialBaseline TD3: [_disable_action_flattening,
-    _disable_execution_plan_api, _disable_preprocessor_api, _enable_learner_api, _enable_new_api_stack, _enable_rl_module_api,
-    _fake_gpus, _use_trajectory_view_api, always_attach_evaluation_results, auto_wrap_old_gym_envs, batch_mode,
-    batch_size, callbacks, callbacks_on_learn_on_batch, callbacks_on_postprocess_trajectory, callbacks_on_sample_end,
+  (1+1)-ES A3C ACEM-RL AES-RL ARS BaselinePPO BaselineSAC CEM-RL ERL ES IDAPT MAML MERL MOA P-CEM-RL SCM SocialBaseline TD3: [
+    _disable_action_flattening, _disable_execution_plan_api, _disable_preprocessor_api, _enable_learner_api, _enable_new_api_stack,
+    _enable_rl_module_api, _fake_gpus, _use_trajectory_view_api, always_attach_evaluation_results, auto_wrap_old_gym_envs,
+    batch_mode, batch_size, callbacks, callbacks_on_learn_on_batch, callbacks_on_postprocess_trajectory, callbacks_on_sample_end,
     clip_actions, collect_metrics_timeout, compress_observations, create_env_on_driver, create_env_on_local_worker,
     custom_eval_function, custom_resources_per_worker, delay_between_env_runner_restarts_s, disable_env_checking,
     eager, eager_max_retraces, eager_tracing, enable_async_evaluation, enable_connectors, enable_env_runner_and_connector_v2,
@@ -183,29 +194,31 @@ older config key:
     record_env, recreate_failed_workers, render_env, sample_async, sample_batch_size, soft_horizon, synchronize_filters,
     tf_session_args, timesteps_per_iteration, train_batch_size_per_learner, use_exec_api, use_pytorch, worker_restore_timeout_s,
     wrappers]
-  (1+1)-ES A3C ACEM-RL AES-RL ARS CEM-RL ERL ES MAML MERL MOA P-CEM-RL SCM SocialBaseline TD3: [model.conv_filters,
-    model.lstm_cell_size, model.max_seq_len, model.use_lstm]
-  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ERL ES IDAPT MAML MERL P-CEM-RL TD3: [clip_rewards]
+  (1+1)-ES A3C ACEM-RL AES-RL ARS BaselinePPO BaselineSAC CEM-RL ERL ES MAML MERL MOA P-CEM-RL SCM SocialBaseline TD3: [
+    model.conv_filters, model.lstm_cell_size, model.max_seq_len, model.use_lstm]
+  (1+1)-ES ACEM-RL AES-RL ARS BaselinePPO BaselineSAC CEM-RL ERL ES MAML MERL P-CEM-RL TD3: [observation_filter]
+  (1+1)-ES ACEM-RL AES-RL ARS BaselineSAC CEM-RL ERL ES IDAPT MAML MERL P-CEM-RL TD3: [clip_rewards]
+  (1+1)-ES ACEM-RL AES-RL ARS BaselineSAC CEM-RL ERL ES P-CEM-RL TD3: [actor_hidden_activation, actor_hiddens]
   (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ERL ES IDAPT MERL P-CEM-RL: [rollout_fragment_length]
-  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ERL ES MAML MERL P-CEM-RL TD3: [observation_filter]
-  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ERL ES P-CEM-RL TD3: [actor_hidden_activation, actor_hiddens]
-  (1+1)-ES ACEM-RL AES-RL CEM-RL ERL IDAPT MERL P-CEM-RL TD3: [buffer_size]
-  (1+1)-ES ACEM-RL AES-RL CEM-RL ERL IDAPT P-CEM-RL TD3: [learning_starts]
-  (1+1)-ES ACEM-RL AES-RL CEM-RL ERL P-CEM-RL TD3: [critic_hidden_activation, num_actor_worker, replay_buffer_config.learning_starts,
+  (1+1)-ES ACEM-RL AES-RL BaselineSAC CEM-RL ERL IDAPT MERL P-CEM-RL TD3: [buffer_size]
+  (1+1)-ES ACEM-RL AES-RL BaselineSAC CEM-RL ERL IDAPT P-CEM-RL TD3: [learning_starts]
+  (1+1)-ES ACEM-RL AES-RL BaselineSAC CEM-RL ERL P-CEM-RL TD3: [critic_hidden_activation, num_actor_worker, replay_buffer_config.learning_starts,
     replay_buffer_config.min_size_for_sampling, replay_buffer_config.num_steps_sampled_before_learning_starts]
-  A3C: [rl_algorithm]
-  A3C IDAPT MAML MOA SCM SocialBaseline: [lambda]
-  A3C MAML: [train_batch_size]
-  A3C MAML MOA SCM SocialBaseline: [entropy_coeff_schedule, model.vf_share_layers, use_critic, use_gae, vf_share_layers]
-  A3C MOA SCM SocialBaseline: [custom_model_config.cell_size, custom_model_config.conv_filters, custom_model_config.fcnet_activation,
+  A3C BaselinePPO: [rl_algorithm]
+  A3C BaselinePPO IDAPT MAML MOA SCM SocialBaseline: [lambda]
+  A3C BaselinePPO MAML MOA SCM SocialBaseline: [entropy_coeff_schedule, model.vf_share_layers, use_critic, use_gae,
+    vf_share_layers]
+  A3C BaselinePPO MOA SCM SocialBaseline: [custom_model_config.cell_size, custom_model_config.conv_filters, custom_model_config.fcnet_activation,
     custom_model_config.fcnet_hiddens, custom_model_config.lstm_cell_size, custom_model_config.num_other_agents,
     custom_model_config.return_agent_actions, custom_model_config.use_lstm, custom_model_config.vf_share_layers]
+  A3C MAML: [train_batch_size]
   ARS: [num_rollouts, rollouts_used, sgd_stepsize]
   ARS ES: [action_noise_std, eval_prob, gamma, noise_size, noise_stdev, offset, report_length, return_proc_mode,
     tf_single_threaded]
+  BaselinePPO IDAPT MAML MOA SCM SocialBaseline: [num_sgd_iter, sgd_minibatch_size]
+  BaselinePPO MOA SCM SocialBaseline: [algorithm, ppo_sgd_minibatch_size]
   ES: [episodes_per_batch, l2_coeff, stepsize, timesteps_per_batch]
   IDAPT: [source_env, source_env_config]
-  IDAPT MAML MOA SCM SocialBaseline: [num_sgd_iter, sgd_minibatch_size]
   MAML: [baseline, minibatch_size, model.free_log_std, num_inner_updates, outer_lr, precision, random_seed]
   MAML MERL: [num_envs_per_env_runner]
   MERL: [action_dim, action_loss, algo, alz, ccea_reduction, cmd_vel, evals, filter_c, gradperstep, hidden_size,
@@ -214,7 +227,6 @@ older config key:
   MOA SCM: [custom_model_config.influence_agents, custom_model_config.influence_divergence_measure, custom_model_config.influence_only_when_visible,
     custom_model_config.influence_reward_clip, custom_model_config.influence_reward_schedule_steps, custom_model_config.influence_reward_schedule_weights,
     custom_model_config.influence_reward_weight, custom_model_config.moa_loss_weight, custom_model_config.train_moa_only_when_visible]
-  MOA SCM SocialBaseline: [algorithm, ppo_sgd_minibatch_size]
   SCM: [custom_model_config.curiosity_reward_clip, custom_model_config.curiosity_reward_schedule_steps, custom_model_config.curiosity_reward_schedule_weights,
     custom_model_config.curiosity_reward_weight, custom_model_config.scm_forward_vs_inverse_loss_weight, custom_model_config.scm_loss_weight]
   TD3: [exploration_config.final_scale, exploration_config.initial_scale, exploration_config.random_timesteps, exploration_config.scale_timesteps,
@@ -240,38 +252,46 @@ parameter:
   act: [greedy, info, observation@1]
   adapt: [env@1, episodes, steps@2, task]
   adapt pbt: [seed]
+  export_policy: [file@1]
+  export_policy save_policy: [policy@0]
   forget: [agent@1]
   load_policy: [latest, run@0]
+  load_policy run: [metric, mode]
   parallel_env: [world@0]
   pbt: [hyperparam_mutations@1, name@0]
   reset: [seed@1]
   run: [config, debug, dry_run, experiment@0, queue_trials, ray_address, resume, stop, storage_path]
+  save_policy: [folder@1]
 registered:
-  Tune: [(1+1)-ES, A3C, ACEM-RL, AES-RL, ARS, AntDirection, AntGoal, AntVelocity, CEM-RL, ERL, ES, FetchReachHard,
-    FetchReachSource, HalfCheetahDirection, HalfCheetahEasy, HalfCheetahHard, HalfCheetahSource, HalfCheetahVelocity,
-    IDAPT, InvertedPendulumEasy, InvertedPendulumHard, InvertedPendulumSource, MAML, MERL, MOA, MuJoCoVariant, P-CEM-RL,
-    PendulumMass, PointEnv, PointReach, PointReachMoved, PointReachRotated, SCM, SocialBaseline, TD3, Walker2dEasy,
-    Walker2dHard, Walker2dSource, baseline_lstm, cleanup_env, harvest_env, maml_mlp, moa_lstm, rover_env, scm_lstm,
-    switch_env]
+  Tune: [(1+1)-ES, A3C, ACEM-RL, AES-RL, ARS, AntDirection, AntGoal, AntVelocity, BaselinePPO, BaselineSAC, CEM-RL,
+    ERL, ES, FetchReachHard, FetchReachSource, HalfCheetahDirection, HalfCheetahEasy, HalfCheetahHard, HalfCheetahSource,
+    HalfCheetahVelocity, IDAPT, InvertedPendulumEasy, InvertedPendulumHard, InvertedPendulumSource, MAML, MERL,
+    MOA, MuJoCoVariant, P-CEM-RL, PendulumMass, PointEnv, PointReach, PointReachMoved, PointReachRotated, SCM, SocialBaseline,
+    TD3, Walker2dEasy, Walker2dHard, Walker2dSource, baseline_lstm, cleanup_env, harvest_env, maml_mlp, moa_lstm,
+    rover_env, scm_lstm, switch_env]
 result key:
   (1+1)-ES: [search/success_rate]
-  (1+1)-ES A3C ACEM-RL AES-RL ARS CEM-RL ERL ES IDAPT MAML MERL MOA P-CEM-RL SCM SocialBaseline TD3: [env_runners/agent_episode_returns_mean/,
-    env_runners/episode_len_mean, env_runners/episode_return_max, env_runners/episode_return_mean, env_runners/episode_return_min,
-    env_runners/info_final/, env_runners/info_mean/, env_runners/num_env_failures_lifetime, env_runners/num_env_steps_sampled_lifetime,
-    env_runners/num_episodes, env_runners/num_invalid_episodes_lifetime, episode_len_mean, episode_reward_max, episode_reward_mean,
-    episode_reward_min, num_env_steps_sampled_lifetime, timesteps_total]
+  (1+1)-ES A3C ACEM-RL AES-RL ARS BaselinePPO BaselineSAC CEM-RL ERL ES IDAPT MAML MERL MOA P-CEM-RL SCM SocialBaseline TD3: [
+    env_runners/agent_episode_returns_mean/, env_runners/episode_len_mean, env_runners/episode_return_max, env_runners/episode_return_mean,
+    env_runners/episode_return_min, env_runners/info_final/, env_runners/info_mean/, env_runners/num_env_failures_lifetime,
+    env_runners/num_env_steps_sampled_lifetime, env_runners/num_episodes, env_runners/num_invalid_episodes_lifetime,
+    episode_len_mean, episode_reward_max, episode_reward_mean, episode_reward_min, num_env_steps_sampled_lifetime,
+    timesteps_total]
+  (1+1)-ES ACEM-RL AES-RL ARS BaselineSAC CEM-RL ERL ES P-CEM-RL TD3: [search/individual_steps, search/report_steps]
   (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ERL ES P-CEM-RL: [search/plain_fitness]
-  (1+1)-ES ACEM-RL AES-RL ARS CEM-RL ERL ES P-CEM-RL TD3: [search/individual_steps, search/report_steps]
+  (1+1)-ES ACEM-RL AES-RL BaselineSAC CEM-RL ERL P-CEM-RL TD3: [search/actor_updates, search/critic_loss, search/critic_updates,
+    search/critic_updates_per_step, search/replay_size]
   (1+1)-ES ACEM-RL AES-RL CEM-RL ERL P-CEM-RL: [search/discarded_individuals, search/gradient_fitness, search/gradient_individuals,
     search/individuals, search/mean_steps]
-  (1+1)-ES ACEM-RL AES-RL CEM-RL ERL P-CEM-RL TD3: [search/actor_updates, search/critic_loss, search/critic_updates,
-    search/critic_updates_per_step, search/replay_size]
   (1+1)-ES ACEM-RL AES-RL CEM-RL P-CEM-RL: [search/variance]
   (1+1)-ES AES-RL: [search/mean_fitness]
-  A3C: [a3c/entropy, a3c/grad_norm, a3c/lr, a3c/policy_loss, a3c/vf_loss]
+  A3C: [a3c/entropy, a3c/explained_variance, a3c/grad_norm, a3c/lr, a3c/policy_loss, a3c/vf_loss]
   AES-RL: [search/return_scale, search/step_size]
   AES-RL CEM-RL ERL: [search/explained_return, search/gradient_share, search/learner_score, search/learner_wins,
     search/population_score, search/population_wins]
+  BaselinePPO: [ppo/entropy, ppo/explained_variance, ppo/grad_norm, ppo/kl, ppo/kl_coeff, ppo/lr, ppo/policy_loss,
+    ppo/vf_loss]
+  BaselineSAC TD3: [search/exploration_return]
   CEM-RL P-CEM-RL: [search/reused_individuals]
   IDAPT: [transfer/adversarial_loss, transfer/alpha, transfer/critic_loss, transfer/cycle_error, transfer/dynamics_discriminator_accuracy,
     transfer/dynamics_discriminator_loss, transfer/estimator_error, transfer/evaluations, transfer/grounding_error,
@@ -288,7 +308,8 @@ result key:
   MOA SCM: [social/influence, social/influence_reward, social/influence_reward_weight, social/moa_cross_entropy,
     social/moa_loss, social/moa_visible_share]
   MOA SCM SocialBaseline: [social/apples_eaten, social/clean_beams, social/efficiency, social/entropy, social/equality,
-    social/fire_beams, social/grad_norm, social/hits, social/kl, social/kl_coeff, social/lr, social/peace, social/policy_loss,
-    social/sustainability, social/vf_loss, social/waste_cleaned]
+    social/explained_variance, social/fire_beams, social/grad_norm, social/hits, social/kl, social/kl_coeff, social/lr,
+    social/peace, social/policy_loss, social/sustainability, social/vf_loss, social/waste_cleaned]
   SCM: [social/curiosity, social/curiosity_reward, social/curiosity_reward_weight, social/scm_forward_loss, social/scm_inverse_loss]
-  TD3: [search/exploration_return]
+  diagnosis: [acting_time, actor_grad_norm, actor_loss, critic_grad_norm, critic_loss, entropy, env_time, explained_variance,
+    kl, learning_time, q_mean, real_return, return_range, saturated_actions, updates]

@@ -26,7 +26,7 @@ pytestmark = pytest.mark.slow
 
 ENDLESS = {"run": "CEM-RL", "stop": {"training_iteration": 10**6}, "storage_path": "out", "config": TINY}
 IMPATIENT = """
-from rllib_evo.cli.main import main
+from rllib_evo_command.main import main
 from rllib_evo.experiment.execution import supervisor
 
 supervisor.STORE_PATIENCE_S = 6

@@ -80,6 +80,7 @@ class IDAPTConfig(Config):
     """Settings for `IDAPT`. The source is `env`."""
 
     algorithm_name = "IDAPT"
+    takes_any_task = False
     aliases = Config.aliases | {"source_env": "env", "source_env_config": "env_config"}
     aliases |= {f"model.{key}": f"model_config.{key}" for key in ("custom_model", "custom_model_config", "frame_stack")}
     advice = Config.advice | dict.fromkeys(

@@ -18,8 +18,8 @@ from rllib_evo.networks.passes import plain_pass
 from rllib_evo.rollout.episode_rows import starts
 from rllib_evo.state import Stateful
 from rllib_evo.updates.adam import Adam
-from rllib_evo.updates.advantages import generalised_advantages, standardised
-from rllib_evo.updates.ppo import PPO
+from rllib_evo.updates.advantages import explained_variance, generalised_advantages, standardised
+from rllib_evo.updates.ppo import PPO, Term
 
 VALUE_WEIGHT = 0.5
 MOST_KL = 0.2
@@ -91,6 +91,10 @@ class GaussianPPO(Stateful):
         self.adam = Adam(self._parameters, beta1=beta1)
         self.parameters = self._parameters[: self._boundary]
         """The Gaussian's."""
+        self._figures: dict[str, float] = {}
+
+    def diagnosis(self) -> dict[str, float]:
+        return self._figures
 
     def improve(
         self,
@@ -120,6 +124,7 @@ class GaussianPPO(Stateful):
         table = {name: tensor(each) for name, each in (columns | {"advantages": standardised(advantages)}).items()}
         table["old_log_probs"] = self._policy(self.adam.parameters, table["inputs"]).log_prob(table["actions"])
         ppo, kls, losses = PPO(settings.clip_param, VALUE_WEIGHT, settings.entropy_coeff), list[float](), list[float]()
+        latest: dict[str, Term] = {}
 
         def loss(places: np.ndarray, parameters: Tensor) -> Tensor:
             index = torch.from_numpy(places).to(parameters.device)
@@ -127,6 +132,7 @@ class GaussianPPO(Stateful):
             x = batch["inputs"]
             terms = ppo.terms(batch, self._policy(parameters, x), self._values(parameters, x))
             kls.append(float(terms.pop("kl").value.mean()))
+            latest.update(terms)
             return torch.stack([weight * value for weight, value in terms.values()]).sum(0).mean()
 
         count = math.ceil(len(steps) / settings.minibatch_size)
@@ -135,6 +141,13 @@ class GaussianPPO(Stateful):
             losses.append(self.adam.descend(partial(loss, batch), settings.lr))
             if kls[-1] > MOST_KL:
                 break
+        self._figures = {
+            "critic_loss": float(latest["vf_loss"].value.detach().mean()),
+            "entropy": float(latest["entropy"].value.detach().mean()),
+            "kl": kls[-1],
+            "explained_variance": explained_variance(values[steps], targets),
+            "actor_grad_norm": float(self.adam.gradient.norm()),
+        }
         return float(np.mean(losses))
 
     def _values(self, parameters: Tensor, inputs: Tensor) -> Tensor:

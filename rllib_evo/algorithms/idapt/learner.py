@@ -144,6 +144,9 @@ class IDAPTLearner(Learner):
         for rows in replayed:
             self.add_replay_block(rows)
 
+    def diagnosis(self) -> dict[str, float]:
+        return self.policy.diagnosis()
+
     def train_policy(
         self, episodes: Sequence[GroundedEpisode], *, updates: int, trains_encoder: bool
     ) -> dict[str, float]:

@@ -72,6 +72,9 @@ class TunedRule(TunedSAC):
         for parameters in (self.actor.parameters, self._average):
             assign(parameters, self._scaling.unfold(self._design.actor.mlp, weights))
 
+    def diagnosis(self) -> dict[str, float]:
+        return super().diagnosis() | {"updates": self.num_updates}
+
     def learn(self, episodes: Sequence[GroundedEpisode], *, updates: int, trains_encoder: bool) -> dict[str, float]:
         (rows,) = joined(episodes, "rows")
         if self._moments:
@@ -145,6 +148,9 @@ class SACRule(Stateful, _Unscaled):
             batch = self.replay.sample(size, depth, self._rng)
             losses.append(self._update(batch, trains_encoder=trains_encoder).square().mean())
         return {"critic_loss": float(torch.stack(losses).mean()), "alpha": math.exp(self._log_alpha)} if losses else {}
+
+    def diagnosis(self) -> dict[str, float]:
+        return self._actor.figures(self._critics) | {"updates": self._updates}
 
     def _update(self, batch: Transitions, *, trains_encoder: bool) -> Tensor:
         config, (lr, _, delay, _) = self._config, self._config.pace(self._design)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import fields
+from functools import partial
 from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -15,7 +16,7 @@ from rllib_evo.config.base import Config
 from rllib_evo.config.scaling import ScalingConfig
 from rllib_evo.config.sections import MLPSettings
 from rllib_evo.config.translation import record_rename
-from rllib_evo.envs.meta.tasks import check_has_tasks
+from rllib_evo.envs.meta.tasks import check_has_tasks, check_takes_tasks
 from rllib_evo.envs.spaces import check_agent, check_lone_agent
 from rllib_evo.models.meta_modules import MAML_MLP, SHAPE, VALUE_FUNCTION, MAMLModule
 from rllib_evo.networks.distributions import LOG_STD_RANGE
@@ -49,6 +50,7 @@ class MAMLConfig(EncoderConfig, ScalingConfig):
     """Settings for `MAML`."""
 
     algorithm_name = "MAML"
+    takes_any_task = False
     aliases = ScalingConfig.aliases | {
         **{f"model.{key}": f"model_config.{key}" for key in SHAPE},
         **ENCODER_ALIASES,
@@ -88,6 +90,8 @@ class MAMLConfig(EncoderConfig, ScalingConfig):
     """False leaves the env's task alone, in `rllib evaluate` too."""
     num_tasks: PositiveCount | None = 500
     """The pool of training tasks, which is drawn once. `null` draws new ones for each meta-batch."""
+    test_tasks: Annotated[list[Any], Field(min_length=1)] | None = None
+    """Tasks as `set_task` takes them. Reports, the best policy and `rllib evaluate` use these, not drawn ones."""
     meta_batch_size: PositiveCount = 20
     """Tasks in each update."""
     episodes_per_task: PositiveCount = 10
@@ -186,7 +190,7 @@ class MAMLConfig(EncoderConfig, ScalingConfig):
             (self.lr_schedule, ("lr",), "`lr_schedule` replaces it"),
             (self.outer_algorithm == "TRPO", _OF_PPO, "`outer_algorithm` is TRPO"),
             (self.outer_algorithm == "PPO", ("max_kl",), "`outer_algorithm` is PPO"),
-            (not self.use_meta_env, ("num_tasks",), "`use_meta_env` is false"),
+            (not self.use_meta_env, ("num_tasks", "test_tasks"), "`use_meta_env` is false"),
             (self.inner_adaptation_steps < 2, ("earlier_steps_weight",), "`inner_adaptation_steps` is below 2"),
             (not self.kl_coeff, ("kl_target",), "`kl_coeff` is 0"),
             (
@@ -211,6 +215,8 @@ class MAMLConfig(EncoderConfig, ScalingConfig):
         super().check_spaces(observation_space, action_space)
 
     def env_check(self) -> Callable[[Any], None] | None:
+        if self.use_meta_env and self.test_tasks:
+            return partial(check_takes_tasks, tasks=self.test_tasks)
         return check_has_tasks if self.use_meta_env else None
 
     def lr_after(self, steps: int) -> float:

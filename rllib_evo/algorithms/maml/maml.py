@@ -94,19 +94,26 @@ class MAML(Algorithm):
     def play_published(self, seeds: list[int]) -> list[EpisodeSummary]:
         """Adapt to a held-out task for each seed, and return all the episodes after the last step."""
         test = partial(MAMLRunner.meta_test, weights=self._weights(), training=set(self._fingerprints))
-        tasks = [task.episodes for task in self.spread(test, seeds=seeds)]
+        tasks = [task.episodes for task in self.spread(test, seeds=self._evenly(seeds))]
         self._held_out += tasks
         return [episode for stages in tasks for episode in stages[-1]]
 
     def ranking_seeds(self, count: int, played: int) -> list[int]:
         """Tasks differ more than policies do, so every candidate meets the same ones, and all of them."""
-        return draw_seeds(stream(self.config.seed, "ranking"), self.config.num_ranking_episodes)
+        return self._evenly(draw_seeds(stream(self.config.seed, "ranking"), self.config.num_ranking_episodes))
+
+    def _evenly(self, seeds: list[int]) -> list[int]:
+        """With `test_tasks`, return at least as many seeds that meet each of them equally often."""
+        if not (count := len(self.config.test_tasks or ())):
+            return seeds
+        return [seeds[0] // 2 + index for index in range(count * math.ceil(len(seeds) / count))]
 
     def published_policy(self) -> Policy:
         config, architecture = self.config, self.env_runner.module.network.architecture
         tasks, weights = sorted(set(self._fingerprints)) if config.use_meta_env else None, self._weights()
         (start, offsets), limit = start_and_offsets(weights), config.max_episode_steps
-        learned = MetaLearned(architecture, config.rule(), start, offsets, tasks, limit, weights.get(SCALING))
+        named = config.test_tasks if config.use_meta_env else None
+        learned = MetaLearned(architecture, config.rule(), start, offsets, tasks, limit, weights.get(SCALING), named)
         return Policy.of_meta_learned(learned)
 
     def adopt_weights(self) -> None:

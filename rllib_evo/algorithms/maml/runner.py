@@ -1,5 +1,6 @@
 """The jobs of MAML's runners: draw tasks, and adapt to them."""
 
+import copy
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any
@@ -47,8 +48,13 @@ class MAMLRunner(EnvRunner):
         )
 
     def meta_test(self, weights: Weights, seeds: Sequence[int], training: Collection[str] = ()) -> list[Adapted]:
-        """Adapt to a held-out task for each seed."""
-        tasks = [draw_held_out(self.env, seed, training) if self.config.use_meta_env else AS_IT_IS for seed in seeds]
+        """Adapt to a held-out task for each seed. Consecutive seeds go through the `test_tasks` in turn."""
+        if not self.config.use_meta_env:
+            tasks = [AS_IT_IS] * len(seeds)
+        elif named := self.config.test_tasks:
+            tasks = [copy.deepcopy(named[seed % len(named)]) for seed in seeds]
+        else:
+            tasks = [draw_held_out(self.env, seed, training) for seed in seeds]
         return self.adapt(weights, tasks, seeds, for_training=False)
 
     def play_module(self, seeds: list[int]) -> list[EpisodeSummary]:

@@ -12,6 +12,7 @@ from rllib_evo.algorithms.merl.config import WARM_UP_BATCHES, MERLConfig
 from rllib_evo.algorithms.merl.replay import JointReplay
 from rllib_evo.algorithms.merl.rules import RULES
 from rllib_evo.algorithms.merl.teams import Role, TeamLayout
+from rllib_evo.envs.info import mean_by_key
 from rllib_evo.networks.hardware import assign, to_numpy
 from rllib_evo.networks.moments import Moments, Scaling
 from rllib_evo.runtime.learner import Learner
@@ -154,6 +155,13 @@ class MERLLearner(Learner):
         return [
             self.replay.transitions(agent, ages)[:, : own.size] for agent, own in enumerate(self.team_layout.inputs)
         ]
+
+    def diagnosis(self) -> dict[str, float]:
+        """As means over the roles."""
+        if not self.config.num_learner_episodes:
+            return {"updates": math.nan}
+        critics = dict(self.rule.critics_by_role("own" if "own" in self.rule.critics else "joint"))
+        return mean_by_key([actor.figures(critics[role]) for role, actor in enumerate(self.rule.actors)])
 
     def own_metrics(self) -> dict[str, float]:
         return {"critic_loss": self._loss, "critic_updates": int(self._updates.sum()), "replay_size": len(self.replay)}

@@ -66,9 +66,9 @@ class Rule(Stateful, ABC):
     def update(self, agent: int, replay: JointReplay, ages: np.ndarray, number: int) -> Tensor:
         """Make the agent's update `number`, from 1, on these steps. Return the critics' errors."""
 
-    def critics_by_role(self) -> Iterator[tuple[int, Critics]]:
-        """Yield those that learn from the agents' own rewards."""
-        for name in self.critics.keys() - {"team"}:
+    def critics_by_role(self, *kinds: str) -> Iterator[tuple[int, Critics]]:
+        """By default, yield all that learn from the agents' own rewards."""
+        for name in kinds or self.critics.keys() - {"team"}:
             for index, critics in enumerate(self.critics[name]):
                 yield self.seats[index].role if name == "joint" else index, critics
 

@@ -153,6 +153,8 @@ class CEMRLConfig(OptionalLearnerConfig, GenerationsConfig):
 
 
 class CEMRL(GaussianHybrid, Generations):
+    """Each generation refits a Gaussian to its fitter half, beside a gradient learner."""
+
     config_class = CEMRLConfig
     metric_names = (*Generations.metric_names, *GaussianHybrid.own_metric_names)
 

@@ -33,7 +33,7 @@ from rllib_evo.settings import (
     unused_when,
 )
 
-HYBRID_UPDATE_RATIO = 0.3
+TUNED_UPDATE_RATIO = 0.3
 
 
 class PolicySearchConfig(EncoderConfig, ScalingConfig):
@@ -169,16 +169,14 @@ class IndividualsConfig(ActorCriticConfig):
         return self.usual_gradient_share if self.gradient_share == "auto" else self.gradient_share
 
 
-class HybridConfig(IndividualsConfig):
-    """A persistent learner beside a population."""
+class TunedConfig(ActorCriticConfig):
+    """The tuned SAC, which learns alone or beside a population."""
 
     search_space = {"lr": {"loguniform": [5e-4, 6e-3]}, "tau": {"loguniform": [2e-3, 0.05]}}
 
     gamma: Fraction = 0.99
     tau: PositiveFraction = 0.01
-    """How far a target network moves towards its original at each update, and the persistent learner's averaged actor
-    at every tenth.
-    """
+    """How far a target network moves towards its original at each update, and SAC's averaged actor at every tenth."""
     n_step: PositiveCount | Literal["auto"] = "auto"
     lr: NonNegative = 3e-3
     replay_recency: Annotated[Number, Field(ge=1)] = 2
@@ -186,18 +184,8 @@ class HybridConfig(IndividualsConfig):
     critic_update_ratio: Positive | Literal["auto"] = "auto"
     policy_delay: PositiveCount = 4
     """Critic updates for each update of the actor, and of TD3's targets."""
-    gradient_share: Fraction | Literal["auto"] = "auto"
     critic_batch_norm: bool = True
-    """Give the persistent learner CrossQ's critics, which are normalised over the batch and have no targets."""
-    decompose_returns: bool = True
-    """If the env pays only with an episode's last step, train the critics on rewards that are fitted to the returns."""
-    num_contest_episodes: PositiveCount = 3
-    """New episodes for each contender, when the halves challenge the published policy."""
-    learner_pull: Fraction = 0.2
-    """How far the learner moves towards a policy with which the population has beaten it and set a record."""
-    scout_share: Fraction = 0.5
-    """This share of the population's turns goes to random policies, while they are competitive or it has stalled."""
-    min_sample_timesteps_per_iteration: Count = 20_000
+    """Give SAC the critics of CrossQ, which are normalised over the batch and have no targets."""
 
     @property
     def has_learner(self) -> bool:
@@ -205,20 +193,12 @@ class HybridConfig(IndividualsConfig):
 
     @property
     def fixed_update_ratio(self) -> float:
-        return (
-            HYBRID_UPDATE_RATIO
-            if self.has_learner and self.critic_update_ratio == "auto"
-            else super().fixed_update_ratio
-        )
+        is_tuned = self.has_learner and self.critic_update_ratio == "auto"
+        return TUNED_UPDATE_RATIO if is_tuned else super().fixed_update_ratio
 
     @property
     def normalises_batches(self) -> bool:
         return self.has_learner and self.critic_batch_norm
-
-    def get_default_learner_class(self) -> type:
-        return (
-            self.algorithm_class.persistent_learner_class if self.has_learner else super().get_default_learner_class()
-        )
 
     def critic_layout(self, actor: Layout) -> Layout:
         layout = super().critic_layout(actor)
@@ -230,8 +210,28 @@ class HybridConfig(IndividualsConfig):
     def settings_unused(self) -> dict[str, str]:
         of_td3 = ["exploration_noise", "saturation_penalty", "target_noise", "target_noise_clip"]
         return super().settings_unused() | unused_when(
-            (self.has_learner, of_td3, "the persistent learner finds its own noise, as in SAC"),
+            (self.has_learner, of_td3, "SAC, which is the learner here, finds its own noise"),
             (self.normalises_batches, ["critic_layer_norm"], "`critic_batch_norm` is on"),
+        )
+
+
+class HybridConfig(TunedConfig, IndividualsConfig):
+    """A persistent learner beside a population."""
+
+    gradient_share: Fraction | Literal["auto"] = "auto"
+    decompose_returns: bool = True
+    """If the env pays only with an episode's last step, train the critics on rewards that are fitted to the returns."""
+    num_contest_episodes: PositiveCount = 3
+    """New episodes for each contender, when the halves challenge the published policy."""
+    learner_pull: Fraction = 0.2
+    """How far the learner moves towards a policy with which the population has beaten it and set a record."""
+    scout_share: Fraction = 0.5
+    """This share of the population's turns goes to random policies, while they are competitive or it has stalled."""
+    min_sample_timesteps_per_iteration: Count = 20_000
+
+    def get_default_learner_class(self) -> type:
+        return (
+            self.algorithm_class.persistent_learner_class if self.has_learner else super().get_default_learner_class()
         )
 
 

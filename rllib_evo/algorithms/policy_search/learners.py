@@ -1,5 +1,6 @@
-"""The family's Learners: twin critics beside the replay and, for TD3, an actor too."""
+"""The family's Learners: twin critics beside the replay and, for TD3 and SAC, an actor too."""
 
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
@@ -7,7 +8,7 @@ import numpy as np
 from ray.rllib.core import DEFAULT_MODULE_ID
 from torch import Tensor
 
-from rllib_evo.algorithms.policy_search.config import ActorCriticConfig
+from rllib_evo.algorithms.policy_search.config import ActorCriticConfig, TunedConfig
 from rllib_evo.algorithms.policy_search.runner import GradientJob
 from rllib_evo.networks.hardware import assign, to_numpy
 from rllib_evo.networks.mlp import Layout
@@ -17,7 +18,7 @@ from rllib_evo.rollout.episode_rows import FrameReplay
 from rllib_evo.rollout.replay import Replay
 from rllib_evo.rollout.rows import Rows
 from rllib_evo.runtime.learner import Learner
-from rllib_evo.runtime.off_policy import JOB_BYTES, Recipe, TwinCritics
+from rllib_evo.runtime.off_policy import JOB_BYTES, Recipe, TunedSAC, TwinCritics
 from rllib_evo.runtime.seeding import draw_seeds
 from rllib_evo.updates.actor_critic import ActorTrainer
 from rllib_evo.updates.td3 import TD3, TD3Agent
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from rllib_evo.algorithms.policy_search.td3 import TD3Config
 
 
-class TwinCriticLearner(Learner, TwinCritics):
+class TwinCriticLearner(TwinCritics, Learner):
     config: ActorCriticConfig
     replay: Replay | FrameReplay
 
@@ -102,6 +103,7 @@ class TD3Learner(TargetPolicyLearner):
     saved: ClassVar[tuple[str, ...]] = ("actor",)
 
     config: "TD3Config"
+    actor: ActorTrainer
 
     def build(self) -> None:
         super().build()
@@ -117,3 +119,31 @@ class TD3Learner(TargetPolicyLearner):
 
     def acting_genome(self) -> np.ndarray:
         return to_numpy(self.actor.parameters)
+
+
+class SACLearner(TwinCriticLearner, TunedSAC):
+    """Its actor gives means and log deviations. Elsewhere a genome has only the means."""
+
+    config: TunedConfig
+
+    def build(self) -> None:
+        super().build()
+        layout = self.actor_layout.with_spreads()
+        self._means = layout.with_outputs(slice(self.actor_layout.sizes[-1]))
+        self.start_actor(layout, np.zeros(layout.num_parameters))
+
+    @property
+    def recipe(self) -> Recipe:
+        return replace(super().recipe, policy_delay=self.config.policy_delay)
+
+    def pull_actor(self, genome: np.ndarray, share: float) -> None:
+        """Move the actor and its average this share of the way to `genome`."""
+        for parameters in (self.actor.parameters, self._average):
+            parameters[self._means] = parameters[self._means].lerp(self.hardware.tensor(genome), share)
+
+    def acting_genome(self) -> np.ndarray:
+        """With the log deviations."""
+        return to_numpy(self.actor.parameters)
+
+    def averaged_genome(self) -> np.ndarray:
+        return to_numpy(self._average)[self._means]

@@ -1,39 +1,27 @@
-"""The hybrids' Learner: one SAC actor that is never reset, and a running average of it to publish."""
+"""The hybrids' Learner: a SAC that is never reset, and that spreads a late reward over its episode's steps."""
 
 import math
-from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
 
 from rllib_evo.algorithms.policy_search.config import HybridConfig
-from rllib_evo.algorithms.policy_search.learners import TwinCriticLearner
-from rllib_evo.networks.hardware import to_numpy
+from rllib_evo.algorithms.policy_search.learners import SACLearner
 from rllib_evo.rollout.replay import Replay
-from rllib_evo.runtime.off_policy import Recipe, TunedSAC
 from rllib_evo.updates.decomposition import GOOD_FIT, ReturnDecomposition
 from rllib_evo.updates.transitions import columns
 
 SAMPLED_REWARDS = 4096
 
 
-class PersistentLearner(TwinCriticLearner, TunedSAC):
-    """Its actor gives means and log deviations. Elsewhere a genome has only the means."""
-
+class PersistentLearner(SACLearner):
     saved: ClassVar[tuple[str, ...]] = ("_decomposition",)
 
     config: HybridConfig
 
     def build(self) -> None:
         super().build()
-        layout = self.actor_layout.with_spreads()
-        self._means = layout.with_outputs(slice(self.actor_layout.sizes[-1]))
-        self.start_actor(layout, np.zeros(layout.num_parameters))
         self.forget_returns()
-
-    @property
-    def recipe(self) -> Recipe:
-        return replace(super().recipe, policy_delay=self.config.policy_delay)
 
     def forget_returns(self) -> None:
         self._decomposition = ReturnDecomposition(self.replay.observation_size)
@@ -64,15 +52,3 @@ class PersistentLearner(TwinCriticLearner, TunedSAC):
     def after_restore(self) -> None:
         self._choose_rewards()
         super().after_restore()
-
-    def pull_actor(self, genome: np.ndarray, share: float) -> None:
-        """Move the actor and its average this share of the way to `genome`."""
-        for parameters in (self.actor.parameters, self._average):
-            parameters[self._means] = parameters[self._means].lerp(self.hardware.tensor(genome), share)
-
-    def acting_genome(self) -> np.ndarray:
-        """With the log deviations."""
-        return to_numpy(self.actor.parameters)
-
-    def averaged_genome(self) -> np.ndarray:
-        return to_numpy(self._average)[self._means]

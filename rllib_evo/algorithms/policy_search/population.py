@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 
 from rllib_evo.algorithms.policy_search.actor_critic import ActorCritic, UpdateCounts
-from rllib_evo.algorithms.policy_search.config import PopulationConfig
+from rllib_evo.algorithms.policy_search.config import IndividualsConfig, PopulationConfig
 from rllib_evo.algorithms.policy_search.learners import CriticLearner
 from rllib_evo.algorithms.policy_search.runner import GradientJob, Played, Rollout
 from rllib_evo.envs.summaries import EpisodeSummary
@@ -50,6 +50,7 @@ class Individuals(ActorCritic):
         ),
     )
 
+    config: IndividualsConfig
     counts_class = PopulationCounts
     counts: PopulationCounts
 
@@ -64,6 +65,10 @@ class Individuals(ActorCritic):
         while len(self.first_results) < len(jobs):
             advance()
         return [self.first_results[index] for index in range(len(jobs))]
+
+    def own_diagnosis(self) -> dict[str, float]:
+        """Pure evolution is meant to make no updates."""
+        return super().own_diagnosis() if self.config.gradient_share else {"updates": math.nan}
 
     def take_in(self, episode: EpisodeSummary, transitions: np.ndarray) -> None:
         """Count an individual's episode and keep its transitions."""

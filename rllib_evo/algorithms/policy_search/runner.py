@@ -1,6 +1,6 @@
 """The jobs that the family's runners do: play episodes, train an individual, explore."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -73,6 +73,7 @@ class PolicySearchRunner(EnvRunner):
 
     config: PolicySearchConfig
     _exploration_noise: Explore | None = None
+    _draws: Iterator[np.ndarray]
 
     def train(self, genome: np.ndarray, training: GradientJob) -> np.ndarray:
         """Return `genome` after the job's actor updates, with a new Adam and a frozen critic."""
@@ -119,17 +120,18 @@ class PolicySearchRunner(EnvRunner):
             self._pool.batch(min(len(seeds), self.config.envs_at_once(self.env_creator))), self._actor([genome]), seeds
         )
 
-    def explore(self, genome: np.ndarray, steps: int, seed: int, *, at_random: bool) -> Segment:
-        """Continue this runner's episode."""
+    def explore(self, genome: np.ndarray, steps: int, seed: int, *, acting: Acting) -> Segment:
+        """Continue this runner's episode, and its noise."""
         envs = self._exploration_envs
         if seeds := [] if envs.present.any() else [seed]:
             envs.rest()
-            self._exploration_noise = self._noise(seeds)
-        noise, before = (
-            random_actions(stream(seed, "actions")) if at_random else self._exploration_noise,
-            envs.lengths[0],
-        )
-        trajectories = rollout(envs, self._actor([genome], noise), seeds, steps)
+            self._exploration_noise, self._draws = self._noise(seeds), self._lasting_draws(seeds)
+        if acting == "drawn":
+            actor = self._drawing_actor([genome], self._draws)
+        else:
+            noise = random_actions(stream(seed, "actions")) if acting == "random" else self._exploration_noise
+            actor = self._actor([genome], noise)
+        before, trajectories = envs.lengths[0], rollout(envs, actor, seeds, steps)
         ended, length = next(iter(trajectories.episodes), None), int(envs.lengths[0] - before)
         rows = self.module.rows.of(trajectories, 0, length if ended is None or ended.is_valid else 0)
         return Segment(length, rows, ended)
@@ -156,7 +158,7 @@ class PolicySearchRunner(EnvRunner):
 
     def _actor_for(self, acting: Acting, genomes: list[np.ndarray], seeds: list[int]) -> Actor:
         if acting == "drawn":
-            return self._drawing_actor(genomes, seeds)
+            return self._drawing_actor(genomes, self._lasting_draws(seeds))
         if acting == "random":
             return self._actor(genomes, random_actions(stream(seeds[0], "actions")))
         return self._actor(genomes, self._noise(seeds) if acting == "noisy" else None)
@@ -172,10 +174,9 @@ class PolicySearchRunner(EnvRunner):
 
         return act
 
-    def _drawing_actor(self, genomes: list[np.ndarray], seeds: list[int]) -> Actor:
+    def _drawing_actor(self, genomes: list[np.ndarray], noises: Iterator[np.ndarray]) -> Actor:
         """SAC's squashed Gaussian and softmax, with noise that may last from step to step."""
         network, size = StackedMLP(self._layout.with_spreads(), np.array(genomes, np.float32)), self._layout.sizes[-1]
-        noises = lasting_noise([stream(seed, "noise") for seed in seeds], size, 1, self.config.exploration_correlation)
         actions = self._layout.chooses
 
         def act(envs: Envs) -> Decisions:
@@ -184,6 +185,10 @@ class PolicySearchRunner(EnvRunner):
             return [decided(actions, drawn, envs.inputs[0])]
 
         return act
+
+    def _lasting_draws(self, seeds: list[int]) -> Iterator[np.ndarray]:
+        rngs = [stream(seed, "noise") for seed in seeds]
+        return lasting_noise(rngs, self._layout.sizes[-1], 1, self.config.exploration_correlation)
 
     def _noise(self, seeds: list[int]) -> Explore | None:
         if not (std := self.config.exploration_noise):

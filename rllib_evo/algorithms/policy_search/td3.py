@@ -1,36 +1,32 @@
 """TD3 (Fujimoto, van Hoof & Meger 2018, arXiv 1802.09477): the family's pure gradient baseline."""
 
-import time
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import TypeAdapter
 
-from rllib_evo.algorithms.policy_search.actor_critic import ActorCritic
-from rllib_evo.algorithms.policy_search.config import ActorCriticConfig
+from rllib_evo.algorithms.policy_search.exploring import Exploring, ExploringConfig
 from rllib_evo.algorithms.policy_search.learners import TD3Learner
-from rllib_evo.algorithms.policy_search.runner import PolicySearchRunner, Segment
+from rllib_evo.algorithms.policy_search.runner import Acting
 from rllib_evo.config.translation import record_rename
-from rllib_evo.runtime.seeding import draw_seeds
-from rllib_evo.settings import Count, Fraction, NonNegative, Positive, PositiveCount, checked, notify
+from rllib_evo.settings import Count, Fraction, NonNegative, Positive, checked, notify
 
 _NOISE = {"type", "stddev"}
 """With these in `exploration_config`, an old file means RLlib's noise, which is new at each step."""
 
 
-class TD3Config(ActorCriticConfig):
+class TD3Config(ExploringConfig):
     """Settings for `TD3`."""
 
     algorithm_name = "TD3"
-    aliases = ActorCriticConfig.aliases | {
+    aliases = ExploringConfig.aliases | {
         "exploration_config.random_timesteps": "num_steps_sampled_before_learning_starts",
         "exploration_config.stddev": "exploration_noise",
         "exploration_gaussian_sigma": "exploration_noise",
         "pure_exploration_steps": "num_steps_sampled_before_learning_starts",
     }
-    without_effect = ActorCriticConfig.without_effect | {
+    without_effect = ExploringConfig.without_effect | {
         "exploration_config.scale_timesteps": "the noise is constant",
         "huber_threshold": "the critics' loss is the squared error",
         "replay_buffer_config.no_local_replay_buffer": "the replay is in the Learner",
@@ -42,7 +38,7 @@ class TD3Config(ActorCriticConfig):
         },
     }
     fixed = {
-        **ActorCriticConfig.fixed,
+        **ExploringConfig.fixed,
         **dict.fromkeys(("twin_q", "smooth_target_policy"), (True,)),
         **dict.fromkeys(("use_huber", "use_state_preprocessor", "parameter_noise", "per_worker_exploration"), (False,)),
         **dict.fromkeys(("prioritized_replay", "replay_buffer_config.prioritized_replay"), (False, -1)),
@@ -54,22 +50,17 @@ class TD3Config(ActorCriticConfig):
         "replay_buffer_config.type": ("ReplayBuffer", "MultiAgentReplayBuffer"),
         "target_network_update_freq": (0, 1),
     }
-    advice = ActorCriticConfig.advice | {
+    advice = ExploringConfig.advice | {
         **dict.fromkeys(("prioritized_replay", "replay_buffer_config.type"), "RLlib's SAC has it."),
         "exploration_config.type": "Shape the noise with `exploration_noise` and `exploration_correlation`.",
         "target_network_update_freq": "Slow the targets with `tau` or `policy_delay`.",
         "training_intensity": "Divide it by `train_batch_size`, and give that as `critic_update_ratio`.",
     }
-    gpu_users = ("num_gpus_per_learner",)
-    search_space = ActorCriticConfig.search_space | {"exploration_noise": {"uniform": [0.05, 0.4]}}
+    search_space = ExploringConfig.search_space | {"exploration_noise": {"uniform": [0.05, 0.4]}}
 
     exploration_noise: NonNegative = 0.2
     exploration_correlation: Fraction = 0.7
     critic_update_ratio: Positive | Literal["auto"] = "auto"
-    policy_delay: PositiveCount = 2
-    """Critic updates for each update of the actor, and of TD3's targets."""
-    rollout_fragment_length: PositiveCount = 50
-    """Steps that each runner takes between rounds of updates."""
 
     @classmethod
     def translate(cls, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -89,56 +80,17 @@ class TD3Config(ActorCriticConfig):
         return config
 
 
-class TD3(ActorCritic):
+class TD3(Exploring):
     """One actor explores with noise, and learns by gradient from twin critics."""
 
     config_class = TD3Config
     learner_class = TD3Learner
-    metric_names = (*ActorCritic.metric_names, "exploration_return")
-    saved = ("_genome", "_updates_owed")
 
-    config: TD3Config
+    def explorer(self) -> tuple[np.ndarray, Acting]:
+        return self.folded_genome, "noisy"
 
-    def training_step(self) -> None:
-        """Act and learn until an episode ends, so that a checkpoint falls between episodes."""
-        while True:
-            start, segments = time.perf_counter(), self._explore()
-            steps = sum(segment.steps for segment in segments)
-            self.pace.step_seconds.append((time.perf_counter() - start) / max(1, steps))
-            for segment in segments:
-                self.remember(segment.transitions)
-                self.count_individual_steps(segment.steps)
-            self._learn(steps)
-            if ended := [segment.ended for segment in segments if segment.ended is not None]:
-                break
-        self.count_outcomes([episode.is_valid for episode in ended])
-        for episode in ended:
-            self.record(exploration_return=episode.total_reward)
-
-    def _explore(self) -> list[Segment]:
-        config = self.config
-        explore = partial(
-            PolicySearchRunner.explore,
-            genome=self.folded_genome,
-            steps=config.rollout_fragment_length,
-            at_random=not (self.is_warm or self.replay_began),
-        )
-        seeds = draw_seeds(self.rng, max(1, self.dispatcher.num_healthy_runners))
-        return self.dispatcher.map(partial(explore, seed=seed) for seed in seeds)
-
-    def _learn(self, new_steps: int) -> None:
-        config, counts = self.config, self.counts
-        if self.is_warm:
-            since_warm_up = counts.individual_steps - config.num_steps_sampled_before_learning_starts
-            self._updates_owed += self.update_ratio * min(new_steps, since_warm_up)
-        if updates := int(self._updates_owed):
-            self.train_learner(updates, config.policy_delay)
-            self._genome = self.learner.call(TD3Learner.acting_genome)
-            self._updates_owed -= updates
-
-    def start(self) -> None:
-        self._updates_owed = 0.0
-        super().start()
+    def after_updates(self) -> None:
+        self._genome = self.learner.call(TD3Learner.acting_genome)
 
     def start_from(self, genome: np.ndarray) -> None:
         self._genome = genome

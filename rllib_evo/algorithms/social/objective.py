@@ -21,6 +21,7 @@ from rllib_evo.networks.distributions import action_distribution
 from rllib_evo.networks.hardware import Hardware, threads_for
 from rllib_evo.networks.stack import Stack
 from rllib_evo.rollout.sequences import Sequences, by_copy, continues, next_values, padded, step_mask
+from rllib_evo.updates.advantages import explained_variance
 from rllib_evo.updates.ppo import Term
 
 STEPS_AT_ONCE = {"cpu": 5760, "cuda": 65_536}
@@ -63,7 +64,7 @@ class Objective(ExitStack):
         return self
 
     def prepare(self) -> Metrics:
-        """Add the intrinsic rewards and the targets. Return the number of `steps`, and each reward's sum over them."""
+        """Add the intrinsic rewards and the targets. Return the number of `steps`, and each metric's sum over them."""
         sequences, passes = self.sequences, list(self._over_parts(self._first_pass, self.columns))
         sums = {"steps": float(sequences["length"].sum())}
         self.columns |= {name: torch.cat([each[name] for each in passes], dim=1) for name in passes[0]}
@@ -74,8 +75,7 @@ class Objective(ExitStack):
             sums |= {incentive.name: float(raw[mask].sum()), f"{incentive.name}_reward": float(paid[mask].sum())}
             rewards = rewards + paid
         sequences["rewards"] = rewards
-        self._add_targets(mask)
-        return sums
+        return sums | {"explained_variance": self._add_targets(mask) * sums["steps"]}
 
     def gradient(self, rows: np.ndarray | None = None) -> tuple[Tensor, Losses]:
         """Return it as [K, P], on all sequences or on these rows of each copy's."""
@@ -90,7 +90,8 @@ class Objective(ExitStack):
             terms = {name: value + more_terms[name] for name, value in terms.items()}
         return gradient, Losses(terms, np.flatnonzero(lengths.any(1)).tolist())
 
-    def _add_targets(self, mask: np.ndarray) -> None:
+    def _add_targets(self, mask: np.ndarray) -> float:
+        """Return the share of the targets' variance that the values explain."""
         sequences = self.sequences
         values, log_ratios = (self.columns[name].numpy(force=True) for name in ("values", "log_ratios"))
         after = next_values(sequences, values)
@@ -100,13 +101,14 @@ class Objective(ExitStack):
         advantages = np.concatenate([self._rule.scaled(each) for each in of_copies if len(each)])
         targets = {"advantages": advantages, "value_targets": value_targets}
         self._add({name: padded(column.astype(np.float32), mask) for name, column in targets.items()})
+        return explained_variance(steps.values, value_targets)
 
     @torch.no_grad()
     def _first_pass(self, part: Columns) -> Columns:
         """The pass takes in each sequence's closing observation too, whose value a cut-off return starts from."""
         network = self._stack.network
         with self._hardware.autocast():
-            outputs, values, _, features = network(part["observations"], part["memory"])
+            outputs, values, _, features = network(part["observations"], part["memory"], part.get("states"))
             found = {"old_outputs": outputs[:, :, :-1], "old_values": values[:, :, :-1], "values": values}
             part["features"] = features[:, :, :-1]
             for incentive in self._incentives:
@@ -121,7 +123,8 @@ class Objective(ExitStack):
         """Return the part's share of each term too."""
         network, num_steps = self._stack.network, whole["length"].sum(1).clamp(min=1)
         with self._hardware.autocast():
-            outputs, values, _, part["features"] = network(part["observations"][:, :, :-1], part["memory"])
+            states = part["states"][:, :, :-1] if "states" in part else None
+            outputs, values, _, part["features"] = network(part["observations"][:, :, :-1], part["memory"], states)
             added = [each.terms(network, part, whole) for each in self._incentives]
         scale = num_steps if self._rule.sums_over_steps else 1
         terms = {
@@ -163,7 +166,7 @@ def means_by_copy(updates: Sequence[Losses]) -> dict[int, Metrics]:
 
 
 def reported(losses: Sequence[Metrics], rewards: Sequence[Metrics]) -> Metrics:
-    """Return the means of the networks' losses, and those of `prepare`'s rewards over all agents' steps."""
+    """Return the means of the networks' losses, and those of `prepare`'s metrics over all agents' steps."""
     sums = mean_by_key(rewards)
     steps = sums.pop("steps", 0)
     return mean_by_key(losses) | {name: value / steps for name, value in sums.items()}

@@ -23,8 +23,10 @@ _REPORT = "report"
 
 class PolicyGradient(Algorithm):
     runner_class = PolicyGradientRunner
-    learner_class = PolicyGradientLearner
-    metric_names: ClassVar[tuple[str, ...]] = ("policy_loss", "vf_loss", "entropy", "grad_norm", "lr")
+    learner_class: ClassVar[type[PolicyGradientLearner]] = PolicyGradientLearner
+    metric_names: ClassVar[tuple[str, ...]] = (
+        *("policy_loss", "vf_loss", "explained_variance", "entropy", "grad_norm", "lr"),
+    )
     saved = ("_rng", "_steps", "_episodes")
 
     config: PolicyGradientConfig
@@ -39,7 +41,7 @@ class PolicyGradient(Algorithm):
         else:
             count = self._batch_config.fragments_per_batch
             fragments = self.dispatcher.map([self._job(PolicyGradientRunner.collect) for _ in range(count)])
-        self._learn(PolicyGradientLearner.learn_by_ppo, fragments)
+        self._learn(self.learner_class.learn_by_ppo, fragments)
 
     def _a3c_step(self) -> None:
         """Apply the gradient of whichever runner is ready first, however old its weights are."""

@@ -9,7 +9,7 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.models import MODEL_DEFAULTS
 
 from rllib_evo.config import rllib_keys
-from rllib_evo.config.base import Config
+from rllib_evo.config.base import Config, algorithms_with
 from rllib_evo.config.translation import Vocabulary
 
 UNREAD = ("lstm_use_prev_action", "lstm_use_prev_reward")
@@ -157,7 +157,9 @@ def vocabulary(name: str, pristine: AlgorithmConfig) -> Vocabulary:
     else:
         defaults.pop("epsilon", None)
         without_effect["epsilon"] = "it belongs to RMSProp, and the optimiser is Adam"
-    return Vocabulary(name, defaults, _ALIASES, without_effect, _ADVICE, fixed, inert=[{"model": pristine.model}])
+    return Vocabulary(
+        name, defaults, _ALIASES, without_effect, _ADVICE, fixed, [{"model": pristine.model}], algorithms_with
+    )
 
 
 def _is_retired(value: Any) -> bool:

@@ -28,7 +28,8 @@ from rllib_evo.redaction import redacted
 from rllib_evo.runtime import resources
 from rllib_evo.runtime.environments import CheckedEnv, identity, inspect, other_env
 from rllib_evo.runtime.episode_metrics import ENV_FAILURES, FLAT_RETURN, OLD_RESULT_KEYS, RETURN, STEPS
-from rllib_evo.runtime.ranking import EVALUATION, KeepsBest, numbers_in
+from rllib_evo.runtime.goal import EVALUATION
+from rllib_evo.runtime.ranking import KeepsBest, numbers_in
 from rllib_evo.runtime.seeding import draw_seeds, stream
 from rllib_evo.settings import notify
 
@@ -79,6 +80,7 @@ class StockTrainable(KeepsBest, tune.Trainable):
 
     def log_result(self, result: dict[str, Any]) -> None:
         self.algorithm.log_result(result)
+        self.add_late_keys(result, self._result, evaluates=bool(self._stock.evaluation_interval))
         self._result = numbers_in(result)
         if self._has_policy and (keeper := self.keeper()):
             play = self._play_for_ranking if keeper.goal.key.removeprefix(EVALUATION) == FLAT_RETURN else None

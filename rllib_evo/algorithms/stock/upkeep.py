@@ -14,12 +14,13 @@ from ray.rllib.env.env_context import EnvContext
 
 from rllib_evo.algorithms.stock.config import StockConfig
 from rllib_evo.algorithms.stock.envs import Builder, Fit, News, call_envs
+from rllib_evo.algorithms.stock.misfits import misfit
 from rllib_evo.config import memory
 from rllib_evo.envs import variables
 from rllib_evo.envs.agent_spaces import ACTION_MASK, by_agent, has_key
 from rllib_evo.envs.normaliser import Normaliser, pooled
 from rllib_evo.envs.sources import EnvFactory, GymnasiumEntry
-from rllib_evo.runtime.environments import inspect, shared_source
+from rllib_evo.runtime.environments import inspect, others_that_take, shared_source
 from rllib_evo.runtime.episode_metrics import ENV_FAILURES
 from rllib_evo.settings import ConfigError, blaming, notify
 
@@ -57,10 +58,13 @@ def _env_settings(stock: StockConfig, config: AlgorithmConfig, first_worker_inde
         found = inspect(factory, spaces=(gym.spaces.Discrete(1),) * 2 if is_native else None)
     if found.lack:
         raise ConfigError(f"{stock.algorithm_name} cannot train on `{factory.name}`. {found.lack}", "env")
+    if not is_native and (cause := misfit(stock, config, found)):
+        others = others_that_take(*found.spaces, stock.algorithm_name)
+        raise ConfigError(f"RLlib's {stock.algorithm_name} cannot train on `{factory.name}`. {cause}{others}", "env")
     if found.has_agents_in_tuples:
         raise ConfigError(
             f"`{factory.name}` has a Tuple entry for each agent, which {stock.algorithm_name} would take for one "
-            "agent's. Use SocialBaseline or MERL.",
+            "agent's. Use BaselinePPO, SocialBaseline or MERL.",
             "env",
         )
     observations, actions = map(by_agent, found.spaces)

@@ -5,7 +5,7 @@ import inspect
 import io
 import random
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -42,6 +42,17 @@ def check_has_tasks(env: Any) -> None:
             f"It lacks {missing}, or else `sample_reset_args(rng, n)` with `reset(reset_args)`. "
             "For an env without tasks, set `use_meta_env` to false."
         )
+
+
+def check_takes_tasks(env: Any, tasks: Iterable[Task]) -> None:
+    """For tasks that a user has named."""
+    check_has_tasks(env)
+    for task in tasks:
+        try:
+            set_task(env, task)
+            (env.env if isinstance(env, GuardedEnv) else env).reset(seed=0)
+        except Exception as error:
+            raise ValueError(f"It does not take the task {task!r}. {type(error).__name__}: {error}") from error
 
 
 def draw_tasks(env: Any, count: int, seed: int, sampler: str = "sample_tasks") -> list[Task]:

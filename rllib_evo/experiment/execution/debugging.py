@@ -3,6 +3,7 @@
 import json
 import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
 from ray import tune
@@ -10,6 +11,7 @@ from ray.tune.utils import flatten_dict
 from ray.tune.utils.util import SafeFallbackEncoder
 
 from rllib_evo.checkpoint import files as checkpoint
+from rllib_evo.checkpoint import logs
 from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.experiment.execution.running import Outcome
 from rllib_evo.experiment.execution.signals import Interruption
@@ -34,11 +36,12 @@ def run_in_process(
 ) -> list[Outcome]:
     """Exceptions pass through, for a debugger to catch."""
     config, trial = trials.config_of(experiment, standing.planned.own), location / "debug"
-    folder, lines, saved, is_finished = trial.folder, list[str](), None, False
+    folder, saved, is_first, is_finished = trial.folder, None, True, False
     folder.filesystem.create_dir(folder.path)
     folder.write("params.json", json.dumps(redacted(config), indent=1).encode())
     algorithm, timer = experiment.algorithm(config=dict(config)), SaveTimer(experiment.saving)
     algorithm.keep_best_in(folder)
+    stream = (log := Path((scratch := tempfile.TemporaryDirectory()).name, "result.json")).open("w")
     try:
         if experiment.restore is not None:
             start = find_checkpoint(experiment.restore, latest=True).folder
@@ -46,19 +49,23 @@ def run_in_process(
         is_last = False
         while not is_last:
             result = algorithm.train()
-            lines.append(json.dumps(result, cls=SafeFallbackEncoder) + "\n")
+            row = {key: value for key, value in result.items() if key != "config" or is_first}
+            print(json.dumps(row, cls=SafeFallbackEncoder), file=stream, flush=True)
             flat, is_finished = flatten_dict(result), result["done"] or meets(experiment.stop, result)
             on_result("debug", flat)
-            if len(lines) == 1:
+            if is_first:
                 checks.check_first_result(experiment, flat)
+            is_first = False
             is_interrupted, since = interruption.number is not None, time.monotonic()
             is_last = is_finished or is_interrupted
             if is_interrupted or timer.is_due(result | {"done": is_finished}):
                 saved = trial / _save(algorithm, folder, experiment.saving["num_to_keep"])
-                folder.write("result.json", "".join(lines).encode())
+                logs.store(log, folder)
                 timer.note_save(time.monotonic() - since)
     finally:
-        folder.write("result.json", "".join(lines).encode())
+        stream.close()
+        logs.store(log, folder, whole=True)
+        scratch.cleanup()
         algorithm.stop()
     return [Outcome("debug", str(trial), config, flat, str(saved) if saved else None, is_finished)]
 

@@ -19,6 +19,7 @@ from rllib_evo.config import credentials, shapes
 from rllib_evo.experiment.reading import trials
 from rllib_evo.experiment.reading.checks import Variant, check
 from rllib_evo.experiment.reading.spec import Experiment
+from rllib_evo.experiment.searching import Search
 from rllib_evo.experiment.storing import journal, provenance, resuming, storage
 from rllib_evo.experiment.storing.journal import History
 from rllib_evo.experiment.storing.resuming import Standing
@@ -44,6 +45,13 @@ class Prepared:
     def root(self) -> Location:
         return self.resumed or storage.root_of(self.experiment)
 
+    @property
+    def num_settled(self) -> int:
+        """The settings of any later trials are yet to be suggested."""
+        if self.experiment.search_alg:
+            return len(journal.read_suggestions(self.resumed.folder)) if self.resumed else 0
+        return len(self.standings)
+
     def describe(self) -> dict[str, Any]:
         """Return every setting's value. One that differs between trials shows as a grid."""
         experiment, settings = self.experiment, [variant.config.settings() for variant in self.variants]
@@ -53,6 +61,8 @@ class Prepared:
         description = {
             "run": experiment.run,
             "stop": {key: int(limit) if limit.is_integer() else limit for key, limit in experiment.stop.items()},
+            "metric": experiment.goal().metric or "return",
+            "mode": experiment.goal().mode,
             "trials": len(self.standings),
             "seeds": [standing.planned.own["seed"] for standing in self.standings],
             "resources_per_trial": _across([resources.total(each) for each in bundles]),
@@ -60,6 +70,7 @@ class Prepared:
             "storage_path": experiment.storage_path,
             "checkpoint_config": experiment.saving,
             **{key: getattr(experiment, key) for key in ("scheduler", "callbacks", "max_failures", "restore")},
+            **({"search_alg": experiment.search_alg} if experiment.search_alg else {}),
             "config": given | {key: _across([each.get(key) for each in settings]) for key in settings[0]},
         }
         return dict(redacted(description))
@@ -79,6 +90,8 @@ def prepare(experiment: Experiment, *, resume: bool | Location) -> Prepared:
     with experiment.origin.blamed():
         experiment.refuse_credentials()
         credentials.refuse_captured(cloudpickle.dumps(replace(experiment, module_folders=())), "The experiment")
+        if experiment.search_alg:
+            Search(experiment)
         planned = trials.plan(experiment)
         root = resume if isinstance(resume, Location) else storage.root_of(experiment)
     variants = [] if resume else check(experiment, planned)
@@ -88,6 +101,8 @@ def prepare(experiment: Experiment, *, resume: bool | Location) -> Prepared:
         stored, planned = resuming.stored_at(location)
         saving = stored.checkpoint_config | experiment.checkpoint_config
         experiment = replace(experiment, checkpoint_config=saving, earlier_defaults=stored.earlier_defaults)
+        if experiment.metric is None:
+            experiment = replace(experiment, metric=stored.metric, mode=experiment.mode or stored.mode)
         with experiment.origin.blamed():
             resuming.check_changes(stored, experiment, planned)
         variants, standings = check(experiment, planned), resuming.standings(experiment, planned, location)
@@ -127,7 +142,7 @@ def _check_start(algorithm: str, run: str) -> dict[str, Any] | None:
     """Return any manifest. A trial would find the same faults, but only after Ray has started, and at each retry."""
     if algorithm in STOCK and not Location.of(run).folder.has(Algorithm.CLASS_AND_CTOR_ARGS_FILE_NAME):
         raise ConfigError(f"{run} is not a checkpoint. For {algorithm}, `restore` takes a folder TRIAL/checkpoint_N.")
-    folder, reason = find_checkpoint(run, latest=True)
+    folder, _, reason = find_checkpoint(run, latest=True)
     if reason:
         notify(reason)
     manifest = verify(folder) if algorithm not in STOCK or folder.has(MANIFEST) else None

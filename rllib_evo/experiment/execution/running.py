@@ -1,8 +1,9 @@
 """Running a checked experiment: through Tune, or in this process for a debugger."""
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,14 @@ from rllib_evo.experiment.execution.supervisor import Supervisor, error_of
 from rllib_evo.experiment.pbt import SCHEDULE
 from rllib_evo.experiment.reading import loggers, schedulers, trials
 from rllib_evo.experiment.reading.spec import Experiment
+from rllib_evo.experiment.searching import Search
 from rllib_evo.experiment.storing import journal
 from rllib_evo.experiment.storing.resuming import Standing
 from rllib_evo.experiment.storing.storage import Location
+from rllib_evo.redaction import redact
 from rllib_evo.registry import tune_name
 from rllib_evo.results.runs import find_checkpoint
+from rllib_evo.settings import ConfigError
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class Outcome:
 def run_with_tune(
     experiment: Experiment, standings: list[Standing], location: Location, supervisor: Supervisor
 ) -> list[Outcome]:
-    source = _Trials(experiment, standings)
+    source = _Trials(experiment, standings, location.folder, supervisor.give_up)
     # A resume must not repeat the draws of the start.
     seed = standings[0].planned.own["seed"] + sum(standing.history.last_number + 1 for standing in standings)
     ray_compat.keep_newer_local_logs()
@@ -55,12 +59,14 @@ def run_with_tune(
                 storage_path=posixpath.dirname(location.folder.path),
                 storage_filesystem=location.folder.filesystem,
                 search_alg=source,
-                scheduler=schedulers.build(experiment.scheduler, experiment.run, seed),
+                scheduler=schedulers.build(experiment.scheduling, experiment.run, seed),
                 stop=supervisor.brake,
                 callbacks=[supervisor, *loggers.build(experiment.callbacks)],
+                reuse_actors=True,  # a new process takes seconds to import torch and RLlib
                 raise_on_failed_trial=False,
                 verbose=0,
             )
+        source.join_logs()
     except (OSError, ValueError):
         if supervisor.failure is None:  # else Tune has merely failed to read its results back from the lost store
             raise
@@ -74,7 +80,7 @@ def run_with_tune(
             is_finished=standing.is_finished or trial in supervisor.finished,
             error=error_of(trial) if trial.status == Trial.ERROR else None,
         )
-        for standing, trial in zip(standings, source.made, strict=False)
+        for standing, trial in zip(source.standings, source.made, strict=False)
     ]
 
 
@@ -85,30 +91,55 @@ def _latest(standing: Standing, trial: Trial) -> Any:
 class _Trials(BasicVariantGenerator):
     """Gives Tune the planned trials, each where it stands. For any other class Tune would queue only one at a time."""
 
-    def __init__(self, experiment: Experiment, standings: list[Standing]) -> None:
+    def __init__(
+        self, experiment: Experiment, standings: list[Standing], folder: Folder, give_up: Callable[[str], None]
+    ) -> None:
         super().__init__()
-        self._experiment, self._standings = experiment, standings
+        self._experiment, self.standings, self._folder, self._give_up = experiment, list(standings), folder, give_up
         self._start = None if experiment.restore is None else find_checkpoint(experiment.restore, latest=True).folder
-        self._waiting: Iterator[Trial] = iter(())
+        self._num_settled = len(journal.read_suggestions(folder) if experiment.search_alg else standings)
         self.made: list[Trial] = []
 
     @property
     def total_samples(self) -> int:
-        return len(self._standings)
+        return len(self.standings)
 
     def add_configurations(self, experiments: list[Any]) -> None:
-        storage = experiments[0].storage
-        if Folder(storage.storage_filesystem, storage.experiment_fs_path).is_local:
-            ray_compat.upload_with(storage, journal.upload_changes)
-        self._waiting = (self._make(standing, storage) for standing in self._standings)
+        self._storage = experiments[0].storage
+        ray_compat.upload_with(self._storage, partial(journal.upload_changes, self._folder.filesystem))
+
+    def join_logs(self) -> None:
+        """In a store, a long log may end in pieces."""
+        for trial in () if self._folder.is_local else self.made:
+            stored = self._folder / trial.experiment_tag
+            journal.upload_changes(stored.filesystem, trial.local_path, stored.path, whole=True)
 
     def next_trial(self) -> Trial | None:
-        if self.is_finished():
+        if self.is_finished() or (len(self.made) == self._num_settled and not self._suggest()):
             return None
-        self.made.append(next(self._waiting))
+        self.made.append(self._make(self.standings[len(self.made)], self._storage))
         if len(self.made) == self.total_samples:
             self.set_finished()
         return self.made[-1]
+
+    def _suggest(self) -> bool:
+        """Settle the next trials as late as can be, so that the most results are in."""
+        if any(trial.status == Trial.PENDING for trial in self.made):
+            return False
+        goal, planned = self._experiment.goal(), [standing.planned for standing in self.standings]
+        results = [(own, flatten_dict(it.last_result)) for own, it in zip(planned, self.made) if it.is_finished()]  # noqa: B905
+        scores = [(own, goal.score(result.get(goal.among(result).key))) for own, result in results]
+        place = slice(self._num_settled, self._num_settled + len(planned) // self._experiment.num_samples)
+        try:
+            planned[place] = Search(self._experiment).suggest(planned[place], scores)
+            journal.write_suggestions(self._folder, planned[: place.stop])
+        except (ConfigError, OSError) as error:
+            self._give_up(redact(str(error)))
+            self.set_finished()
+            return False
+        self.standings[place] = [Standing(each, journal.History()) for each in planned[place]]
+        self._num_settled = place.stop
+        return True
 
     def save_to_dir(self, dirpath: str, **details: Any) -> None:
         """The journal has all that a resume needs."""

@@ -94,7 +94,7 @@ class Supervisor(tune.Callback):
             try:
                 checks.check_first_result(self._experiment, flat)
             except ConfigError as error:
-                self._give_up(str(error))
+                self.give_up(str(error))
 
     def on_checkpoint(self, *, trial: Trial, checkpoint: tune.Checkpoint, **info: Any) -> None:
         """Tune deletes an older checkpoint only after this has returned."""
@@ -152,7 +152,7 @@ class Supervisor(tune.Callback):
                 return write()
             except Exception as error:  # Tune would only log it
                 if not self._await_store():
-                    self._give_up(f"A record could not be written to {self._location}: {redact(str(error))}")
+                    self.give_up(f"A record could not be written to {self._location}: {redact(str(error))}")
 
     def _await_store(self) -> bool:
         """Return whether the store was away and has come back."""
@@ -166,7 +166,7 @@ class Supervisor(tune.Callback):
                 self._tell(f"{self._location} is back.")
                 return True
         fate = "is on a full disk" if problem == _FULL else "has gone away"
-        self._give_up(f"{self._location} {fate}. The checkpoints that had arrived there are whole.")
+        self.give_up(f"{self._location} {fate}. The checkpoints that had arrived there are whole.")
         return False
 
     def _store_problem(self) -> str | None:
@@ -180,7 +180,7 @@ class Supervisor(tune.Callback):
             return _FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else f"{redact(str(error)).rstrip('.')}."
         return None
 
-    def _give_up(self, reason: str) -> None:
+    def give_up(self, reason: str) -> None:
         self.failure, self.brake.is_pulled = self.failure or reason, True
 
     # Signals and lost nodes
@@ -220,7 +220,7 @@ class Supervisor(tune.Callback):
             self._short_since = time.monotonic()
             self._tell(f"The cluster has lost a node. {problem} Waiting {NODE_PATIENCE_S} seconds for another.")
         elif time.monotonic() > self._short_since + NODE_PATIENCE_S:
-            self._give_up(f"The cluster has lost a node, and no other has come. {problem}")
+            self.give_up(f"The cluster has lost a node, and no other has come. {problem}")
 
 
 def error_of(trial: Trial) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from ray import tune
 
 from rllib_evo import nested
-from rllib_evo.ray_compat import SteadyCSVLogger
+from rllib_evo.ray_compat import LeanJSONLogger, SteadyCSVLogger
 from rllib_evo.redaction import is_secret_name
 from rllib_evo.settings import ConfigError, suggestion
 
@@ -18,11 +18,12 @@ _PATHS = {
     "comet": "ray.air.integrations.comet.CometLoggerCallback",
     "aim": "ray.tune.logger.aim.AimLoggerCallback",
     "tensorboard": "ray.tune.logger.TBXLoggerCallback",
-    "json": "ray.tune.logger.JsonLoggerCallback",
+    "json": "rllib_evo.ray_compat.LeanJSONLogger",
     "csv": "rllib_evo.ray_compat.SteadyCSVLogger",
 }
 _BY_CLASS = {path.rpartition(".")[2]: path for path in _PATHS.values()}
 _BY_CLASS |= dict.fromkeys(("CSVLoggerCallback", "ray.tune.logger.CSVLoggerCallback"), _PATHS["csv"])
+_BY_CLASS |= dict.fromkeys(("JsonLoggerCallback", "ray.tune.logger.JsonLoggerCallback"), _PATHS["json"])
 
 
 def read_section(given: Any) -> list[Any]:
@@ -45,10 +46,10 @@ def read_section(given: Any) -> list[Any]:
 
 
 def build(entries: list[Any]) -> list[tune.Callback]:
-    """Tune adds its JSON and TensorBoard loggers by itself. A run always needs our CSV logger."""
+    """Tune adds its TensorBoard logger by itself. A run always needs our two."""
     callbacks = [each if isinstance(each, tune.Callback) else _built(**each) for each in entries]
-    has_csv = any(isinstance(each, SteadyCSVLogger) for each in callbacks)
-    return callbacks + [SteadyCSVLogger()] * (not has_csv)
+    given = {type(each) for each in callbacks}
+    return callbacks + [kind() for kind in (SteadyCSVLogger, LeanJSONLogger) if kind not in given]
 
 
 def _built(type: str, **options: Any) -> tune.Callback:

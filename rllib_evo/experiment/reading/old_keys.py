@@ -36,7 +36,7 @@ _ADVICE = {
         "The request follows from the config: set `num_env_runners`, `num_gpus_per_trial` and the like.",
     ),
     **dict.fromkeys(
-        ("search_alg", "trial_dirname_creator", "trial_name_creator"),
+        ("trial_dirname_creator", "trial_name_creator"),
         "Call `tune.run` from Python for that.",
     ),
     "export_formats": "Use `rllib export` on the finished run.",

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from pydantic import TypeAdapter
+from pydantic import ConfigDict, TypeAdapter
 from ray.tune.utils import flatten_dict
 from typing_extensions import TypedDict
 
@@ -15,7 +15,7 @@ from rllib_evo.envs.retired import current_id
 from rllib_evo.experiment.reading import loggers, old_keys, schedulers
 from rllib_evo.experiment.reading.origin import Origin
 from rllib_evo.registry import Trainable, algorithm_named
-from rllib_evo.runtime.ranking import Goal
+from rllib_evo.runtime.goal import Goal
 from rllib_evo.settings import ConfigError, Count, Number, PositiveCount, checked, notify
 
 
@@ -28,9 +28,19 @@ class CheckpointSettings(TypedDict, total=False):
     checkpoint_score_order: Literal["min", "max"]
 
 
+class SearchSettings(TypedDict):
+    __pydantic_config__ = ConfigDict(extra="forbid")  # type: ignore[misc]
+
+    type: Literal["optuna"]
+    n_startup_trials: PositiveCount
+    """Settings are drawn at random until so many have ended."""
+
+
 _CHECKPOINTS = CheckpointSettings(checkpoint_at_end=True, checkpoint_frequency=0, num_to_keep=3)
 _PLAIN_KEYS: dict[str, Any] = {
     "name": str,
+    "metric": str,
+    "mode": Literal["min", "max"],
     "num_samples": PositiveCount,
     "storage_path": str,
     "timezone": str,
@@ -39,7 +49,7 @@ _PLAIN_KEYS: dict[str, Any] = {
     "store_diff": bool,
 }
 _VOCABULARY = old_keys.vocabulary(
-    ["run", "env", "config", "stop", "scheduler", "callbacks", *_PLAIN_KEYS]
+    ["run", "env", "config", "stop", "scheduler", "search_alg", "callbacks", *_PLAIN_KEYS]
     + [f"checkpoint_config.{key}" for key in CheckpointSettings.__annotations__]
 )
 
@@ -52,7 +62,10 @@ class Experiment:
     """In current names, with `env`. A value may be a grid or a distribution."""
     stop: dict[str, float] = field(default_factory=dict)
     """A trial ends when any of these result keys reaches its value."""
+    metric: str | None = None
+    mode: str | None = None
     num_samples: int = 1
+    search_alg: dict[str, Any] = field(default_factory=dict)
     scheduler: dict[str, Any] = field(default_factory=lambda: {"type": "fifo"})
     callbacks: list[Any] = field(default_factory=list)
     """Tune's, such as loggers."""
@@ -82,8 +95,17 @@ class Experiment:
     def saving(self) -> CheckpointSettings:
         return _CHECKPOINTS | self.checkpoint_config
 
-    def goal(self, start: int) -> Goal:
-        return Goal.given(self.saving, self.scheduler, time_total_s=self.stop.get("time_total_s"), start=start)
+    def goal(self, start: int = 0) -> Goal:
+        goal = Goal.given(self.saving, self.scheduler, time_total_s=self.stop.get("time_total_s"), start=start)
+        goal = goal.changed(self.metric, self.mode)
+        return replace(goal, is_column=bool(self.metric and goal.metric))
+
+    @property
+    def scheduling(self) -> dict[str, Any]:
+        """The `scheduler`, which follows the experiment's metric unless it names one itself."""
+        if "metric" in self.scheduler or not (self.metric or self.mode):
+            return self.scheduler
+        return self.scheduler | {"metric": (goal := self.goal()).metric or goal.key, "mode": goal.mode}
 
     def refuse_credentials(self) -> None:
         places = {key: getattr(self, key) for key in ("storage_path", "restore", "scheduler")}
@@ -134,6 +156,12 @@ class Experiment:
         plain = {
             key: checked(key, entries[key], TypeAdapter(kind)) for key, kind in _PLAIN_KEYS.items() if key in entries
         }
+        if "metric" in plain:
+            plain["metric"] = old_keys.result_key(plain["metric"].strip())
+            plain.setdefault("mode", self.mode if self.metric in (None, plain["metric"]) else None)
+        if search := entries.get("search_alg"):
+            search = {"n_startup_trials": 5} | (search if isinstance(search, dict) else {"type": search})
+            plain["search_alg"] = checked("search_alg", search, TypeAdapter(SearchSettings))
         experiment = replace(
             self,
             **plain,

@@ -50,6 +50,10 @@ def plan(experiment: Experiment) -> list[PlannedTrial]:
     return [PlannedTrial(_label(index, own, shows_seed=shows_seed), own) for index, own in enumerate(owns)]
 
 
+def relabelled(trial: PlannedTrial, own: dict[str, Any]) -> PlannedTrial:
+    return PlannedTrial(_label(int(trial.label.partition("_")[0]), own, shows_seed=True), own)
+
+
 def config_of(experiment: Experiment, own: dict[str, Any]) -> dict[str, Any]:
     return nested.merged(nested.tree_of(_fixed_values(experiment)), own)
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from ray import cloudpickle
 
-from rllib_evo.checkpoint import format_1
+from rllib_evo.checkpoint import format_1, logs
 from rllib_evo.checkpoint.files import (
     MANIFEST,
     PREFIX,
@@ -31,6 +31,8 @@ FORMAT = 1
 EXPERIMENT = "experiment.pkl"
 FINISHED = "finished.pkl"
 LOGS = ("result.json", "progress.csv")
+SUGGESTIONS = "suggestions.pkl"
+_EVENTS = "events.out.tfevents"
 _RESUME = "resume-"
 _NOT_STORED = ("origin", "renamed")
 
@@ -88,7 +90,17 @@ def read_experiment(folder: Folder) -> tuple[Experiment, list[PlannedTrial]]:
     if restore := content["experiment"]["restore"]:  # release 0.1.0 took a URI with credentials
         content["experiment"]["restore"] = re.sub("://[^@]*:[^@]*@", "://", restore)
     content["experiment"].setdefault("earlier_defaults", format_1.defaults_of(content["experiment"]["run"]))
-    return Experiment(**content["experiment"]), [PlannedTrial(**trial) for trial in content["trials"]]
+    planned, suggested = [PlannedTrial(**trial) for trial in content["trials"]], read_suggestions(folder)
+    return Experiment(**content["experiment"]), [*suggested, *planned[len(suggested) :]]
+
+
+def write_suggestions(folder: Folder, suggested: list[PlannedTrial]) -> None:
+    """They take the places of the first planned trials."""
+    _write(folder, SUGGESTIONS, {"trials": [vars(trial) for trial in suggested]})
+
+
+def read_suggestions(folder: Folder) -> list[PlannedTrial]:
+    return [PlannedTrial(**trial) for trial in (_read(folder, SUGGESTIONS) or {"trials": []})["trials"]]
 
 
 def _latest_experiment(folder: Folder) -> dict[str, Any]:
@@ -103,21 +115,23 @@ def _latest_experiment(folder: Folder) -> dict[str, Any]:
 
 def upload_logs(local: Path, trial: Folder) -> dict[str, int]:
     """Return their sizes, to which a resume cuts them back."""
-    logs = {name: (local / name).read_bytes() for name in LOGS if (local / name).exists()}
     trial.filesystem.create_dir(trial.path)
-    for name, content in logs.items():
-        trial.write(name, content)
-    return {name: len(content) for name, content in logs.items()}
+    return {name: logs.store(local / name, trial) for name in log_sizes(local)}
 
 
-def upload_changes(source: str, destination: str) -> None:
-    """In the place of Tune's own upload to a disk, which writes over each log and leaves nothing when that is full."""
+def upload_changes(filesystem: Any, source: str, destination: str, *, whole: bool = False) -> None:
+    """In the place of Tune's own upload, which writes over each log, and leaves nothing of it when a disk is full."""
+    stored = (root := Folder(filesystem, destination)).file_sizes()
     for path in filter(Path.is_file, Path(source).rglob("*")):
-        copy = Path(destination, path.relative_to(source))
+        name = path.relative_to(source).as_posix()
         with suppress(FileNotFoundError):  # Tune replaces its state through a temporary file
-            if not copy.exists() or copy.stat().st_size != path.stat().st_size or path.suffix == ".json":
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                Folder.at(copy.parent).write(copy.name, path.read_bytes())
+            is_changed, folder = stored.get(name) != path.stat().st_size, (root / name).parent
+            if path.name in LOGS or path.name.startswith(_EVENTS):
+                if is_changed:
+                    logs.store(path, folder, whole=whole)
+            elif is_changed or path.suffix in (".json", ".pkl"):
+                filesystem.create_dir(folder.path)
+                folder.write(path.name, path.read_bytes())
 
 
 def log_sizes(local: Path) -> dict[str, int]:
@@ -134,7 +148,7 @@ def cut_logs(local: Path, sizes: dict[str, int]) -> None:
 def download_logs(trial: Folder, record: Record, local: Path) -> None:
     """Results after `record` will be made again, so they are left out."""
     for name in LOGS:
-        content = trial.read(name)[: record.log_sizes.get(name, 0)] if trial.has(name) else b""
+        content = logs.read(trial, name)[: record.log_sizes.get(name, 0)]
         (local / name).write_bytes(content[: content.rfind(b"\n") + 1])
 
 

@@ -71,7 +71,7 @@ def check_changes(stored: Experiment, wanted: Experiment, planned: list[PlannedT
     """Give notice of the settings that change from here on. Refuse those that would make it another experiment."""
     before, after = nested.leaves(stored.config), nested.leaves(wanted.config)
     changed = [path for path in before | after if plain(before.get(path, _DEFAULT)) != plain(after.get(path, _DEFAULT))]
-    refused = [key for key in ("run", "num_samples") if getattr(stored, key) != getattr(wanted, key)]
+    refused = [key for key in ("run", "num_samples", "search_alg") if getattr(stored, key) != getattr(wanted, key)]
     refused += ["scheduler"] * (stored.scheduler["type"] != wanted.scheduler["type"])
     for path in changed:
         if path[0] in ("env", "source_env", "target_env", "seed") or any(
@@ -95,7 +95,7 @@ def check_changes(stored: Experiment, wanted: Experiment, planned: list[PlannedT
     for path in changed:
         old, new = (redacted(each.get(path, _DEFAULT), str(path[-1])) for each in (before, after))
         notify(f"`{nested.dotted(path)}` changes from {old} to {new}.")
-    for key in ("saving", "scheduler", "max_failures"):
+    for key in ("saving", "scheduler", "max_failures", "metric", "mode"):
         if (old := plain(getattr(stored, key))) != (new := plain(getattr(wanted, key))):
             notify(f"`{'checkpoint_config' if key == 'saving' else key}` changes from {old} to {new}.")
 

@@ -19,11 +19,11 @@ from toy_teams import Meeting
 import rllib_evo
 from rllib_evo import MOAConfig
 from rllib_evo.checkpoint.files import CheckpointError
-from rllib_evo.cli.main import main
 from rllib_evo.networks.hardware import threads_for
 from rllib_evo.policy.scoring import score
 from rllib_evo.registry import ALGORITHMS
 from rllib_evo.settings import ConfigError, ConfigNotice
+from rllib_evo_command.main import main
 
 CLEANUP = {"env": "cleanup_env", "env_config": {"num_agents": 3, "episode_length": 25, "map": ["PPPAA", "HHRAA"]}}
 
