@@ -156,7 +156,9 @@ def test_every_class_path_of_format_1_leads_somewhere():
     from rllib_evo.checkpoint.format_1 import CLASS_PATHS
 
     found = {path: pkgutil.resolve_name(today) for path, today in CLASS_PATHS.items()}
-    assert set(ALGORITHMS.values()) - {ALGORITHMS["ERL"]} < set(found.values())
+    assert {ALGORITHMS[name] for name in ALGORITHMS.keys() - {"ERL", "BaselinePPO", "BaselineSAC"}} < set(
+        found.values()
+    )
 
 
 def test_a_stored_class_that_has_moved_is_found_through_its_row(monkeypatch):

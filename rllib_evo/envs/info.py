@@ -12,8 +12,8 @@ UNPAID = "gave_no_reward"
 """In the `info` of a step whose reward was None."""
 UNTRANSFORMED_REWARD = "untransformed_reward"
 """If an agent's `info` has this, its return is reported from it. It still learns from the reward."""
-_OF_THE_VECTOR = ("final_info", "final_obs", "players")
-"""Sections that Gymnasium's vector envs and envpool add."""
+_NOT_THE_ENVS = ("episode", "final_info", "final_obs", "players")
+"""Sections that `RecordEpisodeStatistics`, Gymnasium's vector envs and envpool add."""
 
 
 class InfoLog:
@@ -32,7 +32,7 @@ class InfoLog:
             elif isinstance(value, np.ndarray) and value.size == 1 and value.dtype.kind in "biuf":
                 last = float(value.item())
             else:
-                if isinstance(value, dict):
+                if isinstance(value, dict) and key not in _NOT_THE_ENVS:
                     self.add(value, f"{section}{key}/")
                 continue
             key = f"{section}{key}" if section else key
@@ -56,7 +56,7 @@ class InfoTable:
     def add(self, indices: np.ndarray, infos: Mapping[str, Any], section: str = "") -> None:
         for name, values in infos.items():
             key = f"{section}{name}"
-            if isinstance(values, dict) and name not in _OF_THE_VECTOR:
+            if isinstance(values, dict) and name not in _NOT_THE_ENVS:
                 self.add(indices, values, f"{key}/")
             is_number = isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "biuf"
             if is_number and str(name)[0] != "_":

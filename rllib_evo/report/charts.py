@@ -11,7 +11,7 @@ from rllib_evo import nested
 from rllib_evo.report.groups import Group
 from rllib_evo.report.logs import CHARTS, SCORE, SECONDS
 from rllib_evo.report.statistics import Estimate, on_one_grid
-from rllib_evo.runtime.charts import AcrossGroups, ByAgent, ByGradientStep, ByStage, ChartSpec, WithinGroup
+from rllib_evo.runtime.charts import AcrossGroups, ByAgent, ByGradientStep, ByStage, ChartSpec, Magnitudes, WithinGroup
 from rllib_evo.runtime.episode_metrics import FLAT_RETURN, STEPS
 from rllib_evo.runtime.goal import EVALUATION_RETURN
 
@@ -42,7 +42,7 @@ class Chart:
     x_label: str
     y_label: str
     lines: list[Line]
-    style: Literal["curve", "points", "stairs"] = "curve"
+    style: Literal["curve", "points", "stairs", "logarithmic"] = "curve"
     ticks: Sequence[str] = ()
     """Names for x = 0, 1, ..."""
 
@@ -69,15 +69,17 @@ def family_charts(groups: Sequence[Group]) -> list[Chart]:
 
 def charts_of(specs: Sequence[ChartSpec], groups: Sequence[Group]) -> list[Chart]:
     best = groups[:MOST_COLOURED]
-    charts = [
-        Chart(spec.title, "", _STEPS_LABEL, spec.y_label, _by_group(best, STEPS, *spec.labels))
-        for spec in specs
-        if isinstance(spec, AcrossGroups)
-    ]
+    charts = [_across(best, spec) for spec in specs if isinstance(spec, AcrossGroups)]
     charts += [
         _OF_ONE_GROUP[type(spec)](group, spec) for group in best for spec in specs if type(spec) in _OF_ONE_GROUP
     ]
     return [chart for chart in charts if chart.lines]
+
+
+def _across(groups: Sequence[Group], spec: ChartSpec) -> Chart:
+    chart = Chart(spec.title, "", _STEPS_LABEL, spec.y_label, lines := _by_group(groups, STEPS, *spec.labels))
+    is_logarithmic = isinstance(spec, Magnitudes) and any((line.y.centre > 0).any() for line in lines)
+    return replace(chart, style="logarithmic") if is_logarithmic else chart
 
 
 def _by_group(groups: Sequence[Group], x: str, y: str, *, unit: float = 1) -> list[Line]:

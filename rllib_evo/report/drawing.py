@@ -8,7 +8,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, LogFormatter
 
 from rllib_evo.report.charts import Chart, Line
 
@@ -45,6 +45,10 @@ def picture(chart: Chart, kind: Literal["svg", "png"]) -> bytes:
         figure = Figure((5.2, 3.1 + 0.18 * -(-len(named) // columns)), layout="constrained")
         axes = figure.add_subplot(xlabel=chart.x_label, ylabel=chart.y_label)
         handles = {id(line): _draw(axes, line, chart.style) for line in reversed(chart.lines)}  # the best on top
+        if chart.style == "logarithmic":
+            axes.set_yscale("log")
+            axes.yaxis.set_major_formatter("{x:g}")  # its own labels are mathematics, which is switched off here
+            axes.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1.5, 0.6)))
         if chart.ticks:
             slant: Any = {"rotation": 40, "ha": "right"} if len(chart.ticks) > _MOST_LEVEL_TICKS else {}
             axes.set_xticks(range(len(chart.ticks)), chart.ticks, **slant)

@@ -21,6 +21,10 @@ class AcrossGroups(ChartSpec):
     """One key against the steps, with a curve for each group of trials."""
 
 
+class Magnitudes(AcrossGroups):
+    """The same on a logarithmic axis, where one run that blows up does not flatten the others."""
+
+
 class WithinGroup(ChartSpec):
     """Several keys against the steps."""
 

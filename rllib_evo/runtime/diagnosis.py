@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rllib_evo.rollout.meter import Reading
-from rllib_evo.runtime.charts import AcrossGroups, ChartSpec, WithinGroup
+from rllib_evo.runtime.charts import AcrossGroups, ChartSpec, Magnitudes, WithinGroup
 
 SECTION = "diagnosis"
 NAMES = (
@@ -27,12 +27,12 @@ def _keys(**labels: str) -> dict[str, str]:
 
 CHARTS: tuple[ChartSpec, ...] = (
     AcrossGroups("Actor's loss", "loss", _keys(actor_loss="")),
-    AcrossGroups("Critic's loss", "loss", _keys(critic_loss="")),
+    Magnitudes("Critic's loss", "loss", _keys(critic_loss="")),
     AcrossGroups("Explained variance", "share of the targets' variance", _keys(explained_variance="")),
     AcrossGroups("Entropy", "nats", _keys(entropy="")),
-    AcrossGroups("KL", "nats between updates", _keys(kl="")),
-    AcrossGroups("Actor's gradient norm", "norm", _keys(actor_grad_norm="")),
-    AcrossGroups("Critic's gradient norm", "norm", _keys(critic_grad_norm="")),
+    Magnitudes("KL", "nats between updates", _keys(kl="")),
+    Magnitudes("Actor's gradient norm", "norm", _keys(actor_grad_norm="")),
+    Magnitudes("Critic's gradient norm", "norm", _keys(critic_grad_norm="")),
     AcrossGroups("Saturated actions", "share at the bounds", _keys(saturated_actions="")),
     WithinGroup("Q against the real return", "discounted return", _keys(q_mean="mean Q", real_return="real")),
     WithinGroup("Where the time goes", "share", _keys(env_time="env", acting_time="acting", learning_time="learning")),

@@ -83,3 +83,9 @@ def test_a_suggestion_names_no_private_key(rllib):
     errors = rllib("train", "--run", "PPO", "--env", "CartPole-v1", "--set", "disable_action_flatening=1")[2]
     assert "has no setting" in errors
     assert "`_" not in errors
+
+
+def test_values_far_from_zero_are_reached_within_a_batch(build):
+    settings = {"env": "toy_envs.Toy", "env_config": {"terminates": True, "length": 1}, "normalize_rewards": False}
+    algorithm = build("BaselinePPO", **settings, env_wrappers=[{"toy_spaces.paying": {"factor": 500}}], lr=0)
+    assert algorithm.train()["diagnosis"]["critic_loss"] < 1e-3

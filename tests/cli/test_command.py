@@ -61,7 +61,7 @@ def test_a_dry_run_prints_the_resolved_experiment_and_writes_nothing(rllib, tmp_
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("train", "Give either"),
+        ("train -f tiny.yaml --run TD3", "Give either"),
         ("train tiny.yaml", "-f FILE"),
         ("train -f missing.yaml", "Cannot read missing.yaml"),
         ("train -f tiny.yaml --set gama=1", "Did you mean `gamma`"),

@@ -130,7 +130,7 @@ def test_the_best_trial_needs_no_replay_and_one_that_is_passed_over_is_named(rll
     chosen = f"Using {tmp_path}/experiment/2/checkpoint_000000: the latest checkpoint."
     best, errors = evaluated()
     reason, code = errors.splitlines()
-    assert (best, reason) == (0, f"{chosen} Of the 3 trials, 2 has the best env_runners/episode_return_mean.")
+    assert (best, reason) == (0, f"{chosen} Of the 3 trials, 2 has the highest return.")
     assert code.endswith("env.json names `toy_pairs.OneStep`, which is imported when it is needed.")
     (tmp_path / "experiment/2/checkpoint_000000/policy.json").write_bytes(b"")
     second_best, errors = evaluated()

@@ -104,6 +104,7 @@ def test_a_lucky_seed_does_not_choose_the_settings(build, tmp_path, capsys):
     assert "ARS_0.2_0/" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_pbt_follows_the_experiments_metric(rllib, tmp_path, ray_address):
     scheduler = {"type": "pbt", "perturbation_interval": 1, "hyperparam_mutations": {"weight_noise": [0.4, 0.5]}}
     write(tmp_path, {"lr": {"grid_search": [0.001, 0.3]}}, scheduler=scheduler, stop={"training_iteration": 1})
@@ -137,6 +138,7 @@ def test_a_dry_run_refuses(rllib, tmp_path, changes, message):
     assert (status, message in errors) == (2, True), errors
 
 
+@pytest.mark.slow
 def test_optuna_learns_from_the_trials_that_have_ended_and_resumes(rllib, tmp_path, ray_address):
     config = {"lr": {"loguniform": [0.001, 1]}, "seed": {"grid_search": [0, 1]}}
     config |= {"model_config": {"fcnet_hiddens": {"choice": [[4], [8]]}}}

@@ -172,7 +172,7 @@ def test_other_populations_and_other_starting_checkpoints_are_other_groups(tmp_p
             write_trial(tmp_path / f"day-{day}/run/TD3_{index}", [0, 10 * day], seed=2 * day + index)
         (tmp_path / f"day-{day}/run/params.json").write_text(json.dumps(about))
     (section,) = page.sections_of([str(tmp_path)])
-    assert [group.final_returns.tolist() for group in section.groups] == [[10, 10], [0, 0]]
+    assert [group.finals().tolist() for group in section.groups] == [[10, 10], [0, 0]]
 
 
 def test_a3c_has_the_social_charts_too(tmp_path):
@@ -220,7 +220,7 @@ def test_the_table_shows_when_a_trial_is_far_behind(tmp_path, lengths, text):
     for seed, length in enumerate(lengths):
         write_trial(tmp_path / f"X_{seed}", range(length), seed=seed)
     (section,) = page.sections_of([str(tmp_path)])
-    assert f'<td class="number">{text}</td>' in page.page([page.Section(section.env, section.groups, [])], "")
+    assert f'<td class="number">{text}</td>' in page.page([page.Section(section.env, section.groups, [], [])], "")
 
 
 def test_a_page_that_cannot_be_written_is_named(rllib, tmp_path):

@@ -43,7 +43,7 @@ class PolicyGradientLearner(Learner):
             module_ids = self._module_ids[group]
             kl_weights = config.kl_coeff * np.array([self._kl_factors[each] for each in module_ids])
             with self._objective(group, sequences, PPORule(config, self.hardware.tensor(kl_weights))) as objective:
-                rewards.append(objective.prepare())
+                rewards.append(self._prepare_for_ppo(group, objective))
                 for _ in range(config.num_epochs):
                     order, count = self.rng.permutation(objective.size), min(config.num_minibatches, objective.size)
                     updates = [
@@ -70,6 +70,9 @@ class PolicyGradientLearner(Learner):
             update = self._apply(group, self.hardware.tensor(vectors), Losses({}, copies), lr)
             norms += self._finish(group, [update]).values()
         return reported(norms, [])
+
+    def _prepare_for_ppo(self, group: int, objective: Objective) -> Metrics:
+        return objective.prepare()
 
     def _objective(self, group: int, sequences: Sequences, rule: A3CRule) -> Objective:
         return Objective(self._stacks[group], sequences, rule, self.config.incentives(), self.hardware)

@@ -13,7 +13,8 @@ import torch
 from rllib_evo.algorithms.social.baseline import SocialBaselineConfig
 from rllib_evo.algorithms.social.config import ModelSettings
 from rllib_evo.algorithms.social.learner import PolicyGradientLearner
-from rllib_evo.algorithms.social.objective import Metrics
+from rllib_evo.algorithms.social.objective import Metrics, Objective
+from rllib_evo.algorithms.social.rules import total
 from rllib_evo.algorithms.social.trainer import PolicyGradient
 from rllib_evo.config.scaling import ScalingConfig
 from rllib_evo.envs.agent_spaces import spaces_by_agent
@@ -122,6 +123,17 @@ class ScalingLearner(PolicyGradientLearner):
         if not self._scaling_is_fixed:  # only now, since the ratios need the scaling that played
             for group, sequences in batches.items():
                 self._rescale(group, sequences)
+        return metrics
+
+    @torch.no_grad()
+    def _prepare_for_ppo(self, group: int, objective: Objective) -> Metrics:
+        """Take the values' mean error out at once. By gradient, it would bend the hidden layers for many batches."""
+        metrics, columns, head = objective.prepare(), objective.columns, self._stacks[group].network.value
+        errors = total((columns["value_targets"] - columns["old_values"]) * columns["mask"])
+        shifts = errors / total(columns["mask"]).clamp(min=1)
+        assert head is not None
+        head.bias += shifts[:, None]
+        columns["old_values"] = columns["old_values"] + shifts[:, None, None]
         return metrics
 
     def _in_units(self, group: int, sequences: Sequences) -> Sequences:

@@ -58,9 +58,6 @@ def _env_settings(stock: StockConfig, config: AlgorithmConfig, first_worker_inde
         found = inspect(factory, spaces=(gym.spaces.Discrete(1),) * 2 if is_native else None)
     if found.lack:
         raise ConfigError(f"{stock.algorithm_name} cannot train on `{factory.name}`. {found.lack}", "env")
-    if not is_native and (cause := misfit(stock, config, found)):
-        others = others_that_take(*found.spaces, stock.algorithm_name)
-        raise ConfigError(f"RLlib's {stock.algorithm_name} cannot train on `{factory.name}`. {cause}{others}", "env")
     if found.has_agents_in_tuples:
         raise ConfigError(
             f"`{factory.name}` has a Tuple entry for each agent, which {stock.algorithm_name} would take for one "
@@ -72,6 +69,9 @@ def _env_settings(stock: StockConfig, config: AlgorithmConfig, first_worker_inde
         notify(f"`{factory.name}` has an `{ACTION_MASK}`, which {stock.algorithm_name} does not obey.")
     if not config.in_evaluation:
         _fit_memory(stock, found.spaces[0])
+    if not is_native and (cause := misfit(stock, config, found)):
+        others = others_that_take(*found.spaces, stock.algorithm_name)
+        raise ConfigError(f"RLlib's {stock.algorithm_name} cannot train on `{factory.name}`. {cause}{others}", "env")
 
     # Where they can, Gymnasium's own envs stay plain ids, so that RLlib alone can load the checkpoints.
     source, fits = factory.source, (Fit(observations[agent], own, stock.flattens) for agent, own in actions.items())

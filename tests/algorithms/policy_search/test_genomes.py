@@ -64,7 +64,7 @@ def test_the_reported_return_is_that_of_the_checkpoints_policy(name, build, tmp_
 
 
 def test_the_penalty_pulls_a_saturated_actor_back(name, build):
-    if name in HYBRIDS:
+    if name in (*HYBRIDS, "BaselineSAC"):
         pytest.skip("SAC's entropy does that.")
 
     def genome_after(**settings):
