@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install quickstart test test-slow lint docs bench
+.PHONY: install quickstart test test-slow test-gpu seaweedfs lint docs bench
 
 install: $(INSTALLED)
 
@@ -19,6 +19,12 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -q -m slow -n 2 --dist loadfile
+
+# A real S3 server. Without it, the slow tests on several hosts are skipped.
+seaweedfs: .venv/seaweedfs/bin/weed
+
+.venv/seaweedfs/bin/weed: | $(INSTALLED)
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/seaweedfs --channel conda-forge seaweedfs
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -31,6 +31,7 @@ from ray.rllib.utils import metrics
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 from ray.train._internal.session import _TrainingResult
 from ray.tune import Checkpoint
+from ray.tune.execution.tune_controller import TuneController
 from ray.tune.experiment import Trial
 from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback, LoggerCallback
 from ray.tune.registry import ENV_CREATOR, RLLIB_MODEL, _global_registry
@@ -374,6 +375,21 @@ def forgive_failures(trial: Trial, count: int) -> None:
     trial.run_metadata.num_failures -= count
 
 
+_reuse_actor = TuneController._maybe_reuse_cached_actor
+
+
+def _is_starting(controller: TuneController, trial: Trial) -> bool:
+    """Has it been given room for an actor of its own?"""
+    actor = controller._trial_to_actor.get(trial)
+    return trial.status == Trial.PENDING and actor in controller._actor_manager._live_actors_to_ray_actors_resources
+
+
+def _reuse_unless_starting(controller: TuneController, trial: Trial) -> bool:
+    """Tune would kill the new actor at each of PBT's pauses. If those come faster than a start, it never arrives."""
+    is_spared = isinstance(controller._scheduler_alg, PopulationHooks) and _is_starting(controller, trial)
+    return trial in controller._resetting_trials if is_spared else bool(_reuse_actor(controller, trial))
+
+
 class PopulationHooks(PopulationBasedTraining):
     """Tune's PBT, with public hooks and without the ways in which an exploit gets lost."""
 
@@ -400,7 +416,7 @@ class PopulationHooks(PopulationBasedTraining):
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
         # Tune passes a wrapper, or after a failure the controller itself.
         self._controller = getattr(tune_controller, "_tune_controller", tune_controller)
-        self._controller._reuse_actors = True
+        self._controller._reuse_actors, TuneController._maybe_reuse_cached_actor = True, _reuse_unless_starting
         keep_newer_local_logs()
         mutations, self._hyperparam_mutations = self._hyperparam_mutations, {}  # first values are ours to draw
         try:
@@ -415,7 +431,10 @@ class PopulationHooks(PopulationBasedTraining):
             self._next_perturbation_sync: float = max(self._next_perturbation_sync, next_sync)
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+        waiting = [each for each in self._controller.get_trials() if each.status in (Trial.PENDING, Trial.PAUSED)]
         decision = super().on_trial_result(tune_controller, trial, result)
+        if decision == self.PAUSE and not self._synch and all(_is_starting(self._controller, it) for it in waiting):
+            decision = self.CONTINUE  # nobody needs its place
         for staged in [each for each in self._controller._staged_trials if each.status == Trial.PAUSED]:
             self._controller._set_trial_status(staged, Trial.PENDING)
         return str(decision)

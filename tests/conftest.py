@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-pytest_plugins = ["servers"]
+pytest_plugins = ["servers", "hosts"]
 
 TESTS = Path(__file__).parent
 

@@ -1,4 +1,4 @@
-"""Processes that tests start for themselves, all on loopback: an S3 server, a Ray cluster and the command."""
+"""Processes that tests start for themselves, all on loopback: S3 servers, a Ray cluster and the command."""
 
 import os
 import socket
@@ -13,6 +13,12 @@ import psutil
 import pytest
 
 SECRET = "a-secret-that-no-file-may-hold"
+KEYS = {"aws_access_key_id": "the-tests", "aws_secret_access_key": SECRET}
+
+
+def aws_variables(endpoint):
+    settings = KEYS | {"aws_endpoint_url": endpoint, "aws_default_region": "us-east-1"}
+    return {name.upper(): value for name, value in settings.items()}
 
 
 def free_port():
@@ -85,24 +91,23 @@ def start(tmp_path):
 
 
 class Store:
-    """An S3 server with the bucket `results`."""
+    """moto's S3 server, with the bucket `results`."""
 
     def __init__(self, folder, **variables):
-        port = free_port()
-        self.endpoint = f"http://127.0.0.1:{port}"
-        command = [Path(sys.executable).with_name("moto_server"), "-H", "127.0.0.1", "-p", port]
-        self.port, self.process = port, Process(command, folder / f"moto-{port}.log", **variables)
+        self.port = free_port()
+        command = [Path(sys.executable).with_name("moto_server"), "-H", "127.0.0.1", "-p", self.port]
+        self.process = Process(command, folder / f"moto-{self.port}.log", **variables)
         self.process.wait_to_print("Running on")
-        self.client = boto3.client("s3", "us-east-1", endpoint_url=self.endpoint, **self._keys())
+        self.connect()
         self.client.create_bucket(Bucket="results")
 
-    def _keys(self):
-        return {"aws_access_key_id": "the-tests", "aws_secret_access_key": SECRET}
+    def connect(self):
+        self.endpoint = f"http://127.0.0.1:{self.port}"
+        self.client = boto3.client("s3", "us-east-1", endpoint_url=self.endpoint, **KEYS)
 
     def use(self, monkeypatch):
-        variables = self._keys() | {"aws_endpoint_url": self.endpoint, "aws_default_region": "us-east-1"}
-        for name, value in variables.items():
-            monkeypatch.setenv(name.upper(), value)
+        for name, value in aws_variables(self.endpoint).items():
+            monkeypatch.setenv(name, value)
 
     def files(self, prefix=""):
         pages = self.client.get_paginator("list_objects_v2").paginate(Bucket="results", Prefix=prefix)
@@ -113,18 +118,26 @@ class Store:
 
 
 class Relay:
-    """Passes connections on to a local port, and can be cut."""
+    """Passes connections on to a local port, and can be cut. `enter` may move its thread to another network."""
 
-    def __init__(self, port):
-        self.is_cut, self._target = False, ("127.0.0.1", port)
+    def __init__(self, port, address="127.0.0.1", enter=lambda: None):
+        self.is_cut, self._target = False, (address, port)
         self._listener = socket.create_server(("127.0.0.1", 0))
-        self.endpoint = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
-        threading.Thread(target=self._accept, daemon=True).start()
+        self.port = self._listener.getsockname()[1]
+        self.endpoint = f"http://127.0.0.1:{self.port}"
+        threading.Thread(target=self._accept, args=[enter], daemon=True).start()
 
-    def _accept(self):
+    def _accept(self, enter):
+        enter()
         while True:
-            ends = self._listener.accept()[0], socket.create_connection(self._target)
+            near = self._listener.accept()[0]
+            try:
+                ends = near, socket.create_connection(self._target)
+            except OSError:
+                near.close()
+                continue
             for way in (ends, ends[::-1]):
+                way[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 threading.Thread(target=self._pass_on, args=way, daemon=True).start()
 
     def _pass_on(self, source, sink):

@@ -1,17 +1,12 @@
-"""Warnings from workers, and what we assume of CUDA, S3, Windows, MuJoCo, numba and Kubernetes."""
+"""Warnings from workers, and what we assume of CUDA, Windows, MuJoCo, numba and Kubernetes."""
 
-import http.client
 import json
 import ntpath
 import os
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from unittest import mock
 
 import psutil
-import pyarrow.fs
 import pytest
 import torch
 import yaml
@@ -20,7 +15,6 @@ from support import TINY, learner_of, needs_cuda, run_python
 from rllib_evo import cluster
 from rllib_evo.algorithms.social.learner import PolicyGradientLearner
 from rllib_evo.envs import camera
-from rllib_evo.experiment.reading import spec
 from rllib_evo.experiment.storing import storage
 
 
@@ -62,94 +56,6 @@ def test_recurrent_agents_train_on_a_gpu(build, name):
     algorithm = build(name, num_gpus=1, precision="bfloat16")
     assert algorithm.train()["social"]["grad_norm"] > 0
     assert next(learner_of(algorithm).module["a"].parameters()).is_cuda
-
-
-# S3
-
-
-@pytest.fixture
-def refusing(store):
-    """Return a function that starts a server in front of the store. It denies the requests that a rule picks."""
-    servers = []
-
-    def serve(denies):
-        class Handler(BaseHTTPRequestHandler):
-            protocol_version = "HTTP/1.1"
-
-            def answer(self):
-                body = self.read_body()
-                status, headers, content = 403, [], b"<Error><Code>AccessDenied</Code></Error>"
-                if not denies(self.command, self.path):
-                    upstream = http.client.HTTPConnection("127.0.0.1", store.port)
-                    kept = {k: v for k, v in self.headers.items() if k.lower() not in ("transfer-encoding", "expect")}
-                    upstream.request(self.command, self.path, body, kept)
-                    reply = upstream.getresponse()
-                    status, headers, content = reply.status, reply.getheaders(), reply.read()
-                self.send_response_only(status)
-                for name, value in dict(headers or {"Content-Length": len(content)}).items():
-                    self.send_header(name, value)
-                self.send_header("Connection", "close")
-                self.end_headers()
-                self.wfile.write(b"" if self.command == "HEAD" else content)
-
-            def read_body(self):
-                body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-                while "Transfer-Encoding" in self.headers and (size := int(self.rfile.readline(), 16)):
-                    body += self.rfile.read(size + 2)[:-2]
-                return body
-
-            do_GET = do_PUT = do_POST = do_HEAD = do_DELETE = answer
-
-        servers.append(server := ThreadingHTTPServer(("127.0.0.1", 0), Handler))
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        return f"http://127.0.0.1:{server.server_port}"
-
-    yield serve
-    for server in servers:
-        server.shutdown()
-
-
-@pytest.mark.slow
-def test_the_check_of_a_bucket_does_what_the_run_will_do(rllib, store, refusing, monkeypatch):
-    rules = {
-        "list a folder": lambda method, path: "list-type" in path,
-        "read a file": lambda method, path: method == "GET" and path.endswith("/file"),
-        "create a folder": lambda method, path: not path.startswith("/results/mine/runs/"),  # rights for one prefix
-        None: lambda method, path: False,
-    }
-    for lack, denies in rules.items():
-        monkeypatch.setenv("AWS_ENDPOINT_URL", refusing(denies))
-        status, _, errors = rllib("train", "-f", "tiny.yaml", "--dry-run", "--storage-path", "s3://results/mine/runs")
-        assert (status, f"A run must {lack}" in errors) == ((2, True) if lack else (0, False)), errors
-        assert store.files() == []
-
-
-def test_a_profiles_endpoint_is_the_one_that_the_run_uses(store, monkeypatch, tmp_path):
-    monkeypatch.delenv("AWS_ENDPOINT_URL")
-    (tmp_path / "config").write_text(f"[default]\nendpoint_url = {store.endpoint}\n")
-    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
-    # Only the address is looked at, since pyarrow would otherwise turn to AWS itself.
-    with mock.patch.object(pyarrow.fs, "FileSystem") as filesystem:
-        filesystem.from_uri.return_value = None, "results"
-        assert storage.Location.of("s3://results").folder
-    assert f"127.0.0.1%3A{store.port}" in filesystem.from_uri.call_args.args[0]
-
-
-@pytest.mark.slow
-def test_commands_that_start_together_on_s3_get_folders_of_their_own(store, monkeypatch):
-    experiment, together = spec.from_dict("a", {"run": "TD3", "storage_path": "s3://results"}), threading.Barrier(2)
-    folder_class = type(storage.root_of(experiment).folder)
-    has = folder_class.has
-
-    def look_together(folder, name):
-        found = has(folder, name)
-        if name == "a":
-            together.wait(30)
-        return found
-
-    monkeypatch.setattr(folder_class, "has", look_together)
-    with ThreadPoolExecutor(2) as pool:
-        assert sorted(map(str, pool.map(storage.reserve, [experiment] * 2))) == ["s3://results/a", "s3://results/a-2"]
 
 
 # This machine

@@ -143,3 +143,16 @@ class Steering(Toy):
     def step(self, action):
         observation, _, terminated, truncated, _ = super().step(action)
         return observation, float(action[0]), terminated, truncated, {"goal": {"distance": 1 + float(action[0])}}
+
+
+class Shy(Steering):
+    """It succeeds in its first episodes, and mentions nothing but that."""
+
+    def __init__(self, config=None):
+        super().__init__()
+        self.successes_left = (config or {}).get("successes", 0)
+
+    def step(self, action):
+        *step, _ = super().step(action)
+        self.successes_left -= step[2] or step[3]
+        return *step, {"is_success": True} if self.successes_left > 0 else {}

@@ -284,3 +284,9 @@ class OldStyle(Toy):
 class Growing(Toy):
     def observe(self):
         return np.zeros(2 + (self.time == 3), np.float32)
+
+
+class FailsWhenSlow(RLlibCallback):
+    def on_train_result(self, *, algorithm, result, **details):
+        if algorithm.config.lr < 0.01 and algorithm.iteration == 2:
+            raise FloatingPointError("It has diverged.")

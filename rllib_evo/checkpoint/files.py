@@ -27,6 +27,8 @@ STOCK_REPLAY = "replay_buffer.pkl"
 PREFIX = "checkpoint_"
 TRIAL_RECORD = "trial.pkl"
 """Added by `rllib train` once a checkpoint has arrived in its store."""
+FAILED = "failed.txt"
+"""In the folder of a trial that has used up its retries, with the last error."""
 _CONTENTS = {
     *(STOCK_REPLAY, CONSTRUCTOR, "algorithm_state.pkl", "rllib_checkpoint.json", "learner_group"),
     *("env_runner", "eval_env_runner", "env_to_module_connector", "module_to_env_connector"),

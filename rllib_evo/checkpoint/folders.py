@@ -7,11 +7,10 @@ import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlencode, urlsplit
 
 import pyarrow.fs
 
-from rllib_evo.redaction import holds_secret, redact
+from rllib_evo.checkpoint.buckets import open_bucket, refuse_credentials
 from rllib_evo.settings import ConfigError
 
 _CHUNK_BYTES = 8 * 2**20
@@ -33,7 +32,7 @@ class Folder:
             return cls(pyarrow.fs.LocalFileSystem(), absolute(location))
         refuse_credentials(location)
         try:
-            return cls(*pyarrow.fs.FileSystem.from_uri(with_endpoint(location)))
+            return cls(*(open_bucket if location.startswith("s3://") else pyarrow.fs.FileSystem.from_uri)(location))
         except ValueError as error:
             raise ConfigError(str(error)) from None
 
@@ -106,32 +105,6 @@ class Folder:
 
 def absolute(path: str) -> str:
     return os.path.abspath(os.path.expanduser(path)).replace(os.path.sep, "/")
-
-
-def refuse_credentials(uri: str) -> None:
-    if "://" in uri and holds_secret(uri):
-        raise ConfigError(
-            f"{redact(uri)} holds credentials, which would be stored with the results. "
-            "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead."
-        )
-
-
-def with_endpoint(uri: str) -> str:
-    """Write this process's S3 endpoint into the URI: pyarrow reads no profile's, and workers lack the variables."""
-    if not uri.startswith("s3://") or "endpoint_override=" in uri:
-        return uri
-    import botocore.config  # slow to import
-    import botocore.session
-
-    try:
-        unsigned = botocore.config.Config(signature_version=botocore.UNSIGNED)  # so that no credentials are sought
-        endpoint = botocore.session.Session().create_client("s3", config=unsigned).meta.endpoint_url
-    except (botocore.exceptions.BotoCoreError, ValueError) as error:
-        raise ConfigError(redact(f"The AWS settings cannot be used for {uri}: {error}")) from None
-    if re.fullmatch(r"s3[.\w-]*\.amazonaws\.com(\.cn)?", urlsplit(endpoint).netloc):
-        return uri
-    refuse_credentials(endpoint)
-    return f"{uri}{'&' if '?' in uri else '?'}{urlencode({'endpoint_override': endpoint})}"
 
 
 def _flush(path: Path) -> None:

@@ -184,7 +184,8 @@ def _train(
     if sum(outcome.is_finished for outcome in outcomes) < len(standings) and not debug:
         out.print(f"Continue with: rllib train --resume {shlex.quote(str(location))}")
     if failure is None and any(outcome.is_finished for outcome in outcomes):
-        _suggest_commands(experiment, location, groups)
+        have_ended = sum(outcome.is_finished or outcome.error is not None for outcome in outcomes) == len(standings)
+        _suggest_commands(experiment, location, groups, is_final=have_ended)
     return outcomes, failure
 
 
@@ -205,10 +206,14 @@ def _tell_findings(outcomes: list[Outcome]) -> None:
         note(f"{whose}{others} needs a look. {sentence}")
 
 
-def _suggest_commands(experiment: Experiment, location: Location, groups: list[Group]) -> None:
-    run, subject = shlex.quote(str(location)), "the winner" if groups else "the policy"
+def _suggest_commands(experiment: Experiment, location: Location, groups: list[Group], *, is_final: bool) -> None:
+    envs = {group.env: [peer for peer in groups if peer.env == group.env] for group in groups}
+    run, subject = shlex.quote(str(location)), "the winner" if len(envs) == 1 and is_final else "the policy"
+    for env, peers in envs.items():  # scores in different envs cannot be compared
+        if peers[1:]:
+            scope = f" on {env}" * (len(envs) > 1) + " so far" * (not is_final)
+            out.print(f"The best settings{scope} are those of {peers[0].label}.", style="bold")
     if groups[1:]:
-        out.print(f"The best settings are those of {groups[0].label}.", style="bold")
         # Loading never goes by a target's reward unless it is told to, but the table does.
         target = getattr(experiment.algorithm, "target_return_key", None)
         if target and not experiment.goal().metric and math.isfinite(groups[0].trials[0].last(target)):

@@ -14,7 +14,7 @@ from rllib_evo.experiment.distributions import Exponential, domain_of
 from rllib_evo.experiment.reading import trials
 from rllib_evo.experiment.reading.spec import Experiment
 from rllib_evo.experiment.reading.trials import PlannedTrial
-from rllib_evo.settings import ConfigError
+from rllib_evo.settings import ConfigError, notify
 
 MOST_DRAWS = 50
 _SCORE = "score"
@@ -38,6 +38,14 @@ class Search:
             raise ConfigError(
                 "`search_alg` has nothing to search. Give a setting such as {uniform: [0, 1]}.", "search_alg"
             )
+
+    def announce_unsearched(self) -> None:
+        for path, value in nested.leaves(self._experiment.config).items():
+            if nested.is_distribution(value) and path not in self._domains and path != ("seed",):
+                notify(
+                    f"Optuna does not search `{nested.dotted(path)}`: an env's option goes to the env as it is. "
+                    "From Python, give `tune.uniform` or the like."
+                )
 
     def suggest(
         self, repeats: Sequence[PlannedTrial], ended: Sequence[tuple[PlannedTrial, float]]

@@ -54,9 +54,13 @@ class Group:
         return self.estimate(self.finals()[:, None])
 
     @property
-    def standing(self) -> float:
-        """Higher is better."""
-        return self.goal.score(self.final.centre[0])
+    def num_failed(self) -> int:
+        return sum(trial.has_failed for trial in self.trials)
+
+    @property
+    def standing(self) -> tuple[float, float]:
+        """Lower is better. Settings under which a trial has failed cannot win by what it had reached."""
+        return self.num_failed / len(self.trials), -self.goal.score(self.final.centre[0])
 
     def column(self, key: str) -> list[np.ndarray]:
         return [trial.columns[key] for trial in self.trials if key in trial.columns]
@@ -74,7 +78,7 @@ def grouped(trials: Sequence[Trial]) -> dict[str, list[Group]]:
         key = json.dumps([trial.algorithm, settings, population], sort_keys=True)
         groups.setdefault(key, Group(trial.algorithm, settings)).trials.append(trial)
     by_env = defaultdict(list)
-    for group in sorted(groups.values(), key=lambda group: -group.standing):
+    for group in sorted(groups.values(), key=lambda group: group.standing):
         by_env[group.env].append(group)
     for peers in by_env.values():
         _label(peers)
@@ -83,7 +87,7 @@ def grouped(trials: Sequence[Trial]) -> dict[str, list[Group]]:
 
 def ranked(trials: Sequence[Trial]) -> list[Group]:
     """All of a sweep's groups, with the best first."""
-    return sorted((group for groups in grouped(trials).values() for group in groups), key=lambda each: -each.standing)
+    return sorted((group for groups in grouped(trials).values() for group in groups), key=lambda each: each.standing)
 
 
 def differing(groups: Sequence[Group]) -> list[str]:

@@ -18,7 +18,7 @@ from ray.tune.utils import flatten_dict
 
 from rllib_evo import nested
 from rllib_evo.checkpoint import logs
-from rllib_evo.checkpoint.files import MANIFEST, CheckpointError, checkpoint_number, reading
+from rllib_evo.checkpoint.files import FAILED, MANIFEST, CheckpointError, checkpoint_number, reading
 from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.redaction import redacted
 from rllib_evo.registry import ALGORITHMS
@@ -52,6 +52,7 @@ class Trial:
     population: dict[str, Any] | None
     """Under PBT: the winner's record, or {} while there is none."""
     goal: Goal = field(default_factory=Goal)
+    has_failed: bool = False
 
     def last(self, key: str) -> float:
         """Return the latest value that is a number, or NaN."""
@@ -103,11 +104,15 @@ def trials_in(folders: Iterable[Folder], goal: Goal) -> list[Trial]:
                 warnings.warn(f"{folder.path} has reported no return yet, and is left out.", stacklevel=1)
     if not trials:
         raise CheckpointError("None of these trials has reported a return yet.")
-    if not (scored := [trial for trial in trials if np.isfinite(trial.last(SCORE))]):
+    if not any(np.isfinite(trial.last(SCORE)) for trial in trials):
         raise _NoMetricError(f"None of these trials has reported `{goal.name}`.{goal.hint(keys - set(goal.keys))}")
+    for trial in trials if (beside := goal.return_beside_successes) else ():
+        if (returns := trial.columns.get(str(beside))) is not None:
+            rates = trial.columns[SCORE] if len(trial.columns[SCORE]) else np.full(len(returns), np.nan)
+            trial.columns[SCORE] = np.where(np.isnan(rates) & np.isfinite(returns), 0, rates)
     for trial in (trial for trial in trials if np.isnan(trial.last(SCORE))):
         warnings.warn(f"{trial.experiment_path}/{trial.name} has no `{goal.name}`, and is left out.", stacklevel=1)
-    return scored
+    return [trial for trial in trials if np.isfinite(trial.last(SCORE))]
 
 
 def _trial_folders(run: str) -> list[Folder]:
@@ -135,7 +140,7 @@ def _trial(folder: Folder, columns: dict[str, np.ndarray], goal: Goal) -> Trial:
             columns = columns | {FLAT_RETURN: columns[key]} | ({} if goal.metric else {SCORE: columns[key]})
         else:  # never scored there, so it stands with the runs on its source
             settings.pop("target_env", None)
-    return Trial(parent.path, name, algorithm, settings, columns, population, goal)
+    return Trial(parent.path, name, algorithm, settings, columns, population, goal, folder.has(FAILED))
 
 
 def _dotted(config: dict[str, Any]) -> dict[str, Any]:

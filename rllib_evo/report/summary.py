@@ -49,6 +49,7 @@ def findings(group: Group) -> list[str]:
         {key: trial.last(key) for key in trial.columns if key.startswith(diagnosis.SECTION)} for trial in group.trials
     )
     counts = Counter(sentence for result in results for sentence in diagnosis.findings(result))
+    counts += Counter({"It ended in an error, so these settings rank behind the others.": group.num_failed})
     return [f"{count} of {len(group.trials)} trials. {sentence}" for sentence, count in counts.items()]
 
 

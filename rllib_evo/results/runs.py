@@ -6,7 +6,7 @@ import pickle
 import posixpath
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -58,13 +58,11 @@ def find_checkpoint(
         if not (files := folder.file_sizes()):
             raise CheckpointError(f"{folder.path} is not a folder with a run in it.")
         if MANIFEST in files or CONSTRUCTOR in files:
-            kept_for = _Saved(folder).manifest.get("best", {}).get("metric") if MANIFEST in files else None
-            return Choice(folder, Goal(kept_for).changed(metric, mode))
+            return Choice(folder, _goal_of_checkpoint(_Saved(folder) if MANIFEST in files else None, metric, mode))
         trials = _by_trial(folder, list(files))
         keys = {key for saved in trials for each in saved for key in each.keys}
         goal = (wanted := Goal.of(trials[0][0].folder.parent.parent).changed(metric, mode)).among(keys)
-        if metric and goal.key not in keys:
-            raise CheckpointError(f"No checkpoint in {folder.path} has the metric `{metric}`.{goal.hint(keys)}")
+        _check_metric(metric, goal, keys, folder)
         picks = [pick for saved in trials if (pick := _pick(saved, goal, needed, latest=latest))]
         if not picks:
             return Choice(trials[0][-1].folder, goal)  # whoever opens it says what is wrong
@@ -74,6 +72,23 @@ def find_checkpoint(
             of_settings += f" Of {'their' if of_settings else 'the'} {len(picks)} trials, {saved.folder.parent.name}"
             of_settings += f" has the {goal.extreme} {goal.name}."
         return Choice(saved.folder, goal, f"Using {saved.folder.path}: {reason}{of_settings}")
+
+
+def _goal_of_checkpoint(saved: "_Saved | None", metric: str | None, mode: str | None) -> Goal:
+    """It is that of the run, if the checkpoint still lies in one."""
+    if saved is None:
+        return Goal().changed(metric, mode)
+    best, experiment = saved.manifest.get("best", {}), saved.folder.parent.parent
+    own = Goal.of(experiment) if saved.order[0] >= 0 and not best else Goal(best.get("metric"), best.get("mode", "max"))
+    goal = own.changed(metric, mode).among(saved.keys)
+    if saved.manifest.get("result"):
+        _check_metric(metric, goal, saved.keys, saved.folder)
+    return goal
+
+
+def _check_metric(metric: str | None, goal: Goal, keys: Collection[str], folder: Folder) -> None:
+    if metric and goal.key not in keys:
+        raise CheckpointError(f"No checkpoint in {folder.path} has the metric `{metric}`.{goal.hint(keys)}")
 
 
 def _of_best_settings(picks: list[tuple["_Saved", str]], goal: Goal) -> tuple[list[tuple["_Saved", str]], str]:

@@ -63,8 +63,10 @@ class Meter:
 
     def note_episode(self, episode: EpisodeSummary) -> None:
         if episode.is_valid and episode.is_paid:
-            self.reading.lowest_return = min(self.reading.lowest_return, episode.fitness)
-            self.reading.highest_return = max(self.reading.highest_return, episode.fitness)
+            own = set(episode.agent_returns.values())
+            returns = episode.fitness, *(own if len(own) > 1 else ())  # in a zero-sum game, their sum never varies
+            self.reading.lowest_return = min(self.reading.lowest_return, *returns)
+            self.reading.highest_return = max(self.reading.highest_return, *returns)
 
 
 _running: ContextVar[Meter] = ContextVar("meter")

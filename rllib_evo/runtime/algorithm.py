@@ -310,7 +310,7 @@ class Algorithm(ray_compat.AlgorithmHooks, Checkpointing):
     def log_result(self, result: dict[str, Any]) -> None:
         """By now the result has all that evaluation and the user's callbacks add."""
         super().log_result(result)
-        self.add_late_keys(result, self._evaluated, evaluates=bool(self.config.evaluation_interval))
+        self.add_late_keys(result, self._evaluated, self.config.evaluation_interval)
         self._result = numbers_in(result)
         if (keeper := self.keeper()) and (self.ranks_by_return or keeper.goal.metric):
             play, env = self._play_for_ranking if self.ranks_by_return else None, self.env_runner.env_creator.factory

@@ -9,6 +9,7 @@ from typing import Any
 
 from rllib_evo import ray_compat
 from rllib_evo.checkpoint.folders import Folder
+from rllib_evo.envs.info import SUCCESS_KEYS
 from rllib_evo.runtime.episode_metrics import FLAT_RETURN, OLD_RESULT_KEYS, RETURN
 from rllib_evo.settings import suggestion
 
@@ -87,6 +88,14 @@ class Goal:
     @property
     def name(self) -> str:
         return short_name(self.key)
+
+    @property
+    def return_beside_successes(self) -> str | None:
+        """If the metric is a rate of success, the return's key. An env may mention only successes, so wherever
+        there is that return, no value means 0.
+        """
+        is_rate = self.keys[0].rpartition("/")[2] in SUCCESS_KEYS
+        return EVALUATION * self.keys[0].startswith(EVALUATION) + FLAT_RETURN if is_rate else None
 
     @property
     def extreme(self) -> str:

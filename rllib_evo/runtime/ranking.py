@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from ray.tune.utils import flatten_dict
 
-from rllib_evo import ray_compat
+from rllib_evo import nested, ray_compat
 from rllib_evo.checkpoint import files as checkpoint
 from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.envs.info import SUCCESS_KEYS
@@ -57,6 +57,8 @@ class Keeper:
         goal = self.goal.among(result)
         terms = {"metric": goal.key, "mode": goal.mode, "env": env}
         before, self._last_report = self._last_report, (reported := result.get(goal.key))
+        if goal.return_beside_successes and reported == 0 and goal.key != goal.keys[0]:  # the env has mentioned none
+            return
         if reported is None or (goal.key.startswith(EVALUATION) and reported == before):  # the last one is repeated
             return
         latest = next(filter(None, reversed(self._kept.values())), None)
@@ -127,16 +129,24 @@ class KeepsBest:
             self.keep_best_in(Folder(*folder))
         return self._keeper
 
-    def add_late_keys(self, result: dict[str, Any], earlier: Mapping[str, float], *, evaluates: bool) -> None:
+    def add_late_keys(self, result: dict[str, Any], earlier: Mapping[str, float], interval: int | None) -> None:
         """Tune's CSV file has only the keys of the first result, and its schedulers need theirs in every one.
 
-        So between evaluations, their scores are the `earlier` ones, or NaN.
+        So between evaluations, which come at this `interval`, their scores are the `earlier` ones, or NaN.
         """
+        iteration = result["training_iteration"]
+        if interval and iteration % interval and (stale := result.get("evaluation")):  # RLlib has left NaNs in it
+            values = nested.leaves(stale).items()
+            kept = {path: earlier.get(EVALUATION + "/".join(map(str, path)), value) for path, value in values}
+            result["evaluation"] = nested.tree_of(kept)
         flat = flatten_dict({key: value for key, value in result.items() if key != "config"})
-        scores = [EVALUATION + key for key in flat if evaluates and key.startswith(_OF_EPISODES)]
+        scores = [EVALUATION + key for key in flat if interval and key.startswith(_OF_EPISODES)]
         late = {key: earlier.get(key, math.nan) for key in scores if key not in flat}
         if (keeper := self.keeper()) and keeper.goal.is_column and (name := str(keeper.goal.metric)) not in flat:
-            late[name] = (known := flat | late).get(keeper.goal.among(known).key, math.nan)
+            goal, known = keeper.goal, numbers_in(flat | late)
+            # The first result is left as it is, so that an env that never mentions success draws a notice.
+            has_failed = goal.return_beside_successes in known and iteration > 1
+            late[name] = known.get(goal.among(known).key, 0.0 if has_failed else math.nan)
         result |= late
 
     def seconds_left(self) -> float:

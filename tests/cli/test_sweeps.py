@@ -104,6 +104,46 @@ def test_a_lucky_seed_does_not_choose_the_settings(build, tmp_path, capsys):
     assert "ARS_0.2_0/" in capsys.readouterr().err
 
 
+def test_a_setting_that_fails_cannot_win_and_envs_are_ranked_apart(rllib, tmp_path, ray_address):
+    config = {"lr": {"grid_search": [0.001, 0.3]}, "env": {"grid_search": ["toy_envs.Steering", "toy_envs.Shy"]}}
+    config |= {"callbacks": "toy_faults.FailsWhenSlow"}
+    write(tmp_path, config, metric="return", max_failures=0)
+    status, output, _ = rllib("train", "-f", "sweep.yaml")
+    assert (status, output.count("1 (1 failed)")) == (1, 2)
+    assert re.findall(r"best settings on toy_envs.(\w+) are those of sweep (\S+)\.", output) == [
+        ("Shy", "lr=0.3"),
+        ("Steering", "lr=0.3"),
+    ]
+    assert "lr=0.3" in rllib("export", "out/sweep", "--out", "p.pt2")[2]
+    rllib("report", "out/sweep")
+    assert "It ended in an error" in (tmp_path / "report.html").read_text()
+
+
+def test_evaluations_scores_last_until_the_next_and_a_checkpoint_knows_its_runs_metric(rllib, tmp_path, ray_address):
+    write(tmp_path, {"evaluation_interval": 3}, metric="evaluation/goal/distance", stop={"training_iteration": 6})
+    assert rllib("train", "-f", "sweep.yaml")[0] == 0
+    with (tmp_path / "out/sweep/0/progress.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    for key in ("evaluation/goal/distance", "evaluation/env_runners/episode_return_mean"):
+        scores = [row[key] for row in rows]
+        assert scores[1] == "nan" != scores[2] == scores[3] == scores[4] != scores[5]
+
+    checkpoint = "out/sweep/0/checkpoint_000000"
+    assert "distance" in rllib("evaluate", checkpoint, "--no-save")[1]
+    assert rllib("evaluate", checkpoint, "--metric", "nonsense")[0] == 2
+
+
+def test_episodes_that_mention_no_success_count_as_failures(rllib, tmp_path, ray_address):
+    config = {"env": "toy_envs.Shy", "env_config": {"successes": {"grid_search": [0, 30]}}}
+    write(tmp_path, config, metric="is_success", mode="max", stop={"training_iteration": 4})
+    status, output, _ = rllib("train", "-f", "sweep.yaml")
+    assert (status, re.findall(r"successes=\d+ +1 +(\S+)", output)) == (0, ["0", "0"])
+    (trial,) = (tmp_path / "out/sweep").glob("*=30")
+    rates = [result["is_success"] for result in results_in(trial)]
+    assert (rates[0], rates[-1]) == (1, 0)
+    assert "from iteration 1." in rllib("export", str(trial), "--out", "p.pt2")[2]
+
+
 @pytest.mark.slow
 def test_pbt_follows_the_experiments_metric(rllib, tmp_path, ray_address):
     scheduler = {"type": "pbt", "perturbation_interval": 1, "hyperparam_mutations": {"weight_noise": [0.4, 0.5]}}
@@ -146,6 +186,7 @@ def test_optuna_learns_from_the_trials_that_have_ended_and_resumes(rllib, tmp_pa
     write(tmp_path, config, search_alg=search, num_samples=4, stop={"training_iteration": 1})
     assert rllib("train", "-f", "sweep.yaml")[0] == 0
     folder = Folder.at(tmp_path / "out/sweep")
+    assert json.loads(folder.read("params.json"))["config"]["lr"] == config["lr"]
     first = journal.read_suggestions(folder)
     assert [each.own["lr"] for each in first[::2]] == [each.own["lr"] for each in first[1::2]]
     assert len({each.own["lr"] for each in first}) == 4
@@ -160,6 +201,11 @@ def test_optuna_learns_from_the_trials_that_have_ended_and_resumes(rllib, tmp_pa
     assert journal.read_suggestions(folder)[:6] == first[:6]
     assert all((folder / each.label).has(journal.FINISHED) for each in journal.read_suggestions(folder)[6:8])
     assert (tmp_path / "out/sweep" / first[0].label / "result.json").read_text() == kept
+
+
+def test_an_envs_option_that_optuna_leaves_alone_draws_a_notice(rllib, tmp_path):
+    write(tmp_path, {"lr": {"uniform": [0, 1]}, "env_config": {"far": {"uniform": [0, 1]}}}, search_alg="optuna")
+    assert "does not search `env_config.far`" in rllib("train", "-f", "sweep.yaml", "--dry-run")[2]
 
 
 def test_optunas_suggestions_gather_where_the_scores_are_high():

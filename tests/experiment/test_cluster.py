@@ -31,7 +31,7 @@ def cluster(start):
     folder, port = tempfile.mkdtemp(), free_port()  # a short path, since Ray keeps its sockets in it
 
     def add_node(options, **variables):
-        node = start("ray_node", port, json.dumps(options), RAY_TMPDIR=folder, **variables)
+        node = start("ray_node", f"127.0.0.1:{port}", json.dumps(options), RAY_TMPDIR=folder, **variables)
         node.wait_to_print("The node is up")
         return node
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 import yaml
 from servers import SECRET, Relay, wait_for
-from support import TINY, TINY_IDAPT, results_in
+from support import QUICK, TINY, TINY_IDAPT, results_in
 
 import rllib_evo
 from rllib_evo.checkpoint import files as checkpoint
@@ -228,3 +228,17 @@ def test_a_store_that_goes_away_is_reported_and_keeps_a_whole_checkpoint(start, 
     assert "s3://results/mine has gone away" in command.output
     assert "Traceback" not in command.output
     assert checkpoint.verify(Folder.at(f"s3://results/{recorded()[-1]}"))["algorithm"] == "CEM-RL"
+
+
+def test_a_run_that_is_resumed_from_another_machine_gives_way_and_writes_nothing_more(ray_address, tmp_path):
+    def resume_elsewhere(*, algorithm, **details):
+        if algorithm.iteration == 3:
+            (tmp_path / "mine/resume-1").mkdir()
+            (tmp_path / "mine/0/result.json").write_text("the other command's")
+
+    config = QUICK | {"callbacks_on_train_result": resume_elsewhere}
+    experiment = ENDLESS | {"run": "ARS", "config": config, "checkpoint_freq": 1}
+    with pytest.raises(rllib_evo.TrainingError, match="Another command has resumed"):
+        rllib_evo.run({"mine": experiment}, storage_path=tmp_path)
+    assert sorted(path.name[-1] for path in tmp_path.glob("mine/0/checkpoint_*")) == ["0", "1"]
+    assert (tmp_path / "mine/0/result.json").read_text() == "the other command's"

@@ -8,7 +8,8 @@ from gymnasium.spaces import Box, Dict, Discrete
 from toy_envs import Toy
 
 from rllib_evo.envs.info import InfoLog, InfoTable
-from rllib_evo.rollout.meter import _bounded_numbers
+from rllib_evo.envs.summaries import EpisodeSummary
+from rllib_evo.rollout.meter import Meter, _bounded_numbers
 
 OFF_POLICY = {"actor_loss", "critic_loss", "q_mean", "actor_grad_norm", "critic_grad_norm", "updates"}
 ON_POLICY = {"actor_loss", "critic_loss", "explained_variance", "entropy", "actor_grad_norm"}
@@ -90,3 +91,9 @@ def test_numbers_count_at_any_depth_of_info():
         )
     assert (log.means(), log.finals()) == ({"a/b/c": 2, "one": 2}, {"a/b/c": 3, "one": 3})
     assert (table.of(0), table.of(1)) == (({"a/c": 2}, {"a/c": 3}), ({}, {}))
+
+
+def test_a_zero_sum_game_does_not_count_as_one_whose_reward_never_varies():
+    for returns, varies in (({"a": 1, "b": -1}, True), ({"a": 1, "b": 1}, False)):
+        (meter := Meter()).note_episode(EpisodeSummary(sum(returns.values()), 1, {}, {}, returns))
+        assert (meter.reading.highest_return > meter.reading.lowest_return) == varies

@@ -80,7 +80,7 @@ class StockTrainable(KeepsBest, tune.Trainable):
 
     def log_result(self, result: dict[str, Any]) -> None:
         self.algorithm.log_result(result)
-        self.add_late_keys(result, self._result, evaluates=bool(self._stock.evaluation_interval))
+        self.add_late_keys(result, self._result, self._stock.evaluation_interval)
         self._result = numbers_in(result)
         if self._has_policy and (keeper := self.keeper()):
             play = self._play_for_ranking if keeper.goal.key.removeprefix(EVALUATION) == FLAT_RETURN else None

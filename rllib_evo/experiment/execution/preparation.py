@@ -58,6 +58,9 @@ class Prepared:
         bundles = [variant.request.bundles for variant in self.variants]
         # A grid over whole dicts is listed under its current name only.
         given = {key: value for key, value in experiment.config.items() if not nested.is_grid(value) or key == "env"}
+        # Optuna's settings are yet to come, and the planned ones only stand in for them.
+        varied = [path[0] for path, value in nested.leaves(experiment.config).items() if trials.varies(path, value)]
+        searched = {key: experiment.config[key] for key in varied if experiment.search_alg and key != "seed"}
         description = {
             "run": experiment.run,
             "stop": {key: int(limit) if limit.is_integer() else limit for key, limit in experiment.stop.items()},
@@ -71,7 +74,7 @@ class Prepared:
             "checkpoint_config": experiment.saving,
             **{key: getattr(experiment, key) for key in ("scheduler", "callbacks", "max_failures", "restore")},
             **({"search_alg": experiment.search_alg} if experiment.search_alg else {}),
-            "config": given | {key: _across([each.get(key) for each in settings]) for key in settings[0]},
+            "config": given | {key: _across([each.get(key) for each in settings]) for key in settings[0]} | searched,
         }
         return dict(redacted(description))
 
@@ -91,7 +94,7 @@ def prepare(experiment: Experiment, *, resume: bool | Location) -> Prepared:
         experiment.refuse_credentials()
         credentials.refuse_captured(cloudpickle.dumps(replace(experiment, module_folders=())), "The experiment")
         if experiment.search_alg:
-            Search(experiment)
+            Search(experiment).announce_unsearched()
         planned = trials.plan(experiment)
         root = resume if isinstance(resume, Location) else storage.root_of(experiment)
     variants = [] if resume else check(experiment, planned)

@@ -25,6 +25,7 @@ from rllib_evo.experiment.storing.storage import Location
 from rllib_evo.redaction import redact
 from rllib_evo.registry import tune_name
 from rllib_evo.results.runs import find_checkpoint
+from rllib_evo.runtime.ranking import numbers_in
 from rllib_evo.settings import ConfigError
 
 
@@ -98,6 +99,7 @@ class _Trials(BasicVariantGenerator):
         self._experiment, self.standings, self._folder, self._give_up = experiment, list(standings), folder, give_up
         self._start = None if experiment.restore is None else find_checkpoint(experiment.restore, latest=True).folder
         self._num_settled = len(journal.read_suggestions(folder) if experiment.search_alg else standings)
+        self._upload = partial(journal.upload_changes, folder, journal.latest_start(folder))
         self.made: list[Trial] = []
 
     @property
@@ -106,13 +108,12 @@ class _Trials(BasicVariantGenerator):
 
     def add_configurations(self, experiments: list[Any]) -> None:
         self._storage = experiments[0].storage
-        ray_compat.upload_with(self._storage, partial(journal.upload_changes, self._folder.filesystem))
+        ray_compat.upload_with(self._storage, self._upload)
 
     def join_logs(self) -> None:
         """In a store, a long log may end in pieces."""
         for trial in () if self._folder.is_local else self.made:
-            stored = self._folder / trial.experiment_tag
-            journal.upload_changes(stored.filesystem, trial.local_path, stored.path, whole=True)
+            self._upload(trial.local_path, (self._folder / trial.experiment_tag).path, whole=True)
 
     def next_trial(self) -> Trial | None:
         if self.is_finished() or (len(self.made) == self._num_settled and not self._suggest()):
@@ -127,7 +128,8 @@ class _Trials(BasicVariantGenerator):
         if any(trial.status == Trial.PENDING for trial in self.made):
             return False
         goal, planned = self._experiment.goal(), [standing.planned for standing in self.standings]
-        results = [(own, flatten_dict(it.last_result)) for own, it in zip(planned, self.made) if it.is_finished()]  # noqa: B905
+        ended = [(own, trial) for own, trial in zip(planned, self.made, strict=False) if trial.is_finished()]
+        results = [(own, {} if it.status == Trial.ERROR else numbers_in(it.last_result)) for own, it in ended]
         scores = [(own, goal.score(result.get(goal.among(result).key))) for own, result in results]
         place = slice(self._num_settled, self._num_settled + len(planned) // self._experiment.num_samples)
         try:
@@ -173,6 +175,6 @@ class _Trials(BasicVariantGenerator):
             ray_compat.start_from(trial, tune.Checkpoint(self._start.path, self._start.filesystem), {})
         if standing.is_finished:
             trial.set_status(Trial.TERMINATED)
-        elif standing.history.end is not None:  # a new stop rule lets it go on
-            stored.filesystem.delete_file((stored / journal.FINISHED).path)
+        else:
+            journal.reopen(stored)
         return trial

@@ -4,6 +4,7 @@ import errno
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -63,7 +64,7 @@ class Supervisor(tune.Callback):
     ) -> None:
         self._experiment, self._location, self._interruption = experiment, location, interruption
         self._on_result, self._tell = on_result, tell
-        self.brake = Brake()
+        self.brake, self._start = Brake(), journal.latest_start(location.folder)
         self.failure: str | None = None
         """Why the whole run was given up."""
         self.finished: set[Trial] = set()
@@ -85,7 +86,7 @@ class Supervisor(tune.Callback):
 
     def on_trial_result(self, *, trial: Trial, result: dict[str, Any], **info: Any) -> None:
         is_wanted = self._timers[trial].is_due(result) or trial in (self._awaited or ())
-        result["should_checkpoint"] = is_wanted and not trial.is_saving
+        result["should_checkpoint"] = is_wanted and not trial.is_saving and not self._gives_way()
         self._last_result_at[trial] = time.monotonic()
         self._unsaved.add(trial)
         self._on_result(trial.experiment_tag, flat := flatten_dict(result))
@@ -143,16 +144,25 @@ class Supervisor(tune.Callback):
             count = f"{trial.num_failures} of {trial.max_failures}"
             self._tell(f"Trial {trial.experiment_tag} failed, and is retried from {start} ({count}): {cause}")
 
-    def on_trial_error(self, **info: Any) -> None:
+    def on_trial_error(self, *, trial: Trial, **info: Any) -> None:
         self._await_store()
+        folder = self._location.folder / trial.experiment_tag
+        self._store(lambda: journal.note_failure(folder, error_of(trial)))
 
     def _store(self, write: Callable[[], None]) -> None:
-        while not self.failure:
+        while not (self.failure or self._gives_way()):
             try:
                 return write()
             except Exception as error:  # Tune would only log it
                 if not self._await_store():
                     self.give_up(f"A record could not be written to {self._location}: {redact(str(error))}")
+
+    def _gives_way(self) -> bool:
+        with suppress(OSError):  # the write that follows finds that the store is away
+            if journal.is_taken_over(self._location.folder, self._start):
+                self.give_up(f"Another command has resumed {self._location}, so this one stops and leaves it alone.")
+                return True
+        return False
 
     def _await_store(self) -> bool:
         """Return whether the store was away and has come back."""

@@ -15,6 +15,7 @@ from ray import cloudpickle
 
 from rllib_evo.checkpoint import format_1, logs
 from rllib_evo.checkpoint.files import (
+    FAILED,
     MANIFEST,
     PREFIX,
     TRIAL_RECORD,
@@ -64,9 +65,18 @@ class History:
 # The experiment
 
 
+def latest_start(folder: Folder) -> int:
+    return max(folder.numbered(_RESUME), default=0)
+
+
+def is_taken_over(folder: Folder, start: int) -> bool:
+    """Has the run been resumed since this start? No lock reaches another machine, so the earlier command gives way."""
+    return folder.has(f"{_RESUME}{start + 1}")
+
+
 def next_start(folder: Folder) -> tuple[int, Folder]:
     """Return the number of a resume, and the folder for its provenance."""
-    number = max(folder.numbered(_RESUME), default=0) + 1
+    number = latest_start(folder) + 1
     folder.filesystem.create_dir((start := folder / f"{_RESUME}{number}").path)
     return number, start
 
@@ -119,9 +129,11 @@ def upload_logs(local: Path, trial: Folder) -> dict[str, int]:
     return {name: logs.store(local / name, trial) for name in log_sizes(local)}
 
 
-def upload_changes(filesystem: Any, source: str, destination: str, *, whole: bool = False) -> None:
+def upload_changes(run: Folder, start: int, source: str, destination: str, *, whole: bool = False) -> None:
     """In the place of Tune's own upload, which writes over each log, and leaves nothing of it when a disk is full."""
-    stored = (root := Folder(filesystem, destination)).file_sizes()
+    if is_taken_over(run, start):
+        return
+    stored = (root := Folder(run.filesystem, destination)).file_sizes()
     for path in filter(Path.is_file, Path(source).rglob("*")):
         name = path.relative_to(source).as_posix()
         with suppress(FileNotFoundError):  # Tune replaces its state through a temporary file
@@ -130,7 +142,7 @@ def upload_changes(filesystem: Any, source: str, destination: str, *, whole: boo
                 if is_changed:
                     logs.store(path, folder, whole=whole)
             elif is_changed or path.suffix in (".json", ".pkl"):
-                filesystem.create_dir(folder.path)
+                run.filesystem.create_dir(folder.path)
                 folder.write(path.name, path.read_bytes())
 
 
@@ -154,6 +166,17 @@ def download_logs(trial: Folder, record: Record, local: Path) -> None:
 
 def write_record(folder: Folder, name: str, record: Record) -> None:
     _write(folder, name, vars(record))
+
+
+def note_failure(trial: Folder, error: str) -> None:
+    trial.filesystem.create_dir(trial.path)
+    trial.write(FAILED, error.encode())
+
+
+def reopen(trial: Folder) -> None:
+    """It goes on, under a new stop rule or after a failure."""
+    for name in filter(trial.has, (FINISHED, FAILED)):
+        trial.filesystem.delete_file((trial / name).path)
 
 
 def read_history(trial: Folder) -> History:

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import urlsplit
 
 import boto3
 from botocore import exceptions
 from botocore.config import Config
 
-from rllib_evo.checkpoint.folders import Folder, with_endpoint
+from rllib_evo.checkpoint.buckets import server_of
+from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.redaction import redact
 from rllib_evo.settings import ConfigError
 
@@ -34,10 +35,10 @@ def check_writable(uri: str) -> None:
         client.delete_object(**place)
     folder = Folder.at(uri) / probe
     operations: dict[str, Callable[[], object]] = {
-        "create a folder, for which it also looks up the bucket": partial(folder.filesystem.create_dir, folder.path),
         "write a file": partial(folder.write, "file", b"probe"),
         "list a folder": folder.file_sizes,
         "read a file": partial(folder.read, "file"),
+        "find that a file is absent": partial(folder.has, "absent"),
         "delete a folder": partial(folder.filesystem.delete_dir, folder.path),
     }
     for what, operation in operations.items():
@@ -45,8 +46,7 @@ def check_writable(uri: str) -> None:
             operation()
         except OSError as error:
             with suppress(exceptions.ClientError):
-                for ending in ("/file", "/"):  # by name, which needs no right to list
-                    client.delete_object(**place | {"Key": place["Key"] + ending})
+                client.delete_object(**place | {"Key": f"{place['Key']}/file"})  # by name, which needs no listing
             raise ConfigError(redact(f"Cannot write results to {uri}. A run must {what}: {error}")) from None
 
 
@@ -66,14 +66,10 @@ def claim(uri: str) -> bool:
 @contextmanager
 def _client_for(uri: str, name: str) -> Iterator[tuple[Any, dict[str, str]]]:
     """Yield a client and the arguments that name an object in the folder. Explain whatever goes wrong."""
-    parts = urlsplit(with_endpoint(uri))
-    options = {key: values[-1] for key, values in parse_qs(parts.query).items()}
-    endpoint = options.get("endpoint_override")
-    if endpoint and "://" not in endpoint:
-        endpoint = f"{options.get('scheme', 'https')}://{endpoint}"
+    parts, (endpoint, region) = urlsplit(uri), server_of(uri)
     server = f"endpoint {redact(endpoint)}" if endpoint else "AWS endpoint"
     try:
-        client = boto3.Session().client("s3", options.get("region"), endpoint_url=endpoint, config=_QUICK)
+        client = boto3.Session().client("s3", region, endpoint_url=endpoint, config=_QUICK)
         yield client, {"Bucket": parts.netloc, "Key": f"{parts.path.strip('/')}/{name}".lstrip("/")}
     except (exceptions.ConnectionError, exceptions.HTTPClientError, ValueError):
         problem = f"The {server} does not answer. Check AWS_ENDPOINT_URL and the network."

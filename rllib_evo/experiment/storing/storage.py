@@ -13,7 +13,8 @@ from pathlib import Path
 
 import pytz
 
-from rllib_evo.checkpoint.folders import Folder, absolute, refuse_credentials
+from rllib_evo.checkpoint.buckets import refuse_credentials
+from rllib_evo.checkpoint.folders import Folder, absolute
 from rllib_evo.experiment.reading.spec import Experiment
 from rllib_evo.experiment.storing import s3
 from rllib_evo.settings import ConfigError, suggestion
