@@ -15,10 +15,14 @@ quickstart: $(INSTALLED)
 	$(BIN)/rllib train -f experiments/quickstart.yaml --storage-path results
 
 test: $(INSTALLED)
-	$(BIN)/pytest -q -m 'not slow' -n 2 --dist loadfile
+	$(BIN)/pytest -q -m 'not slow and not gpu' -n 2 --dist loadfile
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -q -m slow -n 2 --dist loadfile
+
+test-gpu: $(INSTALLED)
+	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch finds no CUDA device.')"
+	$(BIN)/pytest -q -m gpu
 
 # A real S3 server. Without it, the slow tests on several hosts are skipped.
 seaweedfs: .venv/seaweedfs/bin/weed

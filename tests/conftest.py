@@ -32,6 +32,14 @@ os.environ.update(
 )
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("There is no CUDA device.")
+
+
 @pytest.fixture(scope="session")
 def ray_address():
     """Ray is told of more CPUs than there are, and of a GPU, so that every placement can be tried."""

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from ray import tune
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
@@ -22,7 +21,7 @@ from rllib_evo.updates.adam import Adam
 
 _ADAM_STEP = Adam.step
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no CUDA device.")
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 TINY = {
     "env": "Pendulum-v1",

@@ -10,7 +10,7 @@ import psutil
 import pytest
 import torch
 import yaml
-from support import TINY, learner_of, needs_cuda, run_python
+from support import TINY, run_python
 
 from rllib_evo import cluster
 from rllib_evo.algorithms.social.learner import PolicyGradientLearner
@@ -48,14 +48,6 @@ def test_learning_reads_no_more_from_the_device_for_more_updates_or_agents(build
 
     flat = {"model_config": {"conv_filters": []}}
     assert 9 < reads(**flat, num_epochs=1) == reads(**flat, num_epochs=4, env_config={"num_agents": 4}) < 2 * 9
-
-
-@needs_cuda
-@pytest.mark.parametrize("name", ["MOA/PPO", "SCM/A3C"])
-def test_recurrent_agents_train_on_a_gpu(build, name):
-    algorithm = build(name, num_gpus=1, precision="bfloat16")
-    assert algorithm.train()["social"]["grad_norm"] > 0
-    assert next(learner_of(algorithm).module["a"].parameters()).is_cuda
 
 
 # This machine

@@ -64,8 +64,6 @@ class Config(AlgorithmConfig):
 
     takes_any_task: ClassVar[bool] = True
     """Otherwise it needs more than an env, and is not offered in the place of an algorithm that refuses one."""
-    gpu_users: ClassVar[tuple[str, ...]] = gpu_shares.SHARES
-    """The shares of the workers that compute on a GPU if they get one."""
 
     env_config: dict[str, Any] = {}
     """The env's options. In a text, `${env:NAME}` stands for an environment variable."""
@@ -249,6 +247,11 @@ class Config(AlgorithmConfig):
         if (evaluation := super().get_evaluation_config_object()) is not None:
             evaluation._workers_before = self.num_env_runners + 1
         return evaluation
+
+    @property
+    def gpu_users(self) -> tuple[str, ...]:
+        """The shares of the workers that compute on a GPU if they get one."""
+        return gpu_shares.SHARES
 
     @property
     def first_worker_index(self) -> int:

@@ -44,7 +44,7 @@ def test_a_run_with_gpu_shares_and_the_users_env_file_outlives_its_node(cluster,
     address, add_node = cluster
     config = TINY | {"env": "own_env.Mine", "num_env_runners": 1, "num_gpus_per_trial": 1}
     stop = {"env_runners/info_mean/node": 2}
-    experiment = {"run": "AES-RL", "stop": stop, "storage_path": "out", "checkpoint_freq": 2, "config": config}
+    experiment = {"run": "ACEM-RL", "stop": stop, "storage_path": "out", "checkpoint_freq": 2, "config": config}
     (tmp_path / "mine.yaml").write_text(yaml.safe_dump({"mine": experiment}))
     (tmp_path / "own_env.py").write_text(OWN_ENV)
     trial = tmp_path / "out" / "mine" / "0"
@@ -58,7 +58,7 @@ def test_a_run_with_gpu_shares_and_the_users_env_file_outlives_its_node(cluster,
 
     command = train("--queue-trials")
     command.wait_to_print("Waiting for the cluster to grow")
-    command.wait_to_print("Training AES-RL")
+    command.wait_to_print("Training ACEM-RL")
     (tmp_path / "own_env.py").unlink()  # as on another machine, the nodes have only what Ray brings them
     shutil.rmtree(tmp_path / "__pycache__", ignore_errors=True)
     first = add_node({"num_cpus": 2, "num_gpus": 1}, NODE="1")

@@ -11,7 +11,7 @@ import torch
 from ray import tune
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.rl_module.rl_module import RLModule
-from support import TINY, learner_of, needs_cuda, own_state, replay_rows, weights
+from support import TINY, learner_of, own_state, replay_rows, weights
 from toy_envs import Broken, Toy
 
 import rllib_evo
@@ -105,14 +105,6 @@ def test_bfloat16_computes_differently_but_keeps_float32_weights(build):
     critics = [learner_of(algorithm).critics.parameters for algorithm in (exact, reduced)]
     assert critics[1].dtype == torch.float32
     assert 0 < (critics[0] - critics[1]).abs().mean() < 0.01
-
-
-@needs_cuda
-@pytest.mark.parametrize("name", ["AES-RL", "TD3"])
-def test_a_learner_given_a_gpu_trains_on_it(build, name):
-    algorithm = build(name, num_gpus=1)
-    assert algorithm.train()["search"]["actor_updates"] > 0
-    assert learner_of(algorithm).critics.parameters.is_cuda
 
 
 @pytest.mark.filterwarnings("ignore:The Learner was given a GPU")

@@ -13,7 +13,7 @@ from rllib_evo.runtime import resources
 from rllib_evo.settings import ConfigError, ConfigNotice
 
 
-def bundles(name="AES-RL", env="Pendulum-v1", **settings):
+def bundles(name="ACEM-RL", env="Pendulum-v1", **settings):
     return algorithm_named(name).unchecked_resource_request({"env": env, **settings}).bundles
 
 
@@ -41,7 +41,8 @@ def test_a_trials_gpus_become_the_shares_that_tune_sees(name):
             for each in bundles(name, env, **settings, **({"target_env": env} if name == "IDAPT" else {}))
         ]
 
-    unlike_the_rest = dict.fromkeys(("TD3", "BaselineSAC", "MERL"), (1, 0, 0)) | {"ES": (0, 0, 0), "ARS": (0, 0, 0)}
+    unlike_the_rest = dict.fromkeys(("TD3", "BaselineSAC", "MERL", "AES-RL", "CEM-RL", "ERL"), (1, 0, 0))
+    unlike_the_rest |= {"ES": (0, 0, 0), "ARS": (0, 0, 0)}
     assert shares(num_gpus_per_trial=2, num_env_runners=2) == list(unlike_the_rest.get(name, (1, 0.5, 0.5)))
     assert shares(num_gpus=0.5, num_gpus_per_worker=0.25, num_env_runners=1) == [0.5, 0.25]
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from support import DEVICES
 from torch.nn.functional import batch_norm, leaky_relu
 
 from rllib_evo.networks.compiled_product import product
@@ -13,7 +14,6 @@ from rllib_evo.updates import sac
 from rllib_evo.updates.actor_critic import ActorTrainer, Critics
 from rllib_evo.updates.transitions import columns
 
-DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
 LAYOUT = Layout((5, 40, 33, 1), "leaky_relu", batch_norm=True)
 
 

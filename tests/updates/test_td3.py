@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import torch
+from support import DEVICES
 from torch import nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
@@ -19,7 +20,6 @@ from rllib_evo.updates.td3 import TD3, TD3Agent
 from rllib_evo.updates.transitions import columns
 
 MODULES = {"relu": nn.ReLU, "leaky_relu": nn.LeakyReLU, "tanh": nn.Tanh}
-DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
 
 
 def twin_critics(layout, rng, hardware):

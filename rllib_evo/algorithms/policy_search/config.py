@@ -229,6 +229,11 @@ class HybridConfig(TunedConfig, IndividualsConfig):
     """This share of the population's turns goes to random policies, while they are competitive or it has stalled."""
     min_sample_timesteps_per_iteration: Count = 20_000
 
+    @property
+    def gpu_users(self) -> tuple[str, ...]:
+        """Only in the papers' loops do runners train individuals."""
+        return ("num_gpus_per_learner",) if self.has_learner else super().gpu_users
+
     def get_default_learner_class(self) -> type:
         return (
             self.algorithm_class.persistent_learner_class if self.has_learner else super().get_default_learner_class()

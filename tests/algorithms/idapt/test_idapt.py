@@ -5,7 +5,7 @@ from unittest import mock
 import gymnasium as gym
 import numpy as np
 import pytest
-from support import algorithm_of, learner_of, needs_cuda, own_state, replay_rows, shipped, tiny_config
+from support import algorithm_of, learner_of, own_state, replay_rows, shipped, tiny_config
 from toy_pairs import PIXELS, Metered, OtherInfo
 
 import rllib_evo
@@ -400,8 +400,7 @@ def test_grounding_closes_most_of_the_gap_to_a_heavy_pendulum(ray_address):
     assert figures["grounding_error"] <= 0.35
 
 
-@pytest.mark.slow
-@needs_cuda
+@pytest.mark.gpu
 def test_a_learner_given_a_gpu_trains_every_stage_on_it(build):
     algorithm = build(SAC, **PIXELS, rounds=1, num_gpus=1)
     list(stages(algorithm))

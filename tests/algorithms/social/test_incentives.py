@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from support import DEVICES
 from toy_teams import Meeting
 
 from rllib_evo import MOAConfig, SCMConfig, SocialBaselineConfig, parallel_env
@@ -23,7 +24,6 @@ from rllib_evo.rollout.sampler import Sampler
 from rllib_evo.rollout.sequences import joined, step_mask, take
 from rllib_evo.updates.adam import StackAdam
 
-DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
 with_and_without_memory = pytest.mark.parametrize("recurrent", [True, False])
 
 
