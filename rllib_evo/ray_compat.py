@@ -257,6 +257,10 @@ def seconds_trained(trainable: Any) -> float:
     return float(trainable._time_total)
 
 
+def add_seconds_trained(trainable: Any, seconds: float) -> None:
+    trainable._time_total += seconds
+
+
 def connectors_of(algorithm: Any) -> tuple[Any, Any]:
     """Return a stock algorithm's pipelines to and from its module, with the filters that its runners have agreed on."""
     if runner := algorithm.env_runner:

@@ -104,6 +104,11 @@ class Algorithm(ray_compat.AlgorithmHooks, Checkpointing):
         """Continue training from the weights that a user has put in the module."""
         raise NotImplementedError
 
+    @property
+    def advance(self) -> Callable[[], object] | None:
+        """If training can go on while the published policy is played: what gives the runners and the learner a turn."""
+        return None
+
     def stored_envs(self) -> dict[str, EnvFactory]:
         """By their parts in a checkpoint. `rllib evaluate` scores the policy in the first."""
         return {checkpoint.ENV: self.env_runner.env_creator.factory}
@@ -326,7 +331,10 @@ class Algorithm(ray_compat.AlgorithmHooks, Checkpointing):
         play = partial(EnvRunner.play_state, state=self.scoring_state())
         if in_evaluation:
             return play(self.eval_env_runner, seeds=seeds)
-        shares = self.dispatcher.aside(partial(play, seeds=seeds[share]) for share in self.shares(len(seeds)))
+        # With runners to spare, training goes on, and so the time counts.
+        advance, start = self.advance if self.config.num_env_runners > len(seeds) else None, time.perf_counter()
+        shares = self.dispatcher.aside((partial(play, seeds=seeds[each]) for each in self.shares(len(seeds))), advance)
+        ray_compat.add_seconds_trained(self, time.perf_counter() - start if advance else 0)
         return [episode for share in shares for episode in share]
 
     @classmethod

@@ -62,7 +62,7 @@ class Dispatcher:
         self._queue: deque[_Ticket] = deque()
         self._running: dict[ray.ObjectRef[Any], tuple[int, _Ticket]] = {}
         self._restarting: dict[ray.ObjectRef[Any], tuple[int, float]] = {}  # runner and deadline
-        self._arrived: deque[tuple[_Ticket, Any]] = deque()
+        self._arrived: list[tuple[_Ticket, Any]] = []
         self.num_restarts = self.num_env_failures = 0
         self.normaliser: Normaliser | None = None
         """The statistics of all the runners' envs, if those keep any."""
@@ -100,7 +100,7 @@ class Dispatcher:
         self._start_jobs()
 
     def collect(self, *, wait: bool) -> list[tuple[Any, Any]]:
-        """Return the first finished job as [(tag, result)], or [] if there is none yet.
+        """Return the jobs that have finished, each as (tag, result).
 
         With `wait`, block until something happens. A job's exception is raised here.
         """
@@ -108,24 +108,30 @@ class Dispatcher:
             return [((ticket := self._queue.popleft()).tag, self._do_here(ticket))] if wait and self._queue else []
         if not self._arrived:
             self._poll(wait=wait)
-        return [((first := self._arrived.popleft())[0].tag, first[1])] if self._arrived else []
+        arrived, self._arrived = self._arrived, []
+        return [(ticket.tag, result) for ticket, result in arrived]
 
-    def aside(self, jobs: Iterable[Job[Result]]) -> list[Result]:
-        """Run jobs before those that are queued, and change nothing for training. Other results wait for `collect`."""
+    def aside(self, jobs: Iterable[Job[Result]], meanwhile: Callable[[], object] | None = None) -> list[Result]:
+        """Run jobs before those that are queued, and count nothing of them. Other results wait for `collect`.
+
+        `meanwhile` takes the place of waiting, and must call that.
+        """
         tickets = [_Ticket(job, index, is_aside=True) for index, job in enumerate(jobs)]
         if not self._actors:
             return list(map(self._do_here, tickets))
         self._queue.extendleft(tickets)
         self._start_jobs()
-        while len(results := {each.tag: result for each, result in self._arrived if each.is_aside}) < len(tickets):
-            self._poll(wait=True)
-        self._arrived = deque(each for each in self._arrived if not each[0].is_aside)
+        self._set_aside = results = dict[int, Any]()
+        while len(results) < len(tickets):
+            meanwhile() if meanwhile else self._poll(wait=True)
         return [results[ticket.tag] for ticket in tickets]
 
     def _poll(self, *, wait: bool) -> None:
-        # Runners coming back go first, or a stream of quick results could keep them waiting.
-        start = time.perf_counter()
-        ready, _ = ray.wait([*self._restarting, *self._running], timeout=_LONGEST_WAIT_S if wait else 0)
+        """Take all that is ready. One result for each turn of a learner would keep many runners waiting."""
+        start, calls = time.perf_counter(), [*self._restarting, *self._running]
+        ready, _ = ray.wait(calls, num_returns=max(1, len(calls)), timeout=0)
+        if wait and not ready:
+            ready, _ = ray.wait(calls, timeout=_LONGEST_WAIT_S)
         self._seconds_away += time.perf_counter() - start
         for ref in ready:
             if ref in self._restarting:
@@ -202,7 +208,9 @@ class Dispatcher:
                 raise
         else:
             self._free.append(runner)
-            if ticket.is_wanted:
+            if ticket.is_wanted and ticket.is_aside:
+                self._set_aside[ticket.tag] = self._take_in(ticket, done)
+            elif ticket.is_wanted:
                 self._arrived.append((ticket, self._take_in(ticket, done)))
 
     def _recover(self, runner: int, ticket: _Ticket, error: Exception) -> None:

@@ -5,7 +5,7 @@ arrives, and the critic trains in between.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Literal
@@ -16,7 +16,7 @@ from rllib_evo.algorithms.policy_search.config import PopulationConfig
 from rllib_evo.algorithms.policy_search.population import PopulationSearch, State
 from rllib_evo.algorithms.policy_search.runner import Played, PolicySearchRunner, Rollout
 from rllib_evo.envs.summaries import mean_fitness
-from rllib_evo.runtime.dispatcher import Job, Result
+from rllib_evo.runtime.dispatcher import Job
 from rllib_evo.runtime.seeding import draw_seeds
 from rllib_evo.search.population_control import PopulationControl
 from rllib_evo.settings import ConfigError, Count, NonNegative, Positive, PositiveCount
@@ -154,8 +154,9 @@ class AsynchronousSearch(PopulationSearch[State]):
         self.count_individual(fitness, is_gradient=individual.is_gradient)
         self._has_concluded = True
 
-    def run_report(self, jobs: Sequence[Job[Result]]) -> list[Result]:
-        return self.run_first(jobs, self._advance)
+    @property
+    def advance(self) -> Callable[[], object] | None:
+        return self._advance
 
     def start(self) -> None:
         self._control = PopulationControl()

@@ -5,7 +5,7 @@ published, the halves learn from each other, and the one that is improving gets 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -20,7 +20,6 @@ from rllib_evo.envs.summaries import mean_fitness
 from rllib_evo.networks.moments import Moments
 from rllib_evo.networks.numpy_mlp import last_features
 from rllib_evo.runtime.charts import WithinGroup
-from rllib_evo.runtime.dispatcher import Job, Result
 from rllib_evo.runtime.seeding import draw_seeds
 from rllib_evo.search.linear_directions import linear_offsets
 from rllib_evo.search.standings import RECORD_MARGIN, Standings
@@ -116,8 +115,9 @@ class Hybrid(BroodLoop):
         else:
             super().training_step()
 
-    def run_report(self, jobs: Sequence[Job[Result]]) -> list[Result]:
-        return self.run_first(jobs, self.advance_broods) if self.config.has_learner else super().run_report(jobs)
+    @property
+    def advance(self) -> Callable[[], object] | None:
+        return self.advance_broods if self.config.has_learner else super().advance
 
     @property
     def gradient_share(self) -> float:

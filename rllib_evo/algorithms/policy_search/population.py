@@ -1,7 +1,7 @@
 """Counting the individuals of a population, and what the published loops with a search distribution share."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -54,11 +54,13 @@ class Individuals(ActorCritic):
     counts_class = PopulationCounts
     counts: PopulationCounts
 
-    def run_first(self, jobs: Sequence[Job[Result]], advance: Callable[[], object]) -> list[Result]:
-        """The search goes on meanwhile on the other runners, so a slow one holds nobody up.
+    def run_report(self, jobs: Sequence[Job[Result]]) -> list[Result]:
+        """Where it can, the search goes on meanwhile on the other runners, so a slow one holds nobody up.
 
         These jobs have numbers as their tags, and `advance` puts their results in `first_results`.
         """
+        if (advance := self.advance) is None:
+            return super().run_report(jobs)
         self.first_results: dict[int, Any] = {}
         for index, job in enumerate(jobs):
             self.dispatcher.submit(job, index)

@@ -113,11 +113,11 @@ class PolicyGradient(Algorithm):
     def play_published(self, seeds: list[int]) -> list[EpisodeSummary]:
         """Training results that arrive meanwhile are kept for the next iteration."""
         self.dispatcher.submit(partial(PolicyGradientRunner.score, weights=self._weights(), seeds=seeds), _REPORT)
-        while True:
+        reports: list[list[EpisodeSummary]] = []
+        while not reports:
             for tag, result in self.dispatcher.collect(wait=True):
-                if tag == _REPORT:
-                    return cast(list[EpisodeSummary], result)
-                self._arrived.append(result)
+                (reports if tag == _REPORT else self._arrived).append(result)
+        return reports[0]
 
     def published_policy(self) -> Policy:
         config, env, modules = self.config, self.env_creator, self._weights()
