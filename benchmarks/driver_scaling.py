@@ -75,7 +75,12 @@ class Team(ParallelEnv[str, np.ndarray, Any]):
         return tuple(dict.fromkeys(self.possible_agents, each) for each in step)
 
 
-ENVS = {"MOA": {"env": Team, "env_config": {"chooses": True}}, "MERL": {"env": Team}}
+SETTINGS: dict[str, dict[str, Any]] = {
+    "MOA": {"env": Team, "env_config": {"chooses": True}, "num_envs_per_env_runner": 1},
+    "MERL": {"env": Team, "generations_per_iteration": 2},
+    "MAML": {"episodes_per_task": 2},
+}
+"""Beside the defaults. The numbers keep an iteration short."""
 
 
 @ray.remote(num_cpus=0)
@@ -85,9 +90,9 @@ class StandIn:
         self._rng, self._began = np.random.default_rng(0), time.time()
 
     async def run(self, job: Any, *arguments: Any) -> Any:
-        sizes = [len(each) for each in (*job.args, *job.keywords.values()) if isinstance(each, list)]
+        sizes = [len(each) for each in (*job.args, *job.keywords.values()) if isinstance(each, list | np.ndarray)]
         if (kind := (job.func.__name__, *sizes)) not in self._known:
-            before, done = Alone.steps, self._runner.run(job, *arguments)  # Ray keeps one copy of that class
+            before, done = Alone.steps, self._runner.run(job, *arguments)
             self._known[kind] = done, (Alone.steps - before) * STEP_SECONDS
         done, seconds = self._known[kind]
         self._spans.append((start := time.time(), start + seconds))
@@ -104,7 +109,7 @@ class StandIn:
 
 
 def measure(name: str, runners: int, seconds: float, config: dict[str, Any]) -> list[str]:
-    algorithm = ALGORITHMS[name](config=ENVS.get(name, {"env": Alone}) | {"seed": 0} | config)
+    algorithm = ALGORITHMS[name](config={"env": Alone, "seed": 0} | SETTINGS.get(name, {}) | config)
     stand_in = StandIn.options(max_concurrency=1000).remote(
         algorithm.runner_class, algorithm.env_runner.get_ctor_args_and_kwargs()[1]
     )
