@@ -124,7 +124,12 @@ def measure(name: str, runners: int, seconds: float, config: dict[str, Any]) -> 
                 algorithm.train()
     busy, used = ray.get(stand_in.busy_seconds.remote(since, until)), time.process_time() - used
     updates, span = updates_of(algorithm) - updates, until - since
-    figures = [f"{busy / span / runners:.0%}", f"{busy / span:.0f}", f"{used / span:.0%}", f"{updates / span:,.0f}"]
+    figures = [
+        f"{busy / span / runners:.0%}",
+        f"{busy / span:.0f}",
+        f"{used / span:.0%}",
+        f"{updates * STEP_SECONDS / busy:.3f}",
+    ]
     algorithm.stop()
     ray.kill(stand_in)
     return [name, str(runners), *figures]
@@ -145,7 +150,7 @@ def main() -> None:
         cases = [(name, runners) for name in arguments.only for runners in arguments.runners]
         rows = [measure(*case, arguments.seconds, arguments.config) for case in cases]
     print(machine())
-    print_table(["", "runners", "busy", "episodes a second", "driver's core", "critic updates a second"], rows)
+    print_table(["", "runners", "busy", "episodes a second", "driver's core", "critic updates a step"], rows)
 
 
 if __name__ == "__main__":

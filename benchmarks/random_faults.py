@@ -149,11 +149,13 @@ class Ordeal:
 
     # Going on
 
-    def sealed(self) -> set[str]:
+    def stored(self) -> list[str]:
         while True:
-            with suppress(FileNotFoundError):  # one was pruned while it was being listed
-                names = self.folder.file_sizes()
-                return {name.rpartition("/")[0] for name in names if name.endswith(files.TRIAL_RECORD)}
+            with suppress(FileNotFoundError):  # a checkpoint was pruned while it was being listed
+                return list(self.folder.file_sizes())
+
+    def sealed(self) -> set[str]:
+        return {name.rpartition("/")[0] for name in self.stored() if name.endswith(files.TRIAL_RECORD)}
 
     def latest(self) -> list[int]:
         sealed = [name.split("/checkpoint_") for name in self.sealed()]
@@ -190,7 +192,9 @@ class Ordeal:
     # The checks
 
     def best(self) -> list[float]:
-        """Each trial's best policy that is whole must never get worse."""
+        """Each trial's best policy that is whole must never get worse. IDAPT must keep its rounds."""
+        if self.name == "IDAPT":
+            return [sum(name.startswith("0/round_") and files.MANIFEST in name for name in self.stored())]
         values = [-float("inf")] * len(self.labels)
         for place, label in enumerate(self.labels):
             for _ in range(3):  # the trial may be replacing it
@@ -224,8 +228,9 @@ class Ordeal:
         assert stored == [*map(row_of, table)], "The two logs differ."
         assert len(set(stored)) == len(stored), "A result is there twice."
         assert stored[-1][0] == goal, "It did not end at its stop rule."
+        config = results[0]["config"]
         for place, (iteration, _) in enumerate(stored):
-            is_exploit = self.name == "PBT" and "config" in results[place]  # which takes the donor's iteration
+            is_exploit = self.name == "PBT" and config != (config := results[place].get("config", config))
             assert is_exploit or iteration == (stored[place - 1][0] if place else 0) + 1, f"See iteration {iteration}."
         most = lost = previous = 0
         for row in self.made(label):

@@ -1,6 +1,6 @@
 # A head and spot workers on AWS, for Ray's cluster launcher. It has never been deployed. See docs/clusters.md.
 # Replace AMI by an Ubuntu 24.04 image of your region, and PROFILE by an instance profile that may use your bucket.
-# The head's must also be allowed to start and stop instances. From the root of a clone:
+# The head's must also be allowed to start and stop instances, and to pass that role on. From the root of a clone:
 #   pip wheel --no-deps --wheel-dir dist .
 #   ray up deploy/aws-cluster.yaml
 #   ray exec --tmux deploy/aws-cluster.yaml 'rllib experiments && rllib train -f experiments/halfcheetah_aesrl_pbt.yaml --ray-address auto --storage-path s3://BUCKET/results'

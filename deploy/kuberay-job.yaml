@@ -6,12 +6,13 @@ kind: RayJob
 metadata:
   name: halfcheetah-aesrl-pbt
 spec:
-  # To go on after the head was lost, apply it again with: rllib train --resume URI --ray-address auto
+  # To go on after the head was lost, delete the job, and apply it again with: rllib train --resume URI --ray-address auto
   entrypoint: >-
     rllib train -f /app/experiments/halfcheetah_aesrl_pbt.yaml --ray-address auto --storage-path s3://BUCKET/results
   shutdownAfterJobFinishes: true
   rayClusterSpec:
     rayVersion: "2.61.0"
+    authOptions: {mode: token}  # Ray starts only with a token. This needs KubeRay 1.6
     enableInTreeAutoscaling: true
     headGroupSpec:
       rayStartParams: {num-cpus: "0"}

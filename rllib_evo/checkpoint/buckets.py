@@ -16,15 +16,15 @@ from rllib_evo.settings import ConfigError
 
 _WRITING = {"allow_delayed_open": True, "background_writes": False}
 """A small file takes one request instead of three. Writes in the background can deadlock when Tune copies a folder."""
-_PATIENCE = {"connect_timeout": 3, "request_timeout": 15}
-"""In seconds. The client's own 1 and 3 are too few for a busy server or a slow link."""
+_CONNECT_S, _STALL_S = 3, 15
+"""The client's own 1 and 3 seconds are too few for a busy server or a slow link."""
 
 
 def open_bucket(uri: str) -> tuple[pyarrow.fs.FileSystem, str]:
     """Return the file system, and the URI's path in it."""
     found, path = pyarrow.fs.FileSystem.from_uri(uri := _with_endpoint(uri))
     (options,) = found.__reduce__()[1]
-    s3 = pyarrow.fs.S3FileSystem(**options | _WRITING | _PATIENCE)
+    s3 = pyarrow.fs.S3FileSystem(**options | _WRITING | {"connect_timeout": _CONNECT_S, "request_timeout": _STALL_S})
     return pyarrow.fs.PyFileSystem(_Bucket(s3, *server_of(uri))), path
 
 
@@ -86,11 +86,13 @@ class _Bucket(pyarrow.fs.FileSystemHandler):
     def delete_dir(self, path: str) -> None:
         """Key by key, since SeaweedFS lets a batch be deleted only with rights to the whole bucket."""
         import boto3  # slow to import
+        from botocore.config import Config
         from botocore.exceptions import BotoCoreError, ClientError
 
         bucket, _, prefix = path.rstrip("/").partition("/")
         try:
-            client = boto3.Session().client("s3", self.region, endpoint_url=self.endpoint)
+            config = Config(connect_timeout=_CONNECT_S, read_timeout=_STALL_S, retries={"total_max_attempts": 3})
+            client = boto3.Session().client("s3", self.region, endpoint_url=self.endpoint, config=config)
             for page in client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=f"{prefix}/"):
                 for entry in page.get("Contents", ()):
                     client.delete_object(Bucket=bucket, Key=entry["Key"])

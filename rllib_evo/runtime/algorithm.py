@@ -276,14 +276,17 @@ class Algorithm(ray_compat.AlgorithmHooks, Checkpointing):
     def step(self) -> dict[str, Any]:
         self.dispatcher.deadline = time.monotonic() + self.seconds_left()
         self.dispatcher.start_reading()
-        in_learner_process = self.config.num_learners == 0
-        with threads_for(self.config.learner_cpus if in_learner_process else self.config.num_cpus_for_main_process):
+        with threads_for(self._own_cpus):
             result = dict(super().step())
         result["fault_tolerance"].update(
             num_healthy_workers=self.dispatcher.num_healthy_runners,
             num_remote_worker_restarts=self.dispatcher.num_restarts,
         )
         return result
+
+    @property
+    def _own_cpus(self) -> float:
+        return self.config.num_cpus_for_main_process if self.config.num_learners else self.config.learner_cpus
 
     def finish_iteration(self, result: dict[str, Any]) -> None:
         self.publish_latest()
@@ -319,7 +322,7 @@ class Algorithm(ray_compat.AlgorithmHooks, Checkpointing):
         self._result = numbers_in(result)
         if (keeper := self.keeper()) and (self.ranks_by_return or keeper.goal.metric):
             play, env = self._play_for_ranking if self.ranks_by_return else None, self.env_runner.env_creator.factory
-            with threads_for(self.config.num_cpus_for_main_process):
+            with threads_for(self._own_cpus):
                 keeper.consider(self._result, identity(env), play, self.config.num_ranking_episodes)
 
     def ranking_seeds(self, count: int, played: int) -> list[int]:

@@ -99,15 +99,16 @@ class Dispatcher:
         self._queue.append(_Ticket(job, tag))
         self._start_jobs()
 
-    def collect(self, *, wait: bool) -> list[tuple[Any, Any]]:
+    def collect(self, *, wait: bool, most: int | None = None) -> list[tuple[Any, Any]]:
         """Return the jobs that have finished, each as (tag, result).
 
-        With `wait`, block until something happens. A job's exception is raised here.
+        With `wait`, block until something happens. A job's exception is raised here. With `most`, any further
+        runners that have finished stay taken, so that the caller's next jobs do not run ahead of its learning.
         """
         if not self._actors:
             return [((ticket := self._queue.popleft()).tag, self._do_here(ticket))] if wait and self._queue else []
         if not self._arrived:
-            self._poll(wait=wait)
+            self._poll(wait=wait, most=most)
         arrived, self._arrived = self._arrived, []
         return [(ticket.tag, result) for ticket, result in arrived]
 
@@ -126,10 +127,11 @@ class Dispatcher:
             meanwhile() if meanwhile else self._poll(wait=True)
         return [results[ticket.tag] for ticket in tickets]
 
-    def _poll(self, *, wait: bool) -> None:
+    def _poll(self, *, wait: bool, most: int | None = None) -> None:
         """Take all that is ready. One result for each turn of a learner would keep many runners waiting."""
+        # Runners coming back go first, or a stream of quick results could keep them waiting.
         start, calls = time.perf_counter(), [*self._restarting, *self._running]
-        ready, _ = ray.wait(calls, num_returns=max(1, len(calls)), timeout=0)
+        ready, _ = ray.wait(calls, num_returns=most or max(1, len(calls)), timeout=0)
         if wait and not ready:
             ready, _ = ray.wait(calls, timeout=_LONGEST_WAIT_S)
         self._seconds_away += time.perf_counter() - start

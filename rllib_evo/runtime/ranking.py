@@ -97,6 +97,8 @@ class Keeper:
 
     def _replace(self, best: dict[str, Any]) -> None:
         """What an earlier start of the run had kept stays."""
+        if Goal.of(self._trial.parent).start > self.goal.start:  # another command has taken the run over
+            return
         self._write(self._trial / f"{BEST}{(number := max(self._kept, default=-1) + 1):06d}", {"best": best})
         for old in [each for each, about in self._kept.items() if about and about["start"] == best["start"]]:
             with suppress(FileNotFoundError):

@@ -79,7 +79,7 @@ class PolicyGradient(Algorithm):
     def _next_result(self, method: Callable[..., Any]) -> Any:
         while not self._arrived:
             self._fill_runners(method)
-            self._arrived.extend(result for _, result in self.dispatcher.collect(wait=True))
+            self._arrived.extend(result for _, result in self.dispatcher.collect(wait=True, most=1))
         return self._arrived.popleft()
 
     def _count(self, fragment: Fragment) -> None:

@@ -200,6 +200,7 @@ class Supervisor(tune.Callback):
             self._wind_down([trial for trial in trials if trial.status == Trial.RUNNING])
         elif time.monotonic() > self._next_look:
             self._next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
+            self._gives_way()
             self._watch_clock([trial for trial in trials if trial.status == Trial.RUNNING])
             self._watch_cluster({trial.placement_group_factory for trial in trials if not trial.is_finished()})
 
