@@ -132,7 +132,7 @@ class ScalingLearner(PolicyGradientLearner):
         errors = total((columns["value_targets"] - columns["old_values"]) * columns["mask"])
         shifts = errors / total(columns["mask"]).clamp(min=1)
         assert head is not None
-        head.bias += shifts[:, None]
+        head.bias.add_(shifts[:, None])
         columns["old_values"] = columns["old_values"] + shifts[:, None, None]
         return metrics
 

@@ -11,9 +11,11 @@ from support import own_state
 from toy_envs import Broken, Crashing, Delayed
 
 from rllib_evo import Policy
+from rllib_evo.checkpoint.files import verify
+from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.networks.network import mlp_settings, mlp_weights
 from rllib_evo.policy.scoring import score
-from rllib_evo.ray_compat import runner_actors
+from rllib_evo.ray_compat import runner_actors, seconds_trained
 from rllib_evo.search.aes import AES
 from rllib_evo.search.cem import ACEM, CEM
 
@@ -224,3 +226,22 @@ def test_remote_evaluation_plays_the_published_policy(build, in_parallel):
     expected = (first if in_parallel else second)["episode_reward_mean"]
     assert second["evaluation"]["env_runners"]["episode_return_mean"] == pytest.approx(expected)
     assert second["evaluation"]["env_runners"]["num_episodes"] == 3
+
+
+@slow
+def test_spare_runners_train_on_while_a_policy_is_ranked_and_all_results_come_at_once(build, tmp_path):
+    algorithm = build("AES-RL", **UNEVEN, num_ranking_episodes=1)
+    algorithm.keep_best_in(Folder.at(tmp_path / "trial"))
+    first = algorithm.train()
+    assert seconds_trained(algorithm) > first["time_total_s"]
+    assert verify(Folder.at(tmp_path / "trial/best_000000"))["best"]["episodes"] == 1
+    second = algorithm.train()
+    assert second["timesteps_total"] == second["search"]["individual_steps"] + second["search"]["mean_steps"]
+
+    (dispatcher := algorithm.dispatcher).map([id, id])
+    while dispatcher.num_healthy_runners > len(dispatcher._free):  # forgotten jobs may still be running
+        dispatcher.collect(wait=True)
+    for tag in "ab":
+        dispatcher.submit(id, tag)
+    ray.get(list(dispatcher._running))
+    assert sorted(tag for tag, _ in dispatcher.collect(wait=False)) == ["a", "b"]
