@@ -169,7 +169,8 @@ def test_the_real_command_trains_quietly_on_an_env_in_the_users_file(rllib, tmp_
     process = run_python(
         "-m", "rllib_evo", "train", "-f", "tiny.yaml", "--env", "own_env.Mine", "--set", "num_env_runners=1"
     )
-    assert (process.returncode, process.stderr) == (0, "")
+    (note,) = process.stderr.splitlines()
+    assert (process.returncode, "Its reward never varied" in note) == (0, True)
     assert "\x1b" not in process.stdout
     assert re.search(r"ended with a return of 15 after \d+ steps", process.stdout)
     assert f"Results are in {tmp_path}/out/[bold]tiny\n" in process.stdout

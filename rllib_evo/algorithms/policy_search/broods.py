@@ -47,16 +47,21 @@ class BroodLoop(Individuals):
 
     def advance_broods(self) -> bool:
         """Give the runners and the learner work, and say whether a job came back."""
-        while self.dispatcher.has_room and (self._unsent or self._draw()):
-            self._send_slots(*self._unsent.pop(0))
+        self._send_broods()
         is_learning = self._learn(min(UPDATES_BETWEEN_POLLS, self._updates_owed))
         start, results = time.perf_counter(), self.dispatcher.collect(wait=not is_learning)
+        if len(results) > 1:  # they should not all wait until the last one's result has been taken in
+            self._send_broods()
         for tag, result in results:
             if isinstance(tag, int):
                 self.first_results[tag] = result
             else:
                 self._receive(tag[0], tag[1], result, time.perf_counter() - start)
         return bool(results)
+
+    def _send_broods(self) -> None:
+        while self.dispatcher.has_room and (self._unsent or self._draw()):
+            self._send_slots(*self._unsent.pop(0))
 
     def _draw(self) -> bool:
         if brood := self.next_brood():
