@@ -123,10 +123,10 @@ class PolicySearch(Algorithm):
         self.counts.report_steps += sum(episode.length for episode in episodes)
         return episodes
 
-    def in_jobs(self, seeds: list[int], episodes_each: int = 1) -> list[list[int]]:
+    def in_jobs(self, seeds: list[int], episodes_each: int = 1, least: int = 1) -> list[list[int]]:
         """A job is as large as fits a runner's envs at once, unless another runner would then have none."""
         size = max(
-            1,
+            least,
             min(
                 self.config.envs_at_once(self.env_creator) // episodes_each, len(seeds) // len(self.shares(len(seeds)))
             ),

@@ -59,6 +59,10 @@ class BroodLoop(Individuals):
                 self._receive(tag[0], tag[1], result, time.perf_counter() - start)
         return bool(results)
 
+    @property
+    def episodes_per_job(self) -> int:
+        return self.pace.episodes_per_job(self.config.num_env_runners)
+
     def _send_broods(self) -> None:
         while self.dispatcher.has_room and (self._unsent or self._draw()):
             self._send_slots(*self._unsent.pop(0))
@@ -71,7 +75,7 @@ class BroodLoop(Individuals):
 
     def _queue(self, brood: Brood) -> None:
         slots = [slot for slot, fitness in enumerate(brood.fitness) if fitness is None]
-        self._unsent += [(brood, part) for part in self.in_jobs(slots)]
+        self._unsent += [(brood, part) for part in self.in_jobs(slots, least=self.episodes_per_job)]
 
     def _send_slots(self, brood: Brood, slots: list[int]) -> None:
         layout = self.layout.with_spreads() if brood.acting == "drawn" else self.layout
@@ -86,6 +90,7 @@ class BroodLoop(Individuals):
             self.take_in(episode, rows)
             self.count_individual(episode.fitness, is_gradient=brood.kind == "learner")
             self.note_episode(brood, brood.genomes[slot], (episode, rows))
+        self.pace.arrivals.extend([time.perf_counter()] * len(played))
         if steps := sum(episode.length for episode, _ in played):
             self.pace.step_seconds.append(seconds / steps)
         self._earn_updates(brood, steps)

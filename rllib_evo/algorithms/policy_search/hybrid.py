@@ -129,7 +129,7 @@ class Hybrid(BroodLoop):
         if not self.is_warm and not self.replay_began:
             return Brood("warm-up", self.genome[None], draw_seeds(self.rng, 1), [None], "random")
         wanted = max(1, self.standings.learner.steps // STEPS_FOR_AN_ENV, self.env_creator.vector_size)
-        count = min(wanted, self.config.envs_at_once(self.env_creator))
+        count = max(min(wanted, self.config.envs_at_once(self.env_creator)), self.episodes_per_job)
         turns = count * (1 - share) / share
         self._turns_owed = min(self._turns_owed, turns)  # the share may have risen since
         if self._turns_owed > 0 and (brood := self._plain_brood()):

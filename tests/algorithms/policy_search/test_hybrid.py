@@ -327,3 +327,9 @@ def test_the_widths_follow_the_tasks_size_and_a_checkpoint_holds_the_numbers(bui
     assert algorithm.layout.sizes[1:-1] == (width, width)
     algorithm.save(tmp_path)
     build("AES-RL", env=env, model_config={"fcnet_hiddens": [width, width]}).restore(str(tmp_path))
+
+
+@pytest.mark.parametrize(("runners", "a_second", "episodes"), [(8, 500, 1), (128, 2, 1), (128, 110, 3), (999, 900, 8)])
+def test_jobs_grow_only_where_many_runners_would_queue_for_the_driver(runners, a_second, episodes):
+    (pace := Pace()).arrivals.extend(np.arange(300) / a_second)
+    assert pace.episodes_per_job(runners) == episodes
