@@ -53,7 +53,7 @@ def test_an_experiment_gives_and_names_the_best_trial_by_the_schedulers_metric(r
     experiment = {"run": "ARS", "config": config, "scheduler": scheduler}
     rllib_evo.run(experiment, stop={"training_iteration": 1}, storage_path=tmp_path)
     rllib_evo.load_policy(tmp_path / "ARS")
-    assert "Of the 2 trials, 1_length=2 has the best env_runners/episode_len_mean" in capsys.readouterr().err
+    assert "Of the 2 trials, 1_length=2 has the lowest env_runners/episode_len_mean" in capsys.readouterr().err
 
 
 # Restoring

@@ -84,7 +84,11 @@ class _Bucket(pyarrow.fs.FileSystemHandler):
         """A folder is there once it holds a file."""
 
     def delete_dir(self, path: str) -> None:
-        """Key by key, since SeaweedFS lets a batch be deleted only with rights to the whole bucket."""
+        """Key by key, since SeaweedFS lets a batch be deleted only with rights to the whole bucket.
+
+        They go in reverse order. A checkpoint's record and manifest then go first, so that what a kill leaves of it
+        does not pass for one.
+        """
         import boto3  # slow to import
         from botocore.config import Config
         from botocore.exceptions import BotoCoreError, ClientError
@@ -93,9 +97,9 @@ class _Bucket(pyarrow.fs.FileSystemHandler):
         try:
             config = Config(connect_timeout=_CONNECT_S, read_timeout=_STALL_S, retries={"total_max_attempts": 3})
             client = boto3.Session().client("s3", self.region, endpoint_url=self.endpoint, config=config)
-            for page in client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=f"{prefix}/"):
-                for entry in page.get("Contents", ()):
-                    client.delete_object(Bucket=bucket, Key=entry["Key"])
+            pages = client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=f"{prefix}/")
+            for key in sorted((entry["Key"] for page in pages for entry in page.get("Contents", ())), reverse=True):
+                client.delete_object(Bucket=bucket, Key=key)
         except (BotoCoreError, ClientError) as error:
             raise OSError(f"Cannot delete {path}: {error}") from error
 

@@ -12,6 +12,7 @@ import pytest
 from hosts import LIMITED_KEY
 from support import run_python
 
+from rllib_evo.checkpoint.files import MANIFEST, POLICY, TRIAL_RECORD
 from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.experiment.reading import spec
 from rllib_evo.experiment.storing import s3, storage
@@ -77,6 +78,16 @@ def test_the_check_of_a_bucket_does_what_the_run_will_do(rllib, store, refusing,
         status, _, errors = rllib("train", "-f", "tiny.yaml", "--dry-run", "--storage-path", "s3://results/mine/runs")
         assert (status, f"A run must {lack}" in errors) == ((2, True) if lack else (0, False)), errors
         assert store.files() == []
+
+
+def test_a_checkpoint_whose_pruning_is_cut_short_no_longer_passes_for_one(store, refusing, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", refusing(store, lambda *asked: asked == last and DENIED))
+    last, folder = ("DELETE", f"/results/old/{POLICY}.json"), Folder.at("s3://results/old")
+    for name in ("algorithm_state.pkl", f"{POLICY}.json", MANIFEST, TRIAL_RECORD):
+        folder.write(name, b"1")
+    with pytest.raises(OSError, match="Cannot delete"):
+        folder.filesystem.delete_dir(folder.path)
+    assert store.files() == ["old/algorithm_state.pkl", "old/policy.json"]
 
 
 def test_a_large_file_goes_in_parts_and_appears_only_when_it_is_whole(network):
