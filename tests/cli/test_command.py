@@ -73,7 +73,7 @@ def test_a_dry_run_prints_the_resolved_experiment_and_writes_nothing(rllib, tmp_
         ("train --run TD3 --env cleanup_env", "multi-agent env"),
         ("train -f tiny.yaml --set lr.grid_search=3", "`grid_search` takes a list"),
         (
-            "train --run ACEM-RL --env Pendulum-v1 --set num_gpus_per_trial=2 --set num_env_runners=1",
+            "train -f tiny.yaml --set persistent_learner=false --set num_gpus_per_trial=2 --set num_env_runners=1",
             "needs 2 GPU, but Ray has 1. Lower `num_gpus_per_trial`",
         ),
         ("train -f tiny.yaml --resume", "no run of [bold]tiny to resume"),
