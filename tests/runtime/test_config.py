@@ -45,7 +45,8 @@ def test_old_keys_are_translated():
 
 
 def test_old_resource_keys_reach_tunes_request(ray_address):
-    bundles = request(num_workers=2, num_gpus=0.5, num_gpus_per_worker=0.25, num_cpus_per_worker=0.5)
+    old = {"num_workers": 2, "num_gpus": 0.5, "num_gpus_per_worker": 0.25, "num_cpus_per_worker": 0.5}
+    bundles = request(persistent_learner=False, **old)
     assert bundles == [{"CPU": 1, "GPU": 0.5}, {"CPU": 0.5, "GPU": 0.25}, {"CPU": 0.5, "GPU": 0.25}]
 
 
@@ -204,7 +205,7 @@ def test_a_request_that_cannot_fit_is_refused_at_once(build):
     with pytest.raises(ConfigError, match="needs 21 CPU, but Ray has 6. Lower `num_env_runners`"):
         request(num_env_runners=20)
     with pytest.raises(ConfigError, match="needs 2 GPU, but Ray has 1"):
-        build("AES-RL", num_env_runners=2, num_gpus_per_env_runner=1)
+        build("ACEM-RL", num_env_runners=2, num_gpus_per_env_runner=1)
 
 
 def test_a_setting_of_minus_one_is_not_taken_for_rllibs_mark_of_a_retired_key():
