@@ -14,7 +14,7 @@ from ray.tune.schedulers import PopulationBasedTraining
 from ray.tune.search.sample import Domain
 from ray.tune.utils import flatten_dict
 
-from rllib_evo import nested, ray_compat
+from rllib_evo import nested, tune_compat
 from rllib_evo.checkpoint import files as checkpoint
 from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.config import rllib_keys
@@ -44,7 +44,7 @@ def pbt(
     return Population(SearchSpace(name, hyperparam_mutations), seed, options)
 
 
-class Population(ray_compat.PopulationHooks):
+class Population(tune_compat.PopulationHooks):
     def __init__(self, space: SearchSpace, seed: int | None, options: Mapping[str, Any]) -> None:
         defaults = {"time_attr": "training_iteration", "perturbation_interval": 10}
         super().__init__(hyperparam_mutations=nested.tree_of(space.domains), **defaults | dict(options))

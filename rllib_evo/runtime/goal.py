@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from rllib_evo import ray_compat
+from rllib_evo import tune_compat
 from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.envs.info import SUCCESS_KEYS
 from rllib_evo.runtime.episode_metrics import FLAT_RETURN, OLD_RESULT_KEYS, RETURN
@@ -50,7 +50,7 @@ class Goal:
             if experiment.has("params.json"):
                 about = json.loads(experiment.read("params.json"))
                 return cls.given(about["checkpoint_config"], about["scheduler"])
-            return cls.given(*ray_compat.ranking_in_tunes_state(experiment.filesystem, experiment.path))
+            return cls.given(*tune_compat.ranking_in_tunes_state(experiment.filesystem, experiment.path))
         return cls()
 
     def write(self, experiment: Folder) -> None:

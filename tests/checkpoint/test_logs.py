@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.fs
 import pytest
 
-from rllib_evo import ray_compat
+from rllib_evo import tune_compat
 from rllib_evo.checkpoint import logs
 from rllib_evo.checkpoint.folders import Folder
 
@@ -50,5 +50,5 @@ def test_tunes_state_is_read_without_running_its_code(tmp_path):
     manager = {"checkpoint_manager": {"value": pickle.dumps(Trap()).hex()}}
     state = {"runner_data": {"_metric": "gap", "_mode": "min"}, "trial_data": [["", json.dumps(manager)]]}
     (tmp_path / "experiment_state-1.json").write_text(json.dumps(state))
-    assert ray_compat.ranking_in_tunes_state(pyarrow.fs.LocalFileSystem(), str(tmp_path))[1]["metric"] == "gap"
+    assert tune_compat.ranking_in_tunes_state(pyarrow.fs.LocalFileSystem(), str(tmp_path))[1]["metric"] == "gap"
     assert not (tmp_path / "ran").exists()

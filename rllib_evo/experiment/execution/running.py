@@ -12,7 +12,7 @@ from ray.tune.experiment import Trial
 from ray.tune.search import BasicVariantGenerator
 from ray.tune.utils import flatten_dict
 
-from rllib_evo import overriding, ray_compat
+from rllib_evo import overriding, tune_compat
 from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.experiment.execution.supervisor import Supervisor, error_of
 from rllib_evo.experiment.pbt import SCHEDULE
@@ -51,7 +51,7 @@ def run_with_tune(
     source = _Trials(experiment, standings, location.folder, supervisor.give_up)
     # A resume must not repeat the draws of the start.
     seed = standings[0].planned.own["seed"] + sum(standing.history.last_number + 1 for standing in standings)
-    ray_compat.keep_newer_local_logs()
+    tune_compat.keep_newer_local_logs()
     try:
         with overriding.variables(TUNE_DISABLE_SIGINT_HANDLER="1"):
             tune.run(
@@ -86,7 +86,7 @@ def run_with_tune(
 
 
 def _latest(standing: Standing, trial: Trial) -> Any:
-    return ray_compat.own_checkpoint(trial) or (standing.history.latest and standing.history.latest[0])
+    return tune_compat.own_checkpoint(trial) or (standing.history.latest and standing.history.latest[0])
 
 
 class _Trials(BasicVariantGenerator):
@@ -108,7 +108,7 @@ class _Trials(BasicVariantGenerator):
 
     def add_configurations(self, experiments: list[Any]) -> None:
         self._storage = experiments[0].storage
-        ray_compat.upload_with(self._storage, self._upload)
+        tune_compat.upload_with(self._storage, self._upload)
 
     def join_logs(self) -> None:
         """In a store, a long log may end in pieces."""
@@ -161,18 +161,18 @@ class _Trials(BasicVariantGenerator):
             max_failures=experiment.max_failures,
             storage=storage,
         )
-        ray_compat.keep_in_folder(trial, planned.label)
-        ray_compat.set_last_checkpoint_number(trial, standing.history.last_number)
+        tune_compat.keep_in_folder(trial, planned.label)
+        tune_compat.set_last_checkpoint_number(trial, standing.history.last_number)
         if standing.history.latest:
             folder, saved = standing.history.latest
-            ray_compat.start_from(trial, tune.Checkpoint(folder.path, folder.filesystem), saved.result)
+            tune_compat.start_from(trial, tune.Checkpoint(folder.path, folder.filesystem), saved.result)
         stored = Folder(storage.storage_filesystem, trial.storage.trial_fs_path)
         if record is not None:
             journal.download_logs(stored, record, Path(trial.local_path))
             trial.run_metadata.last_result = record.result | {"config": trial.config}
             setattr(trial, SCHEDULE, record.schedule)
         elif self._start is not None:
-            ray_compat.start_from(trial, tune.Checkpoint(self._start.path, self._start.filesystem), {})
+            tune_compat.start_from(trial, tune.Checkpoint(self._start.path, self._start.filesystem), {})
         if standing.is_finished:
             trial.set_status(Trial.TERMINATED)
         else:

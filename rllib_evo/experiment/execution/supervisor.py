@@ -13,7 +13,7 @@ from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.utils import flatten_dict
 
-from rllib_evo import cluster, ray_compat
+from rllib_evo import cluster, tune_compat
 from rllib_evo.checkpoint.files import TRIAL_RECORD, checkpoint_number
 from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.experiment.execution.signals import Interruption
@@ -100,13 +100,13 @@ class Supervisor(tune.Callback):
     def on_checkpoint(self, *, trial: Trial, checkpoint: tune.Checkpoint, **info: Any) -> None:
         """Tune deletes an older checkpoint only after this has returned."""
         folder = Folder(checkpoint.filesystem, checkpoint.path)
-        ray_compat.set_last_checkpoint_number(trial, checkpoint_number(folder.path) - 1)  # Tune adds the 1
+        tune_compat.set_last_checkpoint_number(trial, checkpoint_number(folder.path) - 1)  # Tune adds the 1
         self._store(partial(self._seal, trial, folder))
         if self.failure:
             raise OSError(self.failure)
         if trial.status == Trial.RUNNING:  # else PBT has copied it from another
             self._timers[trial].note_save(time.monotonic() - self._last_result_at[trial])
-            ray_compat.forgive_failures(trial, trial.num_failures)  # it has got somewhere since
+            tune_compat.forgive_failures(trial, trial.num_failures)  # it has got somewhere since
         self._unsaved.discard(trial)
         (self._awaited or set()).discard(trial)
 
@@ -136,7 +136,7 @@ class Supervisor(tune.Callback):
         journal.cut_logs(Path(trial.local_path), self._saved_logs[trial])
         start = "its last checkpoint" if trial.has_checkpoint() else "the start"
         if self._await_store():
-            ray_compat.forgive_failures(trial, 1)
+            tune_compat.forgive_failures(trial, 1)
             self._tell(f"Trial {trial.experiment_tag} goes back to {start}.")
         elif not self.failure:
             self._timers[trial].hurry()

@@ -8,9 +8,9 @@ from typing import Any
 from ray import tune
 
 from rllib_evo import nested
-from rllib_evo.ray_compat import LeanJSONLogger, SteadyCSVLogger
 from rllib_evo.redaction import is_secret_name
 from rllib_evo.settings import ConfigError, suggestion
+from rllib_evo.tune_compat import LeanJSONLogger, SteadyCSVLogger
 
 _PATHS = {
     "wandb": "ray.air.integrations.wandb.WandbLoggerCallback",
@@ -18,8 +18,8 @@ _PATHS = {
     "comet": "ray.air.integrations.comet.CometLoggerCallback",
     "aim": "ray.tune.logger.aim.AimLoggerCallback",
     "tensorboard": "ray.tune.logger.TBXLoggerCallback",
-    "json": "rllib_evo.ray_compat.LeanJSONLogger",
-    "csv": "rllib_evo.ray_compat.SteadyCSVLogger",
+    "json": "rllib_evo.tune_compat.LeanJSONLogger",
+    "csv": "rllib_evo.tune_compat.SteadyCSVLogger",
 }
 _BY_CLASS = {path.rpartition(".")[2]: path for path in _PATHS.values()}
 _BY_CLASS |= dict.fromkeys(("CSVLoggerCallback", "ray.tune.logger.CSVLoggerCallback"), _PATHS["csv"])
