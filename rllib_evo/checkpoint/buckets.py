@@ -25,12 +25,16 @@ def open_bucket(uri: str) -> tuple[pyarrow.fs.FileSystem, str]:
     found, path = pyarrow.fs.FileSystem.from_uri(uri := _with_endpoint(uri))
     (options,) = found.__reduce__()[1]
     s3 = pyarrow.fs.S3FileSystem(**options | _WRITING | {"connect_timeout": _CONNECT_S, "request_timeout": _STALL_S})
-    return pyarrow.fs.PyFileSystem(_Bucket(s3, *server_of(uri))), path
+    return pyarrow.fs.PyFileSystem(_Bucket(s3, *_server_in(uri))), path
 
 
 def server_of(uri: str) -> tuple[str | None, str | None]:
     """Return the endpoint, which is None for AWS, and any region that the URI names."""
-    options = {key: values[-1] for key, values in parse_qs(urlsplit(_with_endpoint(uri)).query).items()}
+    return _server_in(_with_endpoint(uri))
+
+
+def _server_in(uri: str) -> tuple[str | None, str | None]:
+    options = {key: values[-1] for key, values in parse_qs(urlsplit(uri).query).items()}
     if (endpoint := options.get("endpoint_override")) and "://" not in endpoint:
         endpoint = f"{options.get('scheme', 'https')}://{endpoint}"
     return endpoint, options.get("region")
