@@ -96,6 +96,25 @@ def test_a_lucky_rate_of_success_does_not_outlive_episodes_that_mention_none(bui
     assert [best_of(tmp_path / "trial")["best"][name] for name in ("reported", "value")] == [0.4, 0]
 
 
+def test_the_best_policy_is_stored_with_the_statistics_that_it_was_ranked_with(build, tmp_path, monkeypatch):
+    algorithm = build("ARS", env_wrappers=["gymnasium.wrappers.NormalizeObservation"], num_ranking_episodes=2)
+    algorithm.keep_best_in(Folder.at(tmp_path / "trial"))
+    aside, counts = algorithm.dispatcher.aside, []
+
+    def train_meanwhile(jobs, advance):
+        counts.append(algorithm.dispatcher.normaliser.count)
+        algorithm.training_step()
+        return aside(jobs, advance)
+
+    monkeypatch.setattr(algorithm.dispatcher, "aside", train_meanwhile)
+    algorithm.train()
+    assert (
+        rllib_evo.load_policy(tmp_path / "trial").normaliser.count
+        == counts[0]
+        < algorithm.get_policy().normaliser.count
+    )
+
+
 @pytest.mark.slow
 def test_the_best_checkpoint_trains_on_with_a_new_replay(ray_address, build, tmp_path):
     (outcome,) = rllib_evo.run({"run": "TD3", "config": TINY}, stop={"training_iteration": 1}, storage_path=tmp_path)

@@ -321,17 +321,19 @@ class Algorithm(ray_compat.AlgorithmHooks, Checkpointing):
         self.add_late_keys(result, self._evaluated, self.config.evaluation_interval)
         self._result = numbers_in(result)
         if (keeper := self.keeper()) and (self.ranks_by_return or keeper.goal.metric):
-            play, env = self._play_for_ranking if self.ranks_by_return else None, self.env_runner.env_creator.factory
+            play = partial(self._play_for_ranking, self.scoring_state()) if self.ranks_by_return else None
+            env = identity(self.env_runner.env_creator.factory)
             with threads_for(self._own_cpus):
-                keeper.consider(self._result, identity(env), play, self.config.num_ranking_episodes)
+                keeper.consider(self._result, env, play, self.config.num_ranking_episodes)
 
     def ranking_seeds(self, count: int, played: int) -> list[int]:
         """Return those of at least `count` further episodes of a candidate for the best policy."""
         return draw_seeds(stream(self.config.seed, f"ranking {self.iteration} {played}"), count)
 
-    def _play_for_ranking(self, count: int, played: int, in_evaluation: bool) -> list[EpisodeSummary]:
-        seeds = self.ranking_seeds(count, played)
-        play = partial(EnvRunner.play_state, state=self.scoring_state())
+    def _play_for_ranking(
+        self, state: dict[str, Any], count: int, played: int, in_evaluation: bool
+    ) -> list[EpisodeSummary]:
+        seeds, play = self.ranking_seeds(count, played), partial(EnvRunner.play_state, state=state)
         if in_evaluation:
             return play(self.eval_env_runner, seeds=seeds)
         # With runners to spare, training goes on, and so the time counts.

@@ -2,8 +2,8 @@
 
 import math
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, ClassVar
 
 import numpy as np
@@ -66,13 +66,16 @@ class Keeper:
         to_beat = goal.score(best.get("value"))
         if goal.score(reported) < min(to_beat, goal.score(best.get("reported"))):
             return
-        value, episodes = self._measure(goal, play, most_episodes, to_beat) if play and most_episodes else (None, 0)
-        value = reported if value is None else value
-        if goal.score(value) >= to_beat and math.isfinite(value):
-            self._replace(terms | {"value": value, "reported": reported, "episodes": episodes, "start": goal.start})
+        with self._saved() as saved:  # first, since training may go on while the policy plays
+            value, played = self._measure(goal, play, most_episodes, to_beat) if play and most_episodes else (None, 0)
+            value = reported if value is None else value
+            if goal.score(value) >= to_beat and math.isfinite(value):
+                figures = {"value": value, "reported": reported, "episodes": played, "start": goal.start}
+                self._replace(saved, terms | figures)
 
     def keep_round(self, number: int) -> None:
-        self._write(self._trial / f"{ROUND}{number}", {"round": number})
+        with self._saved() as saved:
+            checkpoint.copy(saved, self._trial / f"{ROUND}{number}", {"round": number})
 
     def _measure(self, goal: Goal, play: Play, most: int, to_beat: float) -> tuple[float | None, int]:
         """The report that made the policy a candidate was chosen for being high, so only new episodes count."""
@@ -95,21 +98,23 @@ class Keeper:
                 break
         return value, len(valid)
 
-    def _replace(self, best: dict[str, Any]) -> None:
+    def _replace(self, saved: Folder, best: dict[str, Any]) -> None:
         """What an earlier start of the run had kept stays."""
         if Goal.of(self._trial.parent).start > self.goal.start:  # another command has taken the run over
             return
-        self._write(self._trial / f"{BEST}{(number := max(self._kept, default=-1) + 1):06d}", {"best": best})
+        number = max(self._kept, default=-1) + 1
+        checkpoint.copy(saved, self._trial / f"{BEST}{number:06d}", {"best": best})
         for old in [each for each, about in self._kept.items() if about and about["start"] == best["start"]]:
             with suppress(FileNotFoundError):
                 self._trial.filesystem.delete_dir((self._trial / f"{BEST}{old:06d}").path)
             del self._kept[old]
         self._kept[number] = best
 
-    def _write(self, folder: Folder, about: dict[str, Any]) -> None:
+    @contextmanager
+    def _saved(self) -> Iterator[Folder]:
         with tempfile.TemporaryDirectory() as scratch:
             self._save(scratch)
-            checkpoint.copy(Folder.at(scratch), folder, about)
+            yield Folder.at(scratch)
 
 
 class KeepsBest:

@@ -182,7 +182,9 @@ def test_candidates_for_the_best_policy_all_meet_the_same_tasks(build):
     algorithm, returns = build("MAML", lr=0, num_ranking_episodes=12), []
     for _ in range(2):
         algorithm.train()
-        returns.append([episode.total_reward for episode in algorithm._play_for_ranking(10, 0, False)])
+        returns.append(
+            [episode.total_reward for episode in algorithm._play_for_ranking(algorithm.scoring_state(), 10, 0, False)]
+        )
     assert returns[0] == returns[1]
     assert len(set(returns[0])) == 12
 
