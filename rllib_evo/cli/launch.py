@@ -5,7 +5,7 @@ import os
 import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ import yaml
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
 from rllib_evo import cluster, overriding, registry
+from rllib_evo.checkpoint.files import POLICY, CheckpointError
 from rllib_evo.cli.progress import show_progress
 from rllib_evo.cli.ranking import MOST_RANKED, print_ranking, sweep_groups
 from rllib_evo.cli.terminal import err, note, number, out
@@ -27,6 +28,7 @@ from rllib_evo.experiment.reading.spec import Experiment
 from rllib_evo.experiment.storing import resuming, storage
 from rllib_evo.experiment.storing.storage import Location
 from rllib_evo.report.groups import Group
+from rllib_evo.results.runs import choices_by_env
 from rllib_evo.runtime import diagnosis, resources
 from rllib_evo.runtime.episode_metrics import FLAT_RETURN
 from rllib_evo.settings import ConfigError, notify
@@ -208,19 +210,24 @@ def _tell_findings(outcomes: list[Outcome]) -> None:
 
 def _suggest_commands(experiment: Experiment, location: Location, groups: list[Group], *, is_final: bool) -> None:
     envs = {group.env: [peer for peer in groups if peer.env == group.env] for group in groups}
-    run, subject = shlex.quote(str(location)), "the winner" if len(envs) == 1 and is_final else "the policy"
     for env, peers in envs.items():  # scores in different envs cannot be compared
         if peers[1:]:
             scope = f" on {env}" * (len(envs) > 1) + " so far" * (not is_final)
             out.print(f"The best settings{scope} are those of {peers[0].label}.", style="bold")
-    if groups[1:]:
-        # Loading never goes by a target's reward unless it is told to, but the table does.
-        target = getattr(experiment.algorithm, "target_return_key", None)
-        if target and not experiment.goal().metric and math.isfinite(groups[0].trials[0].last(target)):
-            run += f" --metric {target}"
-    out.print(f"Score {subject} with: rllib evaluate {run}")
-    if experiment.run in registry.ALGORITHMS:
-        out.print(f"Export it with: rllib export {run} --out policy.pt2")
+    # Loading never goes by a target's reward unless it is told to, but the table does.
+    target, metric = getattr(experiment.algorithm, "target_return_key", None), None
+    if groups[1:] and target and not experiment.goal().metric and math.isfinite(groups[0].trials[0].last(target)):
+        metric = target
+    runs = {"the winner" if len(envs) == 1 and is_final else "the policy": location}
+    if len(envs) > 1:
+        with suppress(CheckpointError):  # no checkpoint may have been kept
+            winners = choices_by_env(str(location), [POLICY], metric=metric).items()
+            runs = {f"the best on {env}": location / choice.folder.parent.name for env, choice in winners}
+    for subject, place in runs.items():
+        run = shlex.quote(str(place)) + f" --metric {metric}" * bool(metric)
+        out.print(f"Score {subject} with: rllib evaluate {run}")
+        if experiment.run in registry.ALGORITHMS:
+            out.print(f"Export it with: rllib export {run} --out policy.pt2")
     out.print(f"See the curves with: rllib report {shlex.quote(str(location))}")
 
 

@@ -52,26 +52,46 @@ def find_checkpoint(
 
     One is passed over if a `needed` file is not whole. By default, all are needed.
     """
+    choice, *others = (choices := choices_by_env(run, needed, latest=latest, metric=metric, mode=mode)).values()
+    if others:
+        winners = "".join(f"\n  {env}: {each.folder.parent.name}" for env, each in choices.items())
+        raise CheckpointError(
+            f"{choice.folder.parent.parent.path} has trials on several envs, whose scores cannot be compared. "
+            f"Name one trial's folder in it. The best on each env are:{winners}"
+        )
+    return choice
+
+
+def choices_by_env(
+    run: Run, needed: Sequence[str] = (), *, latest: bool = False, metric: str | None = None, mode: str | None = None
+) -> dict[str, Choice]:
+    """As `find_checkpoint`, for each env that an experiment has trained on. Any other run has one, under any key."""
     mode = checked("mode", mode, TypeAdapter(Literal["min", "max", None]))
     with reading(run):
         folder = Folder(run.filesystem, run.path) if isinstance(run, Checkpoint) else Folder.at(run)
         if not (files := folder.file_sizes()):
             raise CheckpointError(f"{folder.path} is not a folder with a run in it.")
         if MANIFEST in files or CONSTRUCTOR in files:
-            return Choice(folder, _goal_of_checkpoint(_Saved(folder) if MANIFEST in files else None, metric, mode))
+            own = _Saved(folder) if MANIFEST in files else None
+            return {"": Choice(folder, _goal_of_checkpoint(own, metric, mode))}
         trials = _by_trial(folder, list(files))
         keys = {key for saved in trials for each in saved for key in each.keys}
         goal = (wanted := Goal.of(trials[0][0].folder.parent.parent).changed(metric, mode)).among(keys)
         _check_metric(metric, goal, keys, folder)
-        picks = [pick for saved in trials if (pick := _pick(saved, goal, needed, latest=latest))]
-        if not picks:
-            return Choice(trials[0][-1].folder, goal)  # whoever opens it says what is wrong
-        picks, of_settings = _of_best_settings(picks, wanted)
-        saved, reason = max(picks, key=lambda pick: goal.score(pick[0].value(goal)))
-        if len(picks) > 1:
-            of_settings += f" Of {'their' if of_settings else 'the'} {len(picks)} trials, {saved.folder.parent.name}"
-            of_settings += f" has the {goal.extreme} {goal.name}."
-        return Choice(saved.folder, goal, f"Using {saved.folder.path}: {reason}{of_settings}")
+        by_env = defaultdict(list)
+        for pick in filter(None, (_pick(saved, goal, needed, latest=latest) for saved in trials)):
+            by_env[pick[0].env].append(pick)
+        choices = {env: _winner(picks, goal, wanted) for env, picks in sorted(by_env.items())}
+        return choices or {"": Choice(trials[0][-1].folder, goal)}  # whoever opens it says what is wrong
+
+
+def _winner(picks: list[tuple["_Saved", str]], goal: Goal, wanted: Goal) -> Choice:
+    picks, of_settings = _of_best_settings(picks, wanted)
+    saved, reason = max(picks, key=lambda pick: goal.score(pick[0].value(goal)))
+    if len(picks) > 1:
+        of_settings += f" Of {'their' if of_settings else 'the'} {len(picks)} trials, {saved.folder.parent.name}"
+        of_settings += f" has the {goal.extreme} {goal.name}."
+    return Choice(saved.folder, goal, f"Using {saved.folder.path}: {reason}{of_settings}")
 
 
 def _goal_of_checkpoint(saved: "_Saved | None", metric: str | None, mode: str | None) -> Goal:
@@ -100,6 +120,8 @@ def _of_best_settings(picks: list[tuple["_Saved", str]], goal: Goal) -> tuple[li
     experiment = picks[0][0].folder.parent.parent
     with suppress(CheckpointError), warnings.catch_warnings(action="ignore"):  # the logs may not have been kept
         groups = ranked(trials_in(map(experiment.__truediv__, experiment.subfolders()), goal))
+        envs = {group.env for group in groups for trial in group.trials if trial.name in by_name}
+        groups = [group for group in groups if group.env in envs]
         for place, group in enumerate(groups if len(groups) > 1 else (), 1):
             if own := [by_name[trial.name] for trial in group.trials if trial.name in by_name]:
                 rank = "first" if place == 1 else f"number {place}, and the first with a checkpoint,"
@@ -125,6 +147,11 @@ class _Saved:
         with suppress(OSError, pickle.UnpicklingError, EOFError, ImportError):
             return numbers_in(format_1.loads(self.folder.read(TRIAL_RECORD))["result"])
         return numbers_in({FLAT_RETURN: self.manifest.get(RETURN)})
+
+    @property
+    def env(self) -> str:
+        """Without its options, which are settings like any other. A transfer's source comes before its target."""
+        return " to ".join(identity.partition(" {")[0] for identity in reversed(self.manifest.get("envs", ())))
 
     @property
     def keys(self) -> list[str]:

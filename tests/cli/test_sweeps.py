@@ -114,7 +114,14 @@ def test_a_setting_that_fails_cannot_win_and_envs_are_ranked_apart(rllib, tmp_pa
         ("Shy", "lr=0.3"),
         ("Steering", "lr=0.3"),
     ]
-    assert "lr=0.3" in rllib("export", "out/sweep", "--out", "p.pt2")[2]
+    winners = re.findall(r"Score the best on toy_envs.(\w+) with: rllib evaluate (\S+)", output)
+    assert [env for env, _ in winners] == ["Shy", "Steering"]
+    status, _, refusal = rllib("export", "out/sweep", "--out", "p.pt2")
+    assert status != 0
+    assert not (tmp_path / "p.pt2").exists()
+    for env, trial in winners:
+        assert f"toy_envs.{env}: {trial.rpartition('/')[2]}" in refusal
+        assert "lr=0.3" in rllib("export", trial, "--out", "p.pt2")[2]
     rllib("report", "out/sweep")
     assert "It ended in an error" in (tmp_path / "report.html").read_text()
 
