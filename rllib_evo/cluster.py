@@ -32,6 +32,10 @@ def living_nodes() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"]]
 
 
+def living_node_ids() -> set[str]:
+    return {node["NodeID"] for node in living_nodes()}
+
+
 def ask(nodes: list[dict[str, Any]], question: Callable[[], Answer]) -> dict[str, Answer]:
     """Return each node's answer, by a name for the node. It needs no free CPU.
 

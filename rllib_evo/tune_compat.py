@@ -13,12 +13,15 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow.fs
+from ray.exceptions import ActorUnavailableError
 from ray.train._internal.session import _TrainingResult
 from ray.tune import Checkpoint
 from ray.tune.execution.tune_controller import TuneController
 from ray.tune.experiment import Trial
 from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback, LoggerCallback
 from ray.tune.schedulers import PopulationBasedTraining
+
+from rllib_evo.cluster import living_node_ids
 
 _download_log = LoggerCallback._restore_from_remote
 
@@ -96,6 +99,18 @@ class SteadyCSVLogger(CSVLoggerCallback):
         with Path(trial.local_path, "progress.csv").open(newline="") as file:
             if heading := next(csv.reader(file), None):
                 self._trial_csv[trial] = csv.DictWriter(self._trial_files[trial], heading)
+
+
+class TimedTrial(Trial):
+    """Once its time is up, it is retried only for a lost node. One that hangs would spend that time at each try."""
+
+    nodes_at_time_limit: set[str] | None = None
+
+    def handle_error(self, exc: Any = None) -> None:
+        super().handle_error(exc)
+        is_out_of_reach = isinstance(exc, ActorUnavailableError)  # Ray lists a dead node for some seconds more
+        if self.nodes_at_time_limit and self.nodes_at_time_limit <= living_node_ids() and not is_out_of_reach:
+            self.max_failures = 0
 
 
 def keep_in_folder(trial: Trial, name: str) -> None:

@@ -51,6 +51,16 @@ class Sinking(RLlibCallback):
         algorithm.set_weights({"default_policy": {"actor.genome": np.array([0, 0, bias], np.float32)}})
 
 
+class Overrunning(RLlibCallback):
+    """On a node that has the variable `OVERRUN`, the first iteration never ends. It soon makes that file."""
+
+    def on_train_result(self, **details):
+        if path := os.environ.get("OVERRUN"):
+            time.sleep(5)
+            Path(path).touch()
+            time.sleep(10**5)
+
+
 class Failing:
     """Each copy raises at every `PERIOD`-th step."""
 

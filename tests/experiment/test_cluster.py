@@ -77,6 +77,20 @@ def test_a_run_with_gpu_shares_and_the_users_env_file_outlives_its_node(cluster,
     assert json.loads((trial.parent / "params.json").read_text())["bundles"] == [{"CPU": 1, "GPU": 0.5}] * 2
 
 
+def test_a_node_that_is_lost_in_the_iteration_that_passes_the_time_limit_costs_only_a_retry(cluster, start, tmp_path):
+    address, add_node = cluster
+    config = {"env": "Pendulum-v1", "callbacks": "toy_faults.Overrunning"}
+    experiment = {"run": "ARS", "stop": {"time_total_s": 1}, "storage_path": "out", "config": config}
+    (tmp_path / "late.yaml").write_text(yaml.safe_dump({"late": experiment}))
+    first = add_node({"num_cpus": 2}, OVERRUN=str(tmp_path / "overrun"))
+    command = start("rllib_evo", "train", "-f", "late.yaml", "--ray-address", address, cwd=tmp_path)
+    command.wait_until((tmp_path / "overrun").exists)
+    first.kill()
+    add_node({"num_cpus": 2})
+    assert command.child.wait(300) == 0, command.output
+    assert "is retried from the start (1 of 2)" in command.output
+
+
 def test_a_node_with_another_version_is_an_error(cluster, start, tmp_path):
     address, add_node = cluster
     (package := Path(tmp_path, "old", "rllib_evo")).mkdir(parents=True)

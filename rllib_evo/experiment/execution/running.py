@@ -150,7 +150,7 @@ class _Trials(BasicVariantGenerator):
         experiment, planned, record = self._experiment, standing.planned, standing.record
         # The supervisor decides when to save. Tune decides which to keep, of those that it makes from now on.
         keeping = {**experiment.saving, "checkpoint_frequency": 0, "checkpoint_at_end": False}
-        trial = Trial(
+        trial = tune_compat.TimedTrial(
             tune_name(experiment.run),
             config=trials.config_of(experiment, record.own if record else planned.own),
             trial_id=f"{len(self.made):05d}",

@@ -82,7 +82,7 @@ class Supervisor(tune.Callback):
     def on_trial_start(self, *, trial: Trial, **info: Any) -> None:
         self._timers.setdefault(trial, SaveTimer(self._experiment.saving))
         self._saved_logs.setdefault(trial, journal.log_sizes(Path(trial.local_path)))
-        self._last_result_at[trial] = time.monotonic()
+        self._last_result_at[trial], trial.nodes_at_time_limit = time.monotonic(), None
 
     def on_trial_result(self, *, trial: Trial, result: dict[str, Any], **info: Any) -> None:
         is_wanted = self._timers[trial].is_due(result) or trial in (self._awaited or ())
@@ -214,11 +214,10 @@ class Supervisor(tune.Callback):
             self.brake.is_pulled = True
 
     def _watch_clock(self, running: list[Trial]) -> None:
-        """A trial whose time is up is not retried: one that hangs would spend that time again at each try."""
         for trial in running if (limit := self._experiment.stop.get("time_total_s")) else ():
             since_result = time.monotonic() - self._last_result_at.get(trial, math.inf)
             if trial.last_result.get("time_total_s", 0) + since_result > limit:
-                trial.max_failures = 0
+                trial.nodes_at_time_limit = trial.nodes_at_time_limit or cluster.living_node_ids()
 
     def _watch_cluster(self, requests: set[tune.PlacementGroupFactory]) -> None:
         nodes = [node["Resources"] for node in cluster.living_nodes()]
