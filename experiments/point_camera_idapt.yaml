@@ -21,4 +21,4 @@ point-camera-idapt:
     train_batch_size: 64
     num_steps_sampled_before_learning_starts: 500
     dynamics: {preset: stable, train_batch_size: 1000}
-    visual: {method: matching, pretraining_steps: 10_000}
+    visual: {method: matching, pretraining_steps: 10_000, attempts: 6}

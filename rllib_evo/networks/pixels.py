@@ -1,6 +1,8 @@
 """Reading stacks of frames: crops, the encoder and the state estimator."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -9,6 +11,8 @@ from torch import Tensor, nn
 
 SMALLEST_CROP = 15
 """The encoder's convolutions leave one pixel of this."""
+_LEAST_SPREAD = 1e-4
+"""Below it, the pictures are all alike but for rounding."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,32 @@ class Encoder(nn.Sequential):
         super().__init__(Front(pixel_shape), *_back(pixel_shape))
         self.pixel_shape, self.memory_shape = pixel_shape, (pixel_shape.depth - 1, *pixel_shape.frame)
         initialise_orthogonally(self, nn.init.calculate_gain("relu"))
+
+    def is_fresh(self) -> bool:
+        """Whether it was neither trained nor given weights. Only then are the biases of its convolutions all 0."""
+        return not any(cast(Tensor, layer.bias).any() for layer in self.modules() if isinstance(layer, nn.Conv2d))
+
+    @torch.no_grad()
+    def standardise_on(self, images: Tensor) -> None:
+        """Set each layer so that its outputs for `images` have a mean of 0 and a spread of 1.
+
+        Otherwise a bright background drowns the small things that move, and a whole layer's units may die before any
+        of them is noticed. This is the initialisation of Salimans and Kingma (2016), with one scale for a layer.
+        """
+
+        def standardise(layer: Any, inputs: tuple[Tensor], outputs: Tensor) -> Tensor:
+            by_unit = outputs.movedim(1, 0).flatten(1)
+            spread = by_unit.var(1, correction=0).mean().sqrt()
+            if spread > _LEAST_SPREAD:
+                layer.weight.div_(spread)
+                layer.bias.sub_(by_unit.mean(1)).div_(spread)
+            return cast(Tensor, layer.forward(*inputs))
+
+        with ExitStack() as hooks:
+            for layer in self.modules():
+                if isinstance(layer, (nn.Conv2d, nn.Linear)):
+                    hooks.enter_context(layer.register_forward_hook(standardise))
+            self(images)
 
     def step(self, frames: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """Map the latest frames [B, 1, H, W, C] to features [B, 1, F], and return the next memory too.

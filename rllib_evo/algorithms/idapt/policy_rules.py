@@ -158,6 +158,8 @@ class SACRule(Stateful, _Unscaled):
         sac = SAC(config.gamma, config.tau, lr, lr, delay, delay, alpha_lr=alpha_lr, squashes_log_std=True)
         state, next_state = batch.states if self._encoder else (each[:, 0] for each in batch.observations)
         rows = np.column_stack([state, batch.action, batch.reward, batch.terminated, next_state])
+        if self._encoder and trains_encoder and self._updates == 0 and self._encoder.is_fresh():
+            self._encoder.standardise_on(pictures(batch.observations[0], self._hardware.device))
         self._updates += 1
         errors = sac.update(
             SACAgent(self._actor, self._critics, temperature=self._alpha_adam),

@@ -58,7 +58,8 @@ class Redrawing(Stateful):
         """Return how far held-out target frames are from their nearest redrawn ones, by squared distance.
 
         0 is as near as the nearest of as many target frames, and 1 is as far as an average one. A lost pose, a wrong
-        colour and a wrong view all raise it. It is NaN if nothing was held out.
+        colour and a wrong view all raise it. A lost small thing hardly does, so the colour error counts if it is more.
+        It is NaN if nothing was held out.
         """
         if not len(held_out):
             return math.nan
@@ -67,7 +68,17 @@ class Redrawing(Stateful):
         to_redrawn = self._distances(queries, _spaced(source, count), self.to_target)
         to_real = self._distances(queries, _spaced(target, count), nn.Identity())
         nearest = to_real.amin(1).mean()
-        return float((to_redrawn.amin(1).mean() - nearest) / (to_real.mean() - nearest))
+        frame_error = float((to_redrawn.amin(1).mean() - nearest) / (to_real.mean() - nearest))
+        return max(frame_error, self._colour_error(source, target))
+
+    def _colour_error(self, source: np.ndarray, target: np.ndarray) -> float:
+        """Compare the sorted values of each channel. 0 is the target's colours, and 1 is as bad as its mean colour."""
+        count = min(len(source), len(target), _MOST_QUERIES)
+        redrawn, real = (
+            torch.cat([*self._drawn(_spaced(rows, count), redraw)]).movedim(1, 0).flatten(1).sort().values
+            for rows, redraw in ((source, self.to_target), (target, nn.Identity()))
+        )
+        return float((redrawn - real).square().mean() / real.var(1).mean())
 
     @torch.no_grad()
     def paired_errors(self, source: np.ndarray, target: np.ndarray) -> dict[str, float]:
@@ -78,8 +89,11 @@ class Redrawing(Stateful):
     @torch.no_grad()
     def _distances(self, queries: np.ndarray, rows: np.ndarray, redraw: nn.Module) -> Tensor:
         """Return the squared ones [queries, rows]."""
-        wanted, parts = self._frames(queries).flatten(1), (self._frames(rows[each]) for each in in_order(rows))
-        return torch.cat([torch.cdist(wanted, redraw(part).flatten(1)).square() for part in parts], dim=1)
+        wanted = self._frames(queries).flatten(1)
+        return torch.cat([torch.cdist(wanted, part.flatten(1)).square() for part in self._drawn(rows, redraw)], dim=1)
+
+    def _drawn(self, rows: np.ndarray, redraw: nn.Module) -> Iterator[Tensor]:
+        return (redraw(self._frames(rows[each])) for each in in_order(rows))
 
     def _frames(self, rows: np.ndarray) -> Tensor:
         return pictures(rows["observation"][:, None], self._hardware.device)

@@ -5,6 +5,7 @@ from unittest import mock
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from support import algorithm_of, learner_of, own_state, replay_rows, shipped, tiny_config
 from toy_pairs import PIXELS, Metered, OtherInfo
 
@@ -13,6 +14,7 @@ from rllib_evo.algorithms.idapt.grounded import ActionTransform
 from rllib_evo.algorithms.idapt.runner import IDAPTRunner
 from rllib_evo.algorithms.idapt.translation import Generator
 from rllib_evo.checkpoint.files import CheckpointError
+from rllib_evo.networks.pixels import pictures
 from rllib_evo.results.evaluation import evaluate
 from rllib_evo.settings import ConfigError, ConfigNotice
 from rllib_evo.state import state_of
@@ -88,6 +90,19 @@ def test_each_stage_changes_only_what_it_trains(build):
     first = [*visual, ("policy", {"policy", "critics", "encoder"})]
     assert changes == [(round_, *stage) for round_, each in enumerate([first, later, later]) for stage in each]
     assert all(np.isfinite(value) for key, value in figures.items() if "error" in key and key != "grounding_error")
+
+
+def test_a_fresh_encoder_is_standardised_but_one_that_was_given_is_kept(build):
+    settings = PIXELS | {"mode": "dynamics", "lr": 1e-12, "rounds": 1}
+    env = gym.make("PointReach", pixels=20)
+    fresh, given = (build(SAC, **settings, seed=seed) for seed in (0, 1))
+    list(stages(fresh))
+    encoder = fresh.env_runner.module.encoder
+    stacks = np.stack([[env.reset(seed=seed)[0]] * encoder.pixel_shape.depth for seed in range(100)])
+    assert encoder(pictures(stacks, "cpu")).std(0).mean() > 0.4
+    given.set_weights(fresh.get_weights())
+    list(stages(given))
+    torch.testing.assert_close(given.env_runner.module.encoder.state_dict(), encoder.state_dict())
 
 
 def test_the_factor_on_the_cyclegans_rates_spares_its_pretraining(build):

@@ -12,6 +12,7 @@ from toy_pairs import PIXELS
 
 from rllib_evo.algorithms.idapt import matching
 from rllib_evo.algorithms.idapt.redrawing import Redrawing
+from rllib_evo.envs.transfer.pairs import POINT_REACHES
 from rllib_evo.networks.hardware import Hardware
 from rllib_evo.rollout.episode_rows import row_type
 
@@ -23,8 +24,9 @@ def short_epochs(monkeypatch):
     monkeypatch.setattr(matching, "UPDATES_IN_AN_EPOCH", 2)
 
 
-def first_frames(name, seeds, size=32):
-    env, rows = gym.make(name, pixels=size), np.zeros(len(seeds), row_type((size, size, 3), np.uint8, 0, 2))
+def first_frames(name, seeds, size=32, **options):
+    env = gym.make(name, pixels=size, **options)
+    rows = np.zeros(len(seeds), row_type((size, size, 3), np.uint8, 0, 2))
     rows["observation"] = [env.reset(seed=seed)[0] for seed in seeds]
     return rows
 
@@ -54,6 +56,18 @@ def test_the_error_tells_a_failure_without_pairs(redraw, fails):
     judge.to_target = type("Redraw", (nn.Module,), {"forward": staticmethod(redraw)})()
     assert (judge.redrawing_error(source, target, held_out) > 0.05) == fails
     assert np.isnan(judge.redrawing_error(source, target, held_out[:0]))
+
+
+def test_the_error_tells_that_a_small_thing_is_lost():
+    target, held_out = (first_frames("PointReachMoved", range(k, k + 500)) for k in (500, 1000))
+    look, judge = POINT_REACHES["PointReachMoved"]["look"], untrained()
+    judge.to_target = nn.Identity()
+    whole, faded = (
+        judge.redrawing_error(first_frames("PointReach", range(500), look=look | {"point": colour}), target, held_out)
+        for colour in (look["point"], look["background"])
+    )
+    assert whole < 0.03
+    assert faded > 0.15
 
 
 @pytest.mark.slow
