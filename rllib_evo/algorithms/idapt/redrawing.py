@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import l1_loss
+from torch.nn.functional import hardshrink, l1_loss
 
 from rllib_evo.envs.info import mean_by_key
 from rllib_evo.networks.hardware import Hardware
@@ -16,6 +16,8 @@ from rllib_evo.state import Stateful, restore, state_of
 
 _READING_BATCH = 64
 _MOST_QUERIES, _MOST_NEIGHBOURS = 500, 2000
+_NOISE = 0.25
+"""A gap in colour that a camera's noise can explain, on a scale from -1 to 1."""
 
 
 class Redrawing(Stateful):
@@ -78,7 +80,7 @@ class Redrawing(Stateful):
             torch.cat([*self._drawn(_spaced(rows, count), redraw)]).movedim(1, 0).flatten(1).sort().values
             for rows, redraw in ((source, self.to_target), (target, nn.Identity()))
         )
-        return float((redrawn - real).square().mean() / real.var(1).mean())
+        return float(hardshrink(redrawn - real, _NOISE).square().mean() / real.var(1).mean())
 
     @torch.no_grad()
     def paired_errors(self, source: np.ndarray, target: np.ndarray) -> dict[str, float]:

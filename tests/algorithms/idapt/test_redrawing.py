@@ -58,8 +58,11 @@ def test_the_error_tells_a_failure_without_pairs(redraw, fails):
     assert np.isnan(judge.redrawing_error(source, target, held_out[:0]))
 
 
-def test_the_error_tells_that_a_small_thing_is_lost():
+@pytest.mark.parametrize("noise", [0, 8])
+def test_the_error_tells_that_a_small_thing_is_lost_whatever_the_cameras_noise(noise):
     target, held_out = (first_frames("PointReachMoved", range(k, k + 500)) for k in (500, 1000))
+    for seed, frames in enumerate(rows["observation"] for rows in (target, held_out)):
+        frames[:] = np.random.default_rng(seed).normal(frames, noise).round().clip(0, 255)
     look, judge = POINT_REACHES["PointReachMoved"]["look"], untrained()
     judge.to_target = nn.Identity()
     whole, faded = (
@@ -67,7 +70,7 @@ def test_the_error_tells_that_a_small_thing_is_lost():
         for colour in (look["point"], look["background"])
     )
     assert whole < 0.03
-    assert faded > 0.15
+    assert faded > 0.1
 
 
 @pytest.mark.slow
