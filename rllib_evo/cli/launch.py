@@ -223,11 +223,11 @@ def _suggest_commands(experiment: Experiment, location: Location, groups: list[G
         with suppress(CheckpointError):  # no checkpoint may have been kept
             winners = choices_by_env(str(location), [POLICY], metric=metric).items()
             runs = {f"the best on {env}": location / choice.folder.parent.name for env, choice in winners}
-    for subject, place in runs.items():
+    for count, (subject, place) in enumerate(runs.items(), 1):
         run = shlex.quote(str(place)) + f" --metric {metric}" * bool(metric)
         out.print(f"Score {subject} with: rllib evaluate {run}")
         if experiment.run in registry.ALGORITHMS:
-            out.print(f"Export it with: rllib export {run} --out policy.pt2")
+            out.print(f"Export it with: rllib export {run} --out policy{f'-{count}' * (len(runs) > 1)}.pt2")
     out.print(f"See the curves with: rllib report {shlex.quote(str(location))}")
 
 

@@ -28,7 +28,7 @@ from rllib_evo.checkpoint.files import (
 )
 from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.registry import ALGORITHMS
-from rllib_evo.report.groups import ranked
+from rllib_evo.report.groups import Group, ranked
 from rllib_evo.report.logs import trials_in
 from rllib_evo.runtime.episode_metrics import FLAT_RETURN, RETURN
 from rllib_evo.runtime.goal import EVALUATION_RETURN, Goal
@@ -78,15 +78,32 @@ def choices_by_env(
         keys = {key for saved in trials for each in saved for key in each.keys}
         goal = (wanted := Goal.of(trials[0][0].folder.parent.parent).changed(metric, mode)).among(keys)
         _check_metric(metric, goal, keys, folder)
-        by_env = defaultdict(list)
-        for pick in filter(None, (_pick(saved, goal, needed, latest=latest) for saved in trials)):
-            by_env[pick[0].env].append(pick)
-        choices = {env: _winner(picks, goal, wanted) for env, picks in sorted(by_env.items())}
-        return choices or {"": Choice(trials[0][-1].folder, goal)}  # whoever opens it says what is wrong
+        picks = [pick for saved in trials if (pick := _pick(saved, goal, needed, latest=latest))]
+        if not picks:
+            return {"": Choice(trials[0][-1].folder, goal)}  # whoever opens it says what is wrong
+        groups = _ranked_groups(picks[0][0].folder.parent.parent, wanted) if picks[1:] else []
+        # A transfer that is yet to be scored in its target stands under its source, which makes no second env.
+        scored = [group for group in groups if "target_env" in group.settings] or groups
+        if len(envs := sorted({group.env for group in scored})) < 2:
+            return {"": _winner(picks, groups, goal, wanted)}
+        choices = {}
+        for env in envs:
+            peers = [group for group in groups if group.env == env]
+            names = {trial.name for group in peers for trial in group.trials}
+            if on_env := [pick for pick in picks if pick[0].folder.parent.name in names]:
+                choices[env] = _winner(on_env, peers, goal, wanted)
+        return choices or {"": _winner(picks, [], goal, wanted)}
 
 
-def _winner(picks: list[tuple["_Saved", str]], goal: Goal, wanted: Goal) -> Choice:
-    picks, of_settings = _of_best_settings(picks, wanted)
+def _ranked_groups(experiment: Folder, goal: Goal) -> list[Group]:
+    """As `rllib report` has them. There are none if the logs were not kept."""
+    with suppress(CheckpointError), warnings.catch_warnings(action="ignore"):
+        return ranked(trials_in(map(experiment.__truediv__, experiment.subfolders()), goal))
+    return []
+
+
+def _winner(picks: list["_Pick"], groups: list[Group], goal: Goal, wanted: Goal) -> Choice:
+    picks, of_settings = _of_best_settings(picks, groups, wanted)
     saved, reason = max(picks, key=lambda pick: goal.score(pick[0].value(goal)))
     if len(picks) > 1:
         of_settings += f" Of {'their' if of_settings else 'the'} {len(picks)} trials, {saved.folder.parent.name}"
@@ -111,21 +128,16 @@ def _check_metric(metric: str | None, goal: Goal, keys: Collection[str], folder:
         raise CheckpointError(f"No checkpoint in {folder.path} has the metric `{metric}`.{goal.hint(keys)}")
 
 
-def _of_best_settings(picks: list[tuple["_Saved", str]], goal: Goal) -> tuple[list[tuple["_Saved", str]], str]:
+def _of_best_settings(picks: list["_Pick"], groups: list[Group], goal: Goal) -> tuple[list["_Pick"], str]:
     """Keep the trials of the group that `rllib report` ranks first. One lucky seed must not choose the settings."""
     by_name = {saved.folder.parent.name: (saved, reason) for saved, reason in picks}
     algorithm = ALGORITHMS.get(picks[0][0].manifest.get("algorithm", ""))
     if len(picks) == 1 or (algorithm and algorithm.target_return_key and not goal.metric):  # that would be an oracle
         return picks, ""
-    experiment = picks[0][0].folder.parent.parent
-    with suppress(CheckpointError), warnings.catch_warnings(action="ignore"):  # the logs may not have been kept
-        groups = ranked(trials_in(map(experiment.__truediv__, experiment.subfolders()), goal))
-        envs = {group.env for group in groups for trial in group.trials if trial.name in by_name}
-        groups = [group for group in groups if group.env in envs]
-        for place, group in enumerate(groups if len(groups) > 1 else (), 1):
-            if own := [by_name[trial.name] for trial in group.trials if trial.name in by_name]:
-                rank = "first" if place == 1 else f"number {place}, and the first with a checkpoint,"
-                return own, f" Its settings ({group.label}) come {rank} of {len(groups)}."
+    for place, group in enumerate(groups if len(groups) > 1 else (), 1):
+        if own := [by_name[trial.name] for trial in group.trials if trial.name in by_name]:
+            rank = "first" if place == 1 else f"number {place}, and the first with a checkpoint,"
+            return own, f" Its settings ({group.label}) come {rank} of {len(groups)}."
     return picks, ""
 
 
@@ -147,11 +159,6 @@ class _Saved:
         with suppress(OSError, pickle.UnpicklingError, EOFError, ImportError):
             return numbers_in(format_1.loads(self.folder.read(TRIAL_RECORD))["result"])
         return numbers_in({FLAT_RETURN: self.manifest.get(RETURN)})
-
-    @property
-    def env(self) -> str:
-        """Without its options, which are settings like any other. A transfer's source comes before its target."""
-        return " to ".join(identity.partition(" {")[0] for identity in reversed(self.manifest.get("envs", ())))
 
     @property
     def keys(self) -> list[str]:
@@ -187,6 +194,10 @@ class _Saved:
             warnings.warn(f"{error} Any whole one goes first.", stacklevel=1)
             return False
         return True
+
+
+_Pick = tuple[_Saved, str]
+"""A trial's checkpoint, and why it is that one."""
 
 
 def _by_trial(folder: Folder, files: list[str]) -> list[list[_Saved]]:

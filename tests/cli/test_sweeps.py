@@ -9,8 +9,10 @@ import yaml
 from support import QUICK, results_in
 
 import rllib_evo
+from rllib_evo.checkpoint.files import MANIFEST
 from rllib_evo.checkpoint.folders import Folder
 from rllib_evo.experiment.storing import journal
+from rllib_evo.results.runs import choices_by_env
 from rllib_evo.runtime.goal import Goal
 
 STEERING = QUICK | {"env": "toy_envs.Steering", "num_ranking_episodes": 0, "population_size": 4, "weight_noise": 0.5}
@@ -104,6 +106,19 @@ def test_a_lucky_seed_does_not_choose_the_settings(build, tmp_path, capsys):
     assert "ARS_0.2_0/" in capsys.readouterr().err
 
 
+def test_an_oracle_and_a_transfer_that_is_not_yet_scored_make_no_second_env(build, tmp_path):
+    for baseline, target_return in (("no_transfer", 1), ("oracle", 2), ("wide_randomisation", None)):
+        algorithm = build("IDAPT/SAC", baseline=baseline)
+        algorithm.train()
+        algorithm.save((trial := tmp_path / f"IDAPT_{baseline}") / "checkpoint_000000")
+        result = {"env_runners/episode_return_mean": 0, "timesteps_total": 1, "time_total_s": 1}
+        (trial / "result.json").write_text(json.dumps(result | {"transfer/target_return": target_return}) + "\n")
+        (trial / "params.json").write_text(json.dumps({"env": "A", "target_env": "B", "baseline": baseline}))
+    assert list(choices_by_env(tmp_path)) == [""]
+    (tmp_path / "IDAPT_oracle/params.json").write_text(json.dumps({"env": "A", "target_env": "C"}))
+    assert list(choices_by_env(tmp_path)) == ["A to B", "A to C"]
+
+
 def test_a_setting_that_fails_cannot_win_and_envs_are_ranked_apart(rllib, tmp_path, ray_address):
     config = {"lr": {"grid_search": [0.001, 0.3]}, "env": {"grid_search": ["toy_envs.Steering", "toy_envs.Shy"]}}
     config |= {"callbacks": "toy_faults.FailsWhenSlow"}
@@ -116,6 +131,9 @@ def test_a_setting_that_fails_cannot_win_and_envs_are_ranked_apart(rllib, tmp_pa
     ]
     winners = re.findall(r"Score the best on toy_envs.(\w+) with: rllib evaluate (\S+)", output)
     assert [env for env, _ in winners] == ["Shy", "Steering"]
+    assert re.findall(r"--out (\S+)", output) == ["policy-1.pt2", "policy-2.pt2"]
+    for manifest in (tmp_path / "out").rglob(MANIFEST):  # as release 0.1.0 wrote them
+        manifest.write_text(json.dumps({k: v for k, v in json.loads(manifest.read_text()).items() if k != "envs"}))
     status, _, refusal = rllib("export", "out/sweep", "--out", "p.pt2")
     assert status != 0
     assert not (tmp_path / "p.pt2").exists()
