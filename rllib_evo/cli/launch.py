@@ -227,7 +227,8 @@ def _suggest_commands(experiment: Experiment, location: Location, groups: list[G
         run = shlex.quote(str(place)) + f" --metric {metric}" * bool(metric)
         out.print(f"Score {subject} with: rllib evaluate {run}")
         if experiment.run in registry.ALGORITHMS:
-            out.print(f"Export it with: rllib export {run} --out policy{f'-{count}' * (len(runs) > 1)}.pt2")
+            file = f"policy-{count}.pt2" if len(runs) > 1 else "policy.pt2"
+            out.print(f"Export it with: rllib export {run} --out {file}")
     out.print(f"See the curves with: rllib report {shlex.quote(str(location))}")
 
 

@@ -81,18 +81,22 @@ def choices_by_env(
         picks = [pick for saved in trials if (pick := _pick(saved, goal, needed, latest=latest))]
         if not picks:
             return {"": Choice(trials[0][-1].folder, goal)}  # whoever opens it says what is wrong
-        groups = _ranked_groups(picks[0][0].folder.parent.parent, wanted) if picks[1:] else []
-        # A transfer that is yet to be scored in its target stands under its source, which makes no second env.
-        scored = [group for group in groups if "target_env" in group.settings] or groups
-        if len(envs := sorted({group.env for group in scored})) < 2:
-            return {"": _winner(picks, groups, goal, wanted)}
-        choices = {}
-        for env in envs:
-            peers = [group for group in groups if group.env == env]
-            names = {trial.name for group in peers for trial in group.trials}
-            if on_env := [pick for pick in picks if pick[0].folder.parent.name in names]:
-                choices[env] = _winner(on_env, peers, goal, wanted)
-        return choices or {"": _winner(picks, [], goal, wanted)}
+        return _winners_by_env(picks, goal, wanted)
+
+
+def _winners_by_env(picks: list["_Pick"], goal: Goal, wanted: Goal) -> dict[str, Choice]:
+    groups = _ranked_groups(picks[0][0].folder.parent.parent, wanted) if picks[1:] else []
+    # A transfer that is yet to be scored in its target stands under its source, which makes no second env.
+    scored = [group for group in groups if "target_env" in group.settings] or groups
+    if len(envs := sorted({group.env for group in scored})) < 2:
+        return {"": _winner(picks, groups, goal, wanted)}
+    choices = {}
+    for env in envs:
+        peers = [group for group in groups if group.env == env]
+        names = {trial.name for group in peers for trial in group.trials}
+        if on_env := [pick for pick in picks if pick[0].folder.parent.name in names]:
+            choices[env] = _winner(on_env, peers, goal, wanted)
+    return choices or {"": _winner(picks, [], goal, wanted)}
 
 
 def _ranked_groups(experiment: Folder, goal: Goal) -> list[Group]:
@@ -214,7 +218,7 @@ def _by_trial(folder: Folder, files: list[str]) -> list[list[_Saved]]:
     return [sorted(saved, key=lambda each: each.order) for _, saved in sorted(trials.items())]
 
 
-def _pick(saved: list[_Saved], goal: Goal, needed: Sequence[str], *, latest: bool) -> tuple[_Saved, str] | None:
+def _pick(saved: list[_Saved], goal: Goal, needed: Sequence[str], *, latest: bool) -> _Pick | None:
     for each, reason in _preferences(saved[::-1], goal, needed, latest=latest):
         if each.is_whole(needed):
             iteration = each.result.get("training_iteration")
